@@ -1,0 +1,42 @@
+"""Train graph neural networks with PyTorch Lightning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning_gnn.errors import GraphWarning, InputError
+    from lightning_gnn.graph import Batch, Graph, GraphSpec, Seeds
+    from lightning_gnn.training import GraphDataModule, GraphModule, Result, run
+
+__all__ = [
+    "Batch",
+    "Graph",
+    "GraphDataModule",
+    "GraphModule",
+    "GraphSpec",
+    "GraphWarning",
+    "InputError",
+    "Result",
+    "Seeds",
+    "run",
+]
+
+# Names load on first use, so that `lightning-gnn plugins` answers without importing torch.
+_HOMES = {
+    "errors": ("GraphWarning", "InputError"),
+    "graph": ("Batch", "Graph", "GraphSpec", "Seeds"),
+    "training": ("GraphDataModule", "GraphModule", "Result", "run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("lightning-gnn")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

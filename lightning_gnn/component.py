@@ -1,0 +1,178 @@
+"""The base of every plugin: it remembers its constructor's arguments as plain data."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lightning_gnn import registry
+from lightning_gnn.errors import InputError, suggest
+
+__all__ = ["Component"]
+
+
+class Component:
+    """A part that a name and plain arguments describe, alike in Python, YAML and checkpoints."""
+
+    group: ClassVar[str]
+    """The entry-point group, without ``lightning_gnn.``."""
+
+    _init_args: dict[str, Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in cls.__dict__:
+            cls.__init__ = _recording(cls.__init__)  # type: ignore[method-assign]
+
+    @classmethod
+    def plugin_name(cls) -> str:
+        """The registered name, or else the class's path."""
+        return registry.name_of(cls.group, cls) or f"{cls.__module__}.{cls.__qualname__}"
+
+    def config(self) -> dict[str, Any]:
+        """``{"class_path": name, "init_args": {...}}``, safe under ``weights_only=True``.
+
+        Defaults are included, so a stored component does not change when a default does.
+        Arguments that are not plain data are only named, under ``"unstored"``.
+        """
+        arguments, unstored = {}, []
+        for name, value in self.__dict__.get("_init_args", {}).items():
+            try:
+                arguments[name] = plain(value)
+            except TypeError:
+                unstored.append(name)
+        config = {"class_path": self.plugin_name(), "init_args": arguments}
+        return config | {"unstored": unstored} if unstored else config
+
+    @classmethod
+    def create(cls, source: "Component | str | Mapping[str, Any]") -> Self:
+        """Make a component of this kind from a name or a :meth:`config`; pass an instance on.
+
+        Only registered or already imported classes are built, so stored data imports nothing.
+        """
+        if isinstance(source, cls):
+            return source
+        if isinstance(source, str):
+            source = {"class_path": source}
+        if not isinstance(source, Mapping) or "class_path" not in source:
+            raise InputError(
+                f"{source!r} is no {cls.__name__}. Pass an instance of one, or one of the names "
+                f"{', '.join(registry.names(cls.group))}."
+            )
+        name = source["class_path"]
+        if source.get("unstored"):
+            raise InputError(
+                f"{name} was given {', '.join(source['unstored'])} as Python objects, which are "
+                f"not stored. Make the {cls.__name__.lower()} again and pass it as an argument."
+            )
+        found = _imported(name) if "." in name else registry.load(cls.group, name)
+        if not (isinstance(found, type) and issubclass(found, cls)):
+            raise InputError(f"{name} is no subclass of {cls.__name__}. Derive it from that class.")
+        return found(**{key: _revived(v) for key, v in source.get("init_args", {}).items()})
+
+
+def plain(value: Any) -> Any:
+    """``value`` in built-in types only. Raises TypeError where that would lose something."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Component):
+        return value.config()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    raise TypeError(f"{type(value).__name__} is not plain data")
+
+
+def check_stored(value: Any) -> None:
+    """Refuse stored settings that name any class but a registered or imported component."""
+    if isinstance(value, Mapping):
+        path = str(value.get("class_path", ""))
+        if value.get("unstored"):
+            raise InputError(
+                f"{path} was given {', '.join(value['unstored'])} as Python objects, which are "
+                "not stored. Load the checkpoint in Python, and pass that part as an argument."
+            )
+        found = _imported(path) if "." in path else Component
+        if not (isinstance(found, type) and issubclass(found, Component)):
+            raise InputError(f"The stored settings name {path}, which is no plugin.")
+        value = list(value.values())
+    for item in value if isinstance(value, list) else []:
+        check_stored(item)
+
+
+def _imported(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    if found is None:
+        raise InputError(
+            f"The class {path} is neither a registered plugin nor imported. Install the package "
+            "that registers it, or import its module before loading."
+        )
+    return found
+
+
+def _revived(value: Any) -> Any:
+    """Build a nested component that is stored by its path; a name is the owner's to resolve."""
+    if isinstance(value, Mapping) and "." in str(value.get("class_path", "")):
+        found = _imported(value["class_path"])
+        if isinstance(found, type) and issubclass(found, Component):
+            return found.create(value)
+    return value
+
+
+def _options(cls: type) -> dict[str, Any]:
+    """The defaults by option name, following ``**options`` up the base classes."""
+    options: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if "__init__" not in base.__dict__ or not issubclass(base, Component):
+            continue
+        parameters = list(inspect.signature(base.__dict__["__init__"]).parameters.values())[1:]
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                options.setdefault(parameter.name, parameter.default)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return options
+    return options | {"**": None}
+
+
+def _recording(init: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(init)
+
+    @functools.wraps(init)
+    def wrapper(self: Component, *args: Any, **kwargs: Any) -> None:
+        if "_init_args" in self.__dict__:  # a base class's constructor, called by the outermost
+            return init(self, *args, **kwargs)
+        known = _options(type(self))
+        for name in kwargs:
+            if name not in known and "**" not in known:
+                raise InputError(
+                    f"{type(self).__name__} has no option {name!r}.{suggest(name, known)} "
+                    f"Its options: {', '.join(known) or 'none'}."
+                )
+        bound = signature.bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        recorded: dict[str, Any] = {}
+        for name, value in list(bound.arguments.items())[1:]:
+            kind = signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_KEYWORD:
+                recorded.update(value)
+            elif kind is not inspect.Parameter.VAR_POSITIONAL:
+                recorded[name] = value
+            elif value:
+                recorded[name] = object()  # positional extras have no name to be stored under
+        if type(self).__module__.startswith("lightning_gnn."):
+            # Built-ins hand **options on untouched, so their bases' defaults are theirs too.
+            recorded |= {k: v for k, v in known.items() if k not in recorded and k != "**"}
+        self.__dict__["_init_args"] = recorded
+        return init(self, *args, **kwargs)
+
+    return wrapper

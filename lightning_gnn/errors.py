@@ -1,0 +1,59 @@
+"""How the package tells users about their input."""
+
+import difflib
+import math
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+__all__ = ["GraphWarning", "InputError"]
+
+
+class InputError(ValueError):
+    """Data, an option or a file cannot be used. The message gives the cause and the remedy."""
+
+
+class GraphWarning(UserWarning):
+    """The run goes on, but probably does not do what the user means."""
+
+
+def warn(message: str) -> None:
+    """Raise a :class:`GraphWarning`."""
+    warnings.warn(message, GraphWarning, stacklevel=3)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to ``name``, or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(repr(by_lower[n]) for n in near)}?" if near else ""
+
+
+def check_choice(option: str, value: Any, choices: Iterable[Any]) -> None:
+    """Refuse a value that is not one of ``choices``."""
+    choices = list(choices)
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"{option}={value!r} is not known. Use one of {listed}.")
+
+
+def check_count(option: str, value: Any, least: int = 1) -> None:
+    """Refuse anything but an integer of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{option}={value!r} cannot work. Use an integer of at least {least}.")
+
+
+def check_range(
+    option: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "()"
+) -> None:
+    """Refuse a number outside an interval, whose brackets ``ends`` gives."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        above = number >= low if ends[0] == "[" else number > low
+        below = number <= high if ends[1] == "]" else number < high
+        if above and below:
+            return
+    raise InputError(
+        f"{option}={value!r} cannot work. Use a number in {ends[0]}{low:g}, {high:g}{ends[1]}."
+    )

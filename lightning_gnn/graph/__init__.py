@@ -1,0 +1,10 @@
+"""The graph store and what is cut from it."""
+
+from lightning_gnn.graph.batch import Batch
+from lightning_gnn.graph.block import Block
+from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.graph import Graph
+from lightning_gnn.graph.seeds import Proposal, Seeds, Stage
+from lightning_gnn.graph.spec import GraphSpec
+
+__all__ = ["CSR", "Batch", "Block", "Graph", "GraphSpec", "Proposal", "Seeds", "Stage"]

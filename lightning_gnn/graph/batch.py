@@ -1,0 +1,256 @@
+"""What an encoder sees in one step."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from lightning_gnn.errors import InputError
+from lightning_gnn.graph import features as forms
+from lightning_gnn.graph.block import Block, edge_totals, less
+from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.features import Features
+from lightning_gnn.graph.lazy import LazyMapping
+from lightning_gnn.graph.seeds import Seeds
+
+if TYPE_CHECKING:
+    from lightning_gnn.graph.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class _Cut:
+    """Where a batch lies in its graph. ``nodes``, ``slots`` and ``hidden`` stay on the CPU."""
+
+    graph: "Graph"
+    block: Block
+    features: Features | None
+    nodes: Tensor | None = None  # None: all, in order
+    slots: Tensor | None = None  # None: all, in order
+    hidden: Tensor | None = None
+    reach: tuple[int, ...] | None = None
+    seed_index: Tensor | None = None
+    targets: dict[str, Tensor] = field(default_factory=dict)
+
+    def gather(self, values: Tensor, index: Tensor | None) -> Tensor:
+        return (values if index is None else values[index]).to(self.block.csr.device)
+
+    def edge_index(self) -> Tensor:
+        return torch.stack([self.block.csr.col, self.block.csr.row]).long()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Cut":
+        return self
+
+
+class Batch(Data):
+    """A part of a graph: a PyG ``Data``, plus the structure that the fast layers use.
+
+    ``x``, ``edge_index``, ``n_id``, ``e_id`` and the graph's attributes are gathered when they
+    are first read. Edges are sorted by destination. Change them with :meth:`replace`.
+    """
+
+    _cut: _Cut
+    loss_share: float = 1.0
+    step_seed: int | None = None
+
+    @classmethod
+    def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
+        """All of ``graph``. Call ``graph.as_batch(seeds)``, which checks the seeds."""
+        if seeds is None:
+            return cls._of(_Cut(graph, graph.block, graph.features))
+        cut = _Cut(
+            graph, graph.block, graph.features, seed_index=seeds.nodes, targets=seeds.targets
+        )
+        if seeds.hide is None:
+            return cls._of(cut)
+        keep = torch.ones(graph.num_edges, dtype=torch.bool)
+        keep[graph.slots_of(seeds.hide)] = False
+        return cls._of(cut).replace(keep_edges=keep)
+
+    @classmethod
+    def sampled(
+        cls,
+        graph: "Graph",
+        seeds: Seeds,
+        *,
+        nodes: Tensor,
+        csr: CSR,
+        slots: Tensor,
+        seed_index: Tensor,
+        reach: tuple[int, ...] | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> "Batch":
+        """The batch for what a sampler drew.
+
+        Args:
+            graph: The graph that was sampled.
+            seeds: The seeds that were asked for.
+            nodes: The graph's index of each node of the batch.
+            csr: The edges, square over ``nodes``, without those of ``seeds.hide``.
+            slots: The graph's slot of each edge.
+            seed_index: The position of each seed in ``nodes``.
+            reach: ``reach[k]`` nodes, the first ones, are within ``k`` hops of the seeds.
+                None for a subgraph in which every layer computes every node.
+            sample_weight: How many edges of the graph each edge stands for.
+        """
+        whole, hidden = graph.block, graph.slots_of(seeds.hide)
+        totals = whole.totals.index_select(0, nodes)
+        if len(hidden):
+            row = graph.csr.row[hidden].long()
+            weight = None if whole.weight is None else whole.weight[hidden]
+            lost = edge_totals(row == graph.csr.col[hidden], weight, totals)
+            rows, inverse = row.unique(return_inverse=True)
+            place = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
+            hit = rows[place] == nodes
+            totals[hit] = less(whole.totals[rows], inverse, lost)[place[hit]]
+        weight = None if whole.weight is None else whole.weight[slots]
+        x = None if graph.features is None else forms.take(graph.features, nodes)
+        block = Block(csr, totals, weight, sample_weight)
+        return cls._of(
+            _Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets)
+        )
+
+    @classmethod
+    def _of(cls, cut: _Cut) -> "Batch":
+        batch = cls()
+        batch._store.__dict__["_mapping"] = LazyMapping()
+        batch._point_at(cut)
+        return batch
+
+    def _point_at(self, cut: _Cut) -> None:
+        self.__dict__["_cut"] = cut
+        graph, mapping = cut.graph, self._store._mapping
+        per_node = {"n_id": graph.n_id, "batch": graph.graph_index, **graph.node_attrs}
+        per_edge = {"e_id": graph.e_id, **graph.edge_attrs}
+        mapping["num_nodes"] = cut.block.num_src
+        mapping.recipes["edge_index"] = cut.edge_index
+        if cut.features is not None:
+            mapping.recipes["x"] = partial(forms.dense, cut.features)
+        for attributes, index in ((per_node, cut.nodes), (per_edge, cut.slots)):
+            for name, values in attributes.items():
+                if values is not None:
+                    mapping.recipes[name] = partial(cut.gather, values, index)
+
+    @property
+    def graph(self) -> "Graph":
+        """The message graph that this batch was cut from."""
+        return self._cut.graph
+
+    @property
+    def graph_nodes(self) -> Tensor:
+        """``[nodes]`` on the CPU: each node's index in :attr:`graph`, which may be a subgraph."""
+        return torch.arange(self.num_nodes) if self._cut.nodes is None else self._cut.nodes
+
+    @property
+    def features(self) -> Features | None:
+        """``x`` in its cheapest form: sparse or not yet gathered, unless ``x`` was touched."""
+        return self._store._mapping.made.get("x", self._cut.features)
+
+    @property
+    def block(self) -> Block:
+        """All edges of the batch, in the order of ``edge_index``."""
+        mapping = self._store._mapping
+        for name in mapping.made.keys() & mapping.recipes.keys() & {"edge_index", "edge_weight"}:
+            value = mapping.made[name]
+            if value.requires_grad or not torch.equal(value, mapping.recipes[name]()):
+                raise InputError(
+                    f"batch.{name} was changed, which the batch's CSR and degrees cannot follow. "
+                    "Use batch.replace(keep_edges=mask), or make a new Graph."
+                )
+        return self._cut.block
+
+    @property
+    def seed_index(self) -> Tensor:
+        """``[seeds]`` the position of each seed among the batch's nodes."""
+        index, csr = self._cut.seed_index, self._cut.block.csr
+        return torch.arange(csr.num_rows, device=csr.device) if index is None else index
+
+    @property
+    def targets(self) -> dict[str, Tensor]:
+        """The tensors that the task put into ``Seeds.targets``."""
+        return self._cut.targets
+
+    def at_seeds(self, rows: Tensor) -> Tensor:
+        """The seeds' rows, in their order."""
+        index = self._cut.seed_index
+        return rows if index is None else rows.index_select(0, index)
+
+    def blocks(self, layers: int) -> list[Block]:
+        """One block for each layer, first layer first, with only the rows that the next needs."""
+        block, reach = self.block, self._cut.reach
+        if reach is None:
+            return [block] * layers
+        if layers >= len(reach):
+            raise InputError(
+                f"The encoder has {layers} layers, but the batch reaches only {len(reach) - 1} "
+                f"hops. Give the sampler {layers} fanouts, one for each layer."
+            )
+        return [
+            block.cached(("hop", hop), partial(block.head, reach[hop], reach[hop + 1]))
+            for hop in reversed(range(layers))
+        ]
+
+    def replace(self, x: Tensor | None = None, keep_edges: Tensor | None = None) -> "Batch":
+        """A view with other features or fewer edges, whose blocks and degrees are right.
+
+        Args:
+            x: ``[nodes, features]``.
+            keep_edges: A boolean mask over the columns of ``edge_index``.
+        """
+        cut = replace(self._cut, block=self.block, features=self.features if x is None else x)
+        if x is not None and (x.dim() != 2 or len(x) != cut.block.num_src):
+            raise InputError(f"x has shape {list(x.shape)}. Give [{cut.block.num_src}, features].")
+        if keep_edges is not None:
+            count = cut.block.csr.num_edges
+            if keep_edges.dtype is not torch.bool or keep_edges.shape != (count,):
+                raise InputError(f"keep_edges must be a boolean mask over the {count} edges.")
+            slots, keep = torch.arange(count) if cut.slots is None else cut.slots, keep_edges.cpu()
+            hidden = slots[~keep] if cut.hidden is None else torch.cat([cut.hidden, slots[~keep]])
+            block = cut.block.keep(keep_edges.to(cut.block.csr.device))
+            cut = replace(cut, block=block, slots=slots[keep], hidden=hidden)
+        return self._of(cut)
+
+    def induced(self) -> "Batch":
+        """The same nodes with every edge of the graph between them that is not hidden."""
+        cut, block = self._cut, self.block
+        if cut.reach is None or cut.nodes is None:
+            return self
+        csr, slots = cut.graph.csr.among(cut.nodes)
+        if cut.hidden is not None and len(cut.hidden):
+            visible = ~torch.isin(slots, cut.hidden)
+            csr, slots = csr.keep(visible), slots[visible]
+        weight = cut.graph.block.weight
+        weight = None if weight is None else cut.gather(weight, slots)
+        block = Block(csr.to(block.csr.device), block.totals, weight)
+        return self._of(replace(cut, block=block, features=self.features, slots=slots, reach=None))
+
+    def to(self, device: Any, *args: Any, **kwargs: Any) -> "Batch":
+        """Move the batch in place, as PyG does. A whole graph is copied to a device only once."""
+        device, cut = torch.empty(0, device=device).device, self._cut
+        if device == cut.block.csr.device:
+            return self
+        x = cut.features
+        if x is not None:
+            move = partial(forms.moved, x, device)
+            x = cut.graph.cached(("x", device), move) if x is cut.graph.features else move()
+        index = None if cut.seed_index is None else cut.seed_index.to(device)
+        targets = {name: values.to(device) for name, values in cut.targets.items()}
+        block, made = cut.block.to(device), self._store._mapping.made
+        self._point_at(replace(cut, block=block, features=x, seed_index=index, targets=targets))
+        made.update({k: v.to(device) for k, v in made.items() if isinstance(v, Tensor)})
+        return self
+
+    def cpu(self, *args: Any) -> "Batch":
+        return self.to("cpu")
+
+    def cuda(self, device: int | str | None = None, *args: Any, **kwargs: Any) -> "Batch":
+        return self.to("cuda" if device is None else device)
+
+    def for_step(self, seed: int, share: float) -> "Batch":
+        """A copy that carries a training step's random seed and share of the loss."""
+        other = copy.copy(self)
+        other.__dict__.update(step_seed=seed, loss_share=share)
+        return other

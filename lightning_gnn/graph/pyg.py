@@ -1,0 +1,117 @@
+"""Read PyG's containers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data, Dataset
+
+from lightning_gnn.errors import InputError, check_choice, warn
+from lightning_gnn.graph.validate import as_tensor, checked_edges
+
+_ROLES = {
+    **dict.fromkeys(["x", "y", "pos", "train_mask", "val_mask", "test_mask"], "node"),
+    **dict.fromkeys(["node_type", "node_time"], "node"),
+    **dict.fromkeys(["edge_weight", "edge_attr", "edge_type", "edge_time"], "edge"),
+}
+
+
+def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any]:
+    """The arguments of ``Graph`` for a ``Data``, or a ``Dataset`` or list of them."""
+    parts = _parts(data)
+    first, sizes = parts[0], [_num_nodes(part) for part in parts]
+    for name, role in roles.items():
+        check_choice(f"roles[{name!r}]", role, ["node", "edge", "graph", None])
+        if name not in first:
+            raise InputError(f"roles names {name!r}, but the data has only {sorted(first.keys())}.")
+
+    declared = {**_ROLES, "y": _label_role(parts, sizes), **roles}
+    attributes: dict[str | None, dict[str, Any]] = {"node": {}, "edge": {}, "graph": {}}
+    unknown = []
+    for name in sorted({key for part in parts for key in part.keys()}):  # noqa: SIM118
+        if role := declared.get(name):
+            attributes[role][name] = _joined(name, parts, role)
+        elif name not in (*declared, "edge_index") and isinstance(parts[0].get(name), Tensor):
+            unknown.append(name)
+    if unknown:
+        warn(
+            f"The attributes {', '.join(unknown)} are left out, because it is not known whether "
+            "they describe nodes, edges or graphs. Say so with Graph.from_pyg(data, roles="
+            f"{{{unknown[0]!r}: 'node'}}); the role None leaves one out without this warning."
+        )
+
+    ptr = torch.tensor([0, *sizes]).cumsum(0)
+    return {
+        "edge_index": first.edge_index if len(parts) == 1 else _joined_edges(parts, ptr),
+        "x": attributes["node"].pop("x", None),
+        "num_nodes": int(ptr[-1]),
+        "node_attrs": attributes["node"],
+        "edge_attrs": attributes["edge"],
+        "graph_attrs": attributes["graph"],
+        "graph_ptr": ptr if len(parts) > 1 else None,
+    }
+
+
+def _parts(data: Any) -> list[Data]:
+    if isinstance(data, Batch):
+        data = data.to_data_list()
+    many = isinstance(data, Dataset | Sequence) and not isinstance(data, str)
+    parts = list(data) if many else [data]
+    if not parts:
+        raise InputError("The data set holds no graph. Check its files and filters.")
+    for part in parts:
+        if not isinstance(part, Data):
+            convertible = hasattr(part, "to_homogeneous")
+            remedy = "Convert it with to_homogeneous()." if convertible else "Pass a PyG Data."
+            raise InputError(f"A {type(part).__name__} cannot be read as a graph. {remedy}")
+        if part.edge_index is None:
+            raise InputError(
+                f"The data has no edge_index, only {sorted(part.keys())}. Set edge_index; for a "
+                "graph without edges, to torch.empty(2, 0, dtype=torch.long)."
+            )
+    return parts
+
+
+def _num_nodes(data: Data) -> int:
+    if "num_nodes" in data:
+        return int(data.num_nodes)
+    for name in ("x", "pos"):
+        if name in data:
+            return as_tensor(name, data[name]).shape[0]
+    return checked_edges(data.edge_index, None)[1]
+
+
+def _label_role(parts: list[Data], sizes: list[int]) -> str:
+    """PyG calls both kinds ``y``. A graph's label is a single row, which PyG also goes by."""
+    labels = [as_tensor("y", part.y) for part in parts if "y" in part]
+    single = all(y.dim() == 0 or len(y) == 1 for y in labels)
+    return "graph" if single and max(sizes) > 1 else "node"
+
+
+def _joined(name: str, parts: list[Data], role: str) -> Tensor:
+    lacking = [i for i, part in enumerate(parts) if name not in part]
+    if lacking:
+        raise InputError(f"Graph {lacking[0]} has no {name}, unlike others. Give it to all.")
+    tensors = [as_tensor(name, part[name]) for part in parts]
+    if role == "graph":
+        tensors = [t if t.dim() and len(t) == 1 else t[None] for t in tensors]
+    for i, (tensor, part) in enumerate(zip(tensors, parts, strict=True)):
+        rows = {"node": _num_nodes(part), "edge": part.edge_index.shape[-1], "graph": 1}[role]
+        if len(parts) > 1 and tensor.shape != (rows, *tensors[0].shape[1:]):
+            raise InputError(
+                f"{name} of graph {i} has shape {list(tensor.shape)}, but needs "
+                f"{[rows, *tensors[0].shape[1:]]}. Correct it, or declare another role."
+            )
+    return tensors[0] if len(parts) == 1 else torch.cat(tensors)
+
+
+def _joined_edges(parts: list[Data], ptr: Tensor) -> Tensor:
+    edges = []
+    for i, part in enumerate(parts):
+        try:
+            if part.edge_index.numel():
+                edges.append(checked_edges(part.edge_index, int(ptr[i + 1] - ptr[i]))[0] + ptr[i])
+        except InputError as error:
+            raise InputError(f"Graph {i} of the collection: {error}") from error
+    return torch.cat([torch.empty(2, 0, dtype=torch.long), *edges], 1)

@@ -1,0 +1,19 @@
+"""Differentiable sparse operations. None keeps a tensor of size edges x width for backward."""
+
+from lightning_gnn.ops.backend import portable
+from lightning_gnn.ops.edgewise import edge_apply, edge_normalize, edge_softmax, edge_sum
+from lightning_gnn.ops.products import sddmm, spmm
+from lightning_gnn.ops.rows import dropout, linear, propagate
+
+__all__ = [
+    "dropout",
+    "edge_apply",
+    "edge_normalize",
+    "edge_softmax",
+    "edge_sum",
+    "linear",
+    "portable",
+    "propagate",
+    "sddmm",
+    "spmm",
+]

@@ -1,0 +1,134 @@
+"""Operations on values that sit on edges."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from lightning_gnn.errors import check_choice
+from lightning_gnn.graph.csr import CSR
+from lightning_gnn.ops import backend
+from lightning_gnn.ops.products import as_columns, check_rows
+
+End = Literal["dst", "src"]
+
+
+def edge_softmax(csr: CSR, scores: Tensor, over: End = "dst") -> Tensor:
+    """Softmax of ``[edges]`` or ``[edges, heads]`` scores among the edges that share an end."""
+    columns = as_columns(csr, scores).to(backend.floating(scores))
+    return _Softmax.apply(columns, *_groups(csr, over)).view(scores.shape)
+
+
+def edge_normalize(csr: CSR, values: Tensor, over: End = "dst") -> Tensor:
+    """Divide positive values by their sum among the edges that share an end."""
+    columns = as_columns(csr, values).to(backend.floating(values))
+    group, size = _groups(csr, over)
+    return (columns / _Spread.apply(_Gather.apply(columns, group, size), group)).view(values.shape)
+
+
+def edge_sum(csr: CSR, dst: Tensor, src: Tensor) -> Tensor:
+    """``dst[row[e]] + src[col[e]]`` for narrow rows, such as one number a head."""
+    check_rows("dst", dst, csr.num_rows)
+    check_rows("src", src, csr.num_cols)
+    dtype = backend.floating(dst, src)
+    return _Spread.apply(dst.to(dtype), csr.row).add_(_Spread.apply(src.to(dtype), csr.col))
+
+
+def edge_apply(
+    csr: CSR, function: Callable[..., Tensor], dst: Tensor, src: Tensor, *parameters: Tensor
+) -> Tensor:
+    """``function(dst[row], src[col], *parameters)`` in chunks, computed again for backward.
+
+    ``function`` must be deterministic, treat each edge alone, and use no tensor that needs a
+    gradient other than its arguments.
+    """
+    check_rows("dst", dst, csr.num_rows)
+    check_rows("src", src, csr.num_cols)
+    dtype = backend.floating(dst, src)
+    with torch.autocast(dst.device.type, enabled=False):  # backward runs outside autocast
+        return _Apply.apply(csr, function, *(t.to(dtype) for t in (dst, src, *parameters)))
+
+
+def _groups(csr: CSR, over: End) -> tuple[Tensor, int]:
+    check_choice("over", over, ("dst", "src"))
+    return (csr.row, csr.num_rows) if over == "dst" else (csr.col, csr.num_cols)
+
+
+class _Spread(torch.autograd.Function):
+    """Nodes to edges. Torch's own backward for this is slow on narrow rows."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Tensor) -> Tensor:
+        ctx.group, ctx.size = group, values.shape[0]
+        return values.contiguous().index_select(0, group)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return _Gather.apply(grad, ctx.group, ctx.size), None
+
+
+class _Gather(torch.autograd.Function):
+    """Edges to nodes."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Tensor, size: int) -> Tensor:
+        ctx.group = group
+        return backend.group_sum(group, values, size)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _Spread.apply(grad, ctx.group), None, None
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, group: Tensor, size: int) -> Tensor:
+        out = backend.group_shift(group, scores, size).exp_()
+        # A sum is at least 1, unless every score of the group is minus infinity.
+        out /= backend.group_sum(group, out, size).clamp_(min=1).index_select(0, group)
+        ctx.group, ctx.size = group, size
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        (out,) = ctx.saved_tensors
+        flow = out * grad
+        total = backend.group_sum(ctx.group, flow, ctx.size).index_select(0, ctx.group)
+        return flow.addcmul_(out, total, value=-1), None, None
+
+
+class _Apply(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, csr: CSR, function: Any, dst: Tensor, src: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        ctx.csr, ctx.function = csr, function
+        ctx.save_for_backward(dst, src, *parameters)
+        parts = list(backend.chunks(csr, src.shape[1])) or [slice(0)]
+        return torch.cat([function(*_ends(csr, dst, src, part), *parameters) for part in parts])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        dst, src, *parameters = saved = ctx.saved_tensors
+        totals, csr = [tensor.new_zeros(tensor.shape) for tensor in saved], ctx.csr
+        for part in backend.chunks(csr, src.shape[1]):
+            inputs = [
+                t.detach().requires_grad_() for t in (*_ends(csr, dst, src, part), *parameters)
+            ]
+            with torch.enable_grad():
+                out = ctx.function(*inputs)
+            grads = torch.autograd.grad(out, inputs, grad[part], materialize_grads=True)
+            backend.group_add(totals[0], csr.row[part], grads[0])
+            backend.group_add(totals[1], csr.col[part], grads[1])
+            for total, addend in zip(totals[2:], grads[2:], strict=True):
+                total += addend
+        return None, None, *totals
+
+
+def _ends(csr: CSR, dst: Tensor, src: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+    return dst.index_select(0, csr.row[part]), src.index_select(0, csr.col[part])

@@ -1,0 +1,126 @@
+"""The CPU kernels. Those that take ``first, last`` write only to those rows or their slots."""
+
+import numpy as np
+from numpy import ndarray as Array
+
+from lightning_gnn.jit import kernel
+from lightning_gnn.ops.simd import axpy, dot, prefetch
+
+# How many edges ahead a source's row is fetched, and the size from which that pays.
+AHEAD = 6
+CACHED_ELEMENTS = 1 << 19
+
+
+@kernel
+def weighted_sum(
+    first: int, last: int, rowptr: Array, col: Array, weight: Array, x: Array, out: Array
+) -> None:
+    heads, width = weight.shape[1], x.shape[1]
+    size = width // heads
+    fetch_until = len(col) - AHEAD if x.size > CACHED_ELEMENTS else 0
+    for row in range(first, last):
+        for k in range(width):
+            out[row, k] = 0
+        for slot in range(rowptr[row], rowptr[row + 1]):
+            if slot < fetch_until:
+                prefetch(x, col[slot + AHEAD] * width, width)
+            source = col[slot] * width
+            for h in range(heads):
+                axpy(out, row * width + h * size, x, source + h * size, weight[slot, h], size)
+
+
+@kernel
+def edge_dot(
+    first: int, last: int, rowptr: Array, col: Array, a: Array, b: Array, out: Array
+) -> None:
+    heads, width = out.shape[1], a.shape[1]
+    size = width // heads
+    fetch_until = len(col) - AHEAD if b.size > CACHED_ELEMENTS else 0
+    for row in range(first, last):
+        for slot in range(rowptr[row], rowptr[row + 1]):
+            if slot < fetch_until:
+                prefetch(b, col[slot + AHEAD] * width, width)
+            source = col[slot] * width
+            for h in range(heads):
+                out[slot, h] = dot(a, row * width + h * size, b, source + h * size, size)
+
+
+@kernel
+def weighted_max(
+    first: int, last: int, rowptr: Array, col: Array, weight: Array, x: Array, out: Array
+) -> None:
+    heads = weight.shape[1]
+    size = x.shape[1] // heads
+    for row in range(first, last):
+        out[row] = -np.inf if rowptr[row + 1] > rowptr[row] else 0
+        for slot in range(rowptr[row], rowptr[row + 1]):
+            for h in range(heads):
+                best, source = out[row, h * size :], x[col[slot], h * size :]
+                scale = weight[slot, h]
+                for k in range(size):
+                    value = scale * source[k]
+                    best[k] = value if (value > best[k]) | (value != value) else best[k]
+
+
+@kernel
+def weighted_max_backward(
+    rowptr: Array,
+    col: Array,
+    weight: Array,
+    x: Array,
+    out: Array,
+    grad: Array,
+    grad_weight: Array,
+    grad_x: Array,
+) -> None:
+    heads = weight.shape[1]
+    size = x.shape[1] // heads
+    share = np.empty(size, x.dtype)
+    for row in range(len(rowptr) - 1):
+        for h in range(heads):
+            best = out[row, h * size :]
+            share[:] = 0
+            for slot in range(rowptr[row], rowptr[row + 1]):
+                source, scale = x[col[slot], h * size :], weight[slot, h]
+                for k in range(size):
+                    share[k] += scale * source[k] == best[k]
+            for k in range(size):
+                share[k] = grad[row, h * size + k] / max(share[k], 1)
+            for slot in range(rowptr[row], rowptr[row + 1]):
+                source, scale = x[col[slot], h * size :], weight[slot, h]
+                target, total = grad_x[col[slot], h * size :], 0.0
+                for k in range(size):
+                    part = share[k] * (scale * source[k] == best[k])
+                    target[k] += part * scale
+                    total += part * source[k]
+                grad_weight[slot, h] = total
+
+
+@kernel
+def group_sum(group: Array, values: Array, out: Array) -> None:
+    for slot in range(len(group)):
+        for h in range(values.shape[1]):
+            out[group[slot], h] += values[slot, h]
+
+
+@kernel
+def group_shift(group: Array, values: Array, top: Array, out: Array) -> None:
+    for slot in range(len(group)):
+        for h in range(values.shape[1]):
+            top[group[slot], h] = max(top[group[slot], h], values[slot, h])
+    for slot in range(len(group)):
+        for h in range(values.shape[1]):
+            out[slot, h] = values[slot, h] - top[group[slot], h]
+
+
+@kernel
+def drop(x: Array, key: int, limit: int, scale: float, out: Array) -> None:
+    """Keep element ``i`` if a hash of ``(key, i)`` is below ``limit``, out of 2**32."""
+    u = np.uint32
+    low, high, bound, factor = u(key), u(key >> 32), u(limit), x.dtype.type(scale)
+    for i in range(len(x)):
+        z = u(u(i) + low)
+        z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
+        z = u(u(z ^ u(z >> u(13)) ^ high) * u(0xC2B2AE35))
+        z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
+        out[i] = x[i] * (factor if u(z ^ u(z >> u(15))) < bound else x.dtype.type(0))

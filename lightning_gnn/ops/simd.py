@@ -1,0 +1,106 @@
+"""Vector instructions for the kernels.
+
+LLVM's own vectoriser guards each loop with checks that cost more than a head of 8 or 16
+numbers does, which makes multi-head products several times slower than these.
+Offsets count elements of a C-contiguous array of any shape.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 8
+_INT = ir.IntType(32)
+_FUSED = ("contract",)
+
+
+def _start(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+
+def _lanes(builder: Any, start: Any, index: Any, element: Any, width: int) -> Any:
+    return builder.bitcast(builder.gep(start, [index]), ir.VectorType(element, width).as_pointer())
+
+
+def _spans(builder: Any, count: Any) -> list[tuple[int, Any]]:
+    """Loops over whole vectors and over the rest, each with its width."""
+    zero, lanes, one = (ir.Constant(count.type, n) for n in (0, LANES, 1))
+    whole = builder.and_(count, ir.Constant(count.type, -LANES))
+    return [
+        (LANES, cgutils.for_range_slice(builder, zero, whole, lanes)),
+        (1, cgutils.for_range_slice(builder, whole, count, one)),
+    ]
+
+
+@intrinsic
+def axpy(typing: Any, out: Any, i: Any, x: Any, j: Any, scale: Any, count: Any) -> Any:
+    """``out[i : i + count] += scale * x[j : j + count]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target = _start(context, builder, out, args[0], args[1])
+        source = _start(context, builder, x, args[2], args[3])
+        element = args[4].type
+        for width, loop in _spans(builder, args[5]):
+            factor = ir.Constant(ir.VectorType(element, width), None)
+            for lane in range(width):
+                factor = builder.insert_element(factor, args[4], _INT(lane))
+            with loop as (k, _):
+                place = _lanes(builder, target, k, element, width)
+                values = builder.load(_lanes(builder, source, k, element, width), align=1)
+                term = builder.fmul(factor, values, flags=_FUSED)
+                total = builder.fadd(builder.load(place, align=1), term, flags=_FUSED)
+                builder.store(total, place, align=1)
+
+    return types.void(out, types.intp, x, types.intp, x.dtype, types.intp), generate
+
+
+@intrinsic
+def dot(typing: Any, a: Any, i: Any, b: Any, j: Any, count: Any) -> Any:
+    """``a[i : i + count] @ b[j : j + count]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = [_start(context, builder, a, *args[0:2]), _start(context, builder, b, *args[2:4])]
+        element = context.get_value_type(a.dtype)
+        sums = []
+        for width, loop in _spans(builder, args[4]):
+            total = cgutils.alloca_once_value(
+                builder, ir.Constant(ir.VectorType(element, width), None)
+            )
+            with loop as (k, _):
+                pair = [
+                    builder.load(_lanes(builder, s, k, element, width), align=1) for s in starts
+                ]
+                term = builder.fmul(*pair, flags=_FUSED)
+                builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+            vector = builder.load(total)
+            while width > 1:
+                width //= 2
+                masks = (
+                    ir.Constant(ir.VectorType(_INT, width), list(range(first, first + width)))
+                    for first in (0, width)
+                )
+                vector = builder.fadd(*(builder.shuffle_vector(vector, vector, m) for m in masks))
+            sums.append(builder.extract_element(vector, _INT(0)))
+        return builder.fadd(*sums)
+
+    return a.dtype(a, types.intp, b, types.intp, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing: Any, x: Any, i: Any, count: Any) -> Any:
+    """Start loading ``x[i : i + count]`` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start, index = _start(context, builder, x, args[0], args[1]), args[2].type
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        line = index(512 // x.dtype.bitwidth)
+        with cgutils.for_range_slice(builder, index(0), args[2], line) as (k, _):
+            place = builder.bitcast(builder.gep(start, [k]), pointer)
+            builder.call(function, [place, _INT(0), _INT(3), _INT(1)])
+
+    return types.void(x, types.intp, types.intp), generate

@@ -1,0 +1,77 @@
+"""Look-up of plugins in the entry-point groups ``lightning_gnn.*``. Imports only what is chosen."""
+
+import sys
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+
+from lightning_gnn.errors import InputError, suggest
+
+__all__ = ["load", "names"]
+
+PREFIX = "lightning_gnn."
+
+
+@cache
+def installed() -> dict[str, list[EntryPoint]]:
+    """Every entry point, by group without the prefix."""
+    points = entry_points()
+    return {
+        group.removeprefix(PREFIX): sorted(points.select(group=group), key=lambda p: p.name)
+        for group in sorted(points.groups)
+        if group.startswith(PREFIX)
+    }
+
+
+def package_of(point: EntryPoint) -> str:
+    """The distribution that registered ``point``."""
+    return point.dist.name if point.dist else point.module
+
+
+def names(group: str) -> list[str]:
+    """The names registered in a group such as ``"encoders"``."""
+    return sorted({point.name for point in installed().get(group, [])})
+
+
+def load(group: str, name: str) -> type:
+    """Import the class registered under ``name``.
+
+    Raises:
+        InputError: The name is unknown or registered twice, or its package does not import.
+    """
+    matches = [point for point in installed().get(group, []) if point.name == name]
+    if not matches:
+        known = names(group)
+        raise InputError(
+            f"{name!r} is not among the installed {group}.{suggest(name, known)} "
+            f"Installed: {', '.join(known) or 'none'}."
+        )
+    if len(matches) > 1:
+        owners = " and ".join(sorted(package_of(point) for point in matches))
+        raise InputError(
+            f"The name {name!r} in {PREFIX}{group} is registered by {owners}. "
+            "Uninstall one of them, or give the class by its full path."
+        )
+    point = matches[0]
+    try:
+        loaded = point.load()
+    except Exception as error:
+        raise InputError(
+            f"The plugin {name!r} of the package {package_of(point)} does not load "
+            f"({type(error).__name__}: {error}). Repair or reinstall that package."
+        ) from error
+    if not isinstance(loaded, type):
+        raise InputError(
+            f"The plugin {name!r} of the package {package_of(point)} points to {point.value}, "
+            "which is not a class. Correct the package's entry point."
+        )
+    return loaded
+
+
+def name_of(group: str, cls: type) -> str | None:
+    """The name that stands for ``cls`` alone, if there is one. Imports nothing."""
+    points = installed().get(group, [])
+    for point in points:
+        found = getattr(sys.modules.get(point.module), point.attr or "", None)
+        if found is cls and sum(other.name == point.name for other in points) == 1:
+            return point.name
+    return None
