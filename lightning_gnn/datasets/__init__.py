@@ -1,0 +1,8 @@
+"""Datasets say where a graph comes from."""
+
+from lightning_gnn.datasets.base import Dataset
+from lightning_gnn.datasets.digits import DigitsDataset
+from lightning_gnn.datasets.pyg import PyGDataset
+from lightning_gnn.datasets.synthetic import SyntheticDataset
+
+__all__ = ["Dataset", "DigitsDataset", "PyGDataset", "SyntheticDataset"]

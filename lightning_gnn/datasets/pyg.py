@@ -1,0 +1,81 @@
+"""Any data set class of PyTorch Geometric."""
+
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+from lightning_gnn.datasets.base import Dataset
+from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.graph import Graph
+
+
+class PyGDataset(Dataset):
+    """A class of ``torch_geometric.datasets``, which downloads its files if they are missing.
+
+    Args:
+        name: ``Class`` or ``Class/name``, such as ``KarateClub``, ``Planetoid/Cora`` or
+            ``TUDataset/MUTAG``. A class of your own is ``module.Class``, once it is imported.
+        root: The folder for the files. It must be writable.
+        options: More arguments of the class, such as ``{"split": "full"}``.
+        roles: ``node``, ``edge``, ``graph`` or None for attributes other than PyG's usual ones.
+    """
+
+    def __init__(
+        self,
+        name: str = "KarateClub",
+        root: str = "data",
+        options: dict[str, Any] | None = None,
+        roles: dict[str, str | None] | None = None,
+    ) -> None:
+        self.name, self.options, self.roles = name, options or {}, roles
+        # Stored resolved, so that a checkpoint finds the files from any working folder.
+        self.root = self._init_args["root"] = str(Path(root).expanduser().resolve())
+        self._opened: Any = None
+
+    def prepare(self) -> None:
+        self._opened = self._open()
+
+    def load(self) -> Graph:
+        opened, self._opened = self._opened, None
+        return Graph.from_pyg(self._open() if opened is None else opened, self.roles)
+
+    def _open(self) -> Any:
+        path, _, variant = self.name.partition("/")
+        cls = _dataset_class(path)
+        signature, arguments = inspect.signature(cls), dict(self.options)
+        if "root" in signature.parameters:
+            arguments["root"] = self.root
+        if variant:
+            arguments["name"] = variant
+        try:
+            signature.bind(**arguments)
+        except TypeError as error:
+            raise InputError(
+                f"name={self.name!r} does not fit {path}: {error}. Write Class/name for a class "
+                f"that takes a name, and put other arguments into options. {path} takes: "
+                f"{', '.join(signature.parameters)}."
+            ) from error
+        try:
+            return cls(**arguments)
+        except Exception as error:
+            raise InputError(
+                f"PyG could not open {self.name} under {self.root} ({type(error).__name__}: "
+                f"{error}). Check the name, and that the folder is writable and either holds the "
+                "raw files or they can be downloaded."
+            ) from error
+
+
+def _dataset_class(path: str) -> type:
+    import torch_geometric.datasets
+    from torch_geometric.data import Dataset as Base
+
+    module, _, name = path.rpartition(".")
+    home = sys.modules.get(module) if module else torch_geometric.datasets
+    found = getattr(home, name, None)
+    if not (isinstance(found, type) and issubclass(found, Base)):
+        raise InputError(
+            f"{path!r} is no data set class of PyG, nor an imported one."
+            f"{suggest(name, torch_geometric.datasets.__all__)} Write it like Planetoid/Cora."
+        )
+    return found

@@ -1,0 +1,80 @@
+"""Random graphs of any size."""
+
+from typing import Literal
+
+import numpy as np
+
+from lightning_gnn.datasets.base import Dataset
+from lightning_gnn.errors import check_choice, check_count, check_range
+from lightning_gnn.graph import Graph
+
+
+class SyntheticDataset(Dataset):
+    """An undirected random graph whose classes show in both its edges and its features.
+
+    Edges are drawn independently, so a pair can be joined more than once. There are no self-loops.
+
+    Args:
+        kind: ``block`` is a stochastic block model. ``power_law`` has the same blocks, with
+            expected degrees that follow a power law (Chung and Lu 2002).
+        nodes: The number of nodes.
+        degree: The mean in-degree.
+        features: The width of the features: a class's centre plus standard normal noise.
+        classes: The number of classes, which are of equal size.
+        homophily: The probability that an edge is drawn within a class. The others ignore classes.
+        signal: The distance of each class's centre from the origin.
+        exponent: Of the power law's degree distribution.
+        seed: Fixes everything.
+    """
+
+    def __init__(
+        self,
+        kind: Literal["block", "power_law"] = "block",
+        nodes: int = 2000,
+        degree: float = 10.0,
+        features: int = 32,
+        classes: int = 5,
+        homophily: float = 0.7,
+        signal: float = 1.5,
+        exponent: float = 2.5,
+        seed: int = 0,
+    ) -> None:
+        check_choice("kind", kind, ("block", "power_law"))
+        check_count("classes", classes, 2)
+        check_count("nodes", nodes, 2 * classes)
+        check_count("features", features)
+        check_count("seed", seed, 0)
+        check_range("degree", degree, ends="[)")
+        check_range("homophily", homophily, 0, 1, "[]")
+        check_range("signal", signal, ends="[)")
+        check_range("exponent", exponent, 2)
+        self.kind, self.nodes, self.degree, self.features = kind, nodes, degree, features
+        self.classes, self.homophily, self.signal = classes, homophily, signal
+        self.exponent, self.seed = exponent, seed
+
+    def load(self) -> Graph:
+        random = np.random.default_rng(self.seed)
+        # Nodes are drawn by rank: rank r is in class r % classes, and a low rank is a hub.
+        # The shuffle keeps a node's index from revealing either.
+        node_of = random.permutation(self.nodes).astype(np.int32)
+        labels = np.empty(self.nodes, np.int64)
+        labels[node_of] = np.arange(self.nodes) % self.classes
+
+        ends = self._pairs(random, round(self.nodes * self.degree / 2))
+        while len(loops := np.flatnonzero(ends[0] == ends[1])):
+            ends[:, loops] = self._pairs(random, len(loops))
+        ends = node_of[ends]
+
+        centres = random.standard_normal((self.classes, self.features), np.float32)
+        centres *= self.signal / np.linalg.norm(centres, axis=1, keepdims=True)
+        x = random.standard_normal((self.nodes, self.features), np.float32)
+        x += centres[labels]
+        return Graph(np.concatenate([ends, ends[::-1]], 1), x, labels)
+
+    def _pairs(self, random: np.random.Generator, count: int) -> np.ndarray:
+        power = (self.exponent - 1) / (self.exponent - 2) if self.kind == "power_law" else 1
+        ends = (random.random((2, count)) ** power * self.nodes).astype(np.int32)
+        alike = ends[1] - ends[1] % self.classes + ends[0] % self.classes
+        alike[alike >= self.nodes] -= self.classes
+        ends[1] = np.where(random.random(count) < self.homophily, alike, ends[1])
+        return ends

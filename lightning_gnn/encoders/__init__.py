@@ -1,0 +1,13 @@
+"""Encoders turn nodes into vectors."""
+
+from lightning_gnn.encoders.base import Encoder
+from lightning_gnn.encoders.gat import GAT
+from lightning_gnn.encoders.gcn import GCN
+from lightning_gnn.encoders.gin import GIN
+from lightning_gnn.encoders.grand import GRAND
+from lightning_gnn.encoders.mlp import MLP
+from lightning_gnn.encoders.pyg import PyGEncoder
+from lightning_gnn.encoders.sage import GraphSAGE
+from lightning_gnn.encoders.stack import LayerStack
+
+__all__ = ["GAT", "GCN", "GIN", "GRAND", "MLP", "Encoder", "GraphSAGE", "LayerStack", "PyGEncoder"]

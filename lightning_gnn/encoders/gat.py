@@ -1,0 +1,109 @@
+"""Graph attention network."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu
+
+from lightning_gnn import ops
+from lightning_gnn.encoders.stack import LayerStack
+from lightning_gnn.errors import InputError, check_count, check_range
+from lightning_gnn.graph import CSR, Block, GraphSpec
+from lightning_gnn.graph.features import Features, head
+
+
+class GAT(LayerStack):
+    """Graph attention network (Velickovic et al. 2018), or GATv2 (Brody et al. 2022).
+
+    Each head averages ``W x_j`` over incoming edges with the softmax of
+    ``LeakyReLU(a . W x_i + b . W x_j)``; in v2, of ``a . LeakyReLU(V x_i + W x_j)``.
+
+    Args:
+        heads: The number of heads.
+        v2: Use GATv2's scores, which are computed in chunks, and again for backward.
+        concat: Concatenate heads of width ``hidden / heads``. Otherwise average heads of width
+            ``hidden``.
+        attention_dropout: Applied to the attention weights.
+        negative_slope: Of the LeakyReLU.
+        self_loops: Let each node attend to itself.
+    """
+
+    def __init__(
+        self,
+        *,
+        heads: int = 4,
+        v2: bool = False,
+        concat: bool = True,
+        attention_dropout: float = 0.0,
+        negative_slope: float = 0.2,
+        self_loops: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        check_count("heads", heads)
+        check_range("attention_dropout", attention_dropout, 0, 1, "[)")
+        check_range("negative_slope", negative_slope, ends="[)")
+        if concat and self.conv_dim % heads:
+            half = ", half of which the ego channel takes" if self.ego else ""
+            raise InputError(
+                f"heads={heads} does not divide hidden={self.hidden}, the width over all "
+                f"heads{half}. Use a multiple of {heads * (1 + self.ego)}, or concat=False."
+            )
+        self.heads, self.v2, self.concat, self.self_loops = heads, v2, concat, self_loops
+        self.attention_dropout, self.negative_slope = attention_dropout, negative_slope
+
+    def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        return GATLayer(in_dim, out_dim, self)
+
+
+class GATLayer(nn.Module):
+    def __init__(self, in_dim: int, out_dim: int, options: GAT) -> None:
+        super().__init__()
+        self.heads, self.v2, self.concat = options.heads, options.v2, options.concat
+        self.dropout, self.slope = options.attention_dropout, options.negative_slope
+        self.self_loops = options.self_loops
+        size = out_dim // self.heads if self.concat else out_dim
+        self.source = nn.Linear(in_dim, self.heads * size, bias=self.v2)
+        nn.init.xavier_uniform_(self.source.weight)
+        if self.v2:
+            self.target = nn.Linear(in_dim, self.heads * size)
+            nn.init.xavier_uniform_(self.target.weight)
+        # v1 has a vector for the destination, then one for the source.
+        vectors = [
+            nn.init.xavier_uniform_(torch.empty(self.heads, size)) for _ in range(2 - self.v2)
+        ]
+        self.vectors = nn.Parameter(torch.stack(vectors))
+        self.bias = nn.Parameter(torch.zeros(out_dim))
+
+    def forward(self, x: Features, block: Block) -> Tensor:
+        edges = block.with_self_loops() if self.self_loops else block
+        values = ops.linear(x, self.source)
+        attention = self.attention(x, values, edges)
+        out = ops.spmm(edges.csr, values, ops.dropout(attention, self.dropout, self.training))
+        if not self.concat:
+            out = out.unflatten(1, (self.heads, len(self.bias))).mean(1)
+        return out.add_(self.bias)
+
+    def attention(self, x: Features, values: Tensor, edges: Block) -> Tensor:
+        """``[edges, heads]``, summing to 1 over each node's incoming edges."""
+        scores = self._scores(x, values, edges.csr)
+        if edges.sample_weight is not None:
+            # Else the self-loop, which is never sampled away, would outweigh its exact share.
+            scores = scores + edges.sample_weight.log()[:, None]
+        return ops.edge_softmax(edges.csr, scores)
+
+    def _scores(self, x: Features, values: Tensor, csr: CSR) -> Tensor:
+        if self.v2:
+            targets = ops.linear(head(x, csr.num_rows), self.target)
+            return ops.edge_apply(csr, partial(_v2, self.slope), targets, values, self.vectors[0])
+        # One product with a block-diagonal matrix gives every head's two halves of the score.
+        blocks = torch.diag_embed(self.vectors.transpose(1, 2)).permute(2, 1, 0, 3)
+        halves = values.to(blocks.dtype) @ blocks.reshape(values.shape[1], 2 * self.heads)
+        scores = ops.edge_sum(csr, halves[: csr.num_rows, : self.heads], halves[:, self.heads :])
+        return leaky_relu(scores, self.slope, inplace=True)
+
+
+def _v2(slope: float, dst: Tensor, src: Tensor, vector: Tensor) -> Tensor:
+    return (leaky_relu(dst + src, slope).unflatten(1, vector.shape) * vector).sum(2)

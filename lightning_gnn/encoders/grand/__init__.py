@@ -1,0 +1,5 @@
+"""Graph neural diffusion."""
+
+from lightning_gnn.encoders.grand.encoder import GRAND, EdgeAttention
+
+__all__ = ["GRAND", "EdgeAttention"]

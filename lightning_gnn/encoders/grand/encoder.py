@@ -1,0 +1,285 @@
+"""The GRAND encoder."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lightning_gnn import ops
+from lightning_gnn.encoders.base import Encoder
+from lightning_gnn.encoders.grand.attention import SCORES, Attention
+from lightning_gnn.encoders.grand.wiring import Wiring
+from lightning_gnn.encoders.norms import make_norm
+from lightning_gnn.errors import InputError, check_choice, check_count, check_range
+from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.solvers import Diffusion, Solver
+from lightning_gnn.solvers.equation import Budget
+from lightning_gnn.solvers.integrate import integrate, trajectory
+
+# The times that select_time tries, as multiples of the training time.
+TIME_FACTORS = [i / 8 for i in range(1, 25)]
+
+
+class EdgeAttention(NamedTuple):
+    """The entries of ``A``: the user's edges in the order of their ids, then added ones.
+
+    Attributes:
+        edge_index: ``[2, edges]`` in the user's node indices.
+        e_id: ``[edges]`` the user's edge ids; -1 for an added self-loop or PageRank edge.
+        weight: ``[edges]`` the mean over heads, which the diffusion uses.
+        heads: ``[edges, heads]``.
+    """
+
+    edge_index: Tensor
+    e_id: Tensor
+    weight: Tensor
+    heads: Tensor
+
+
+class GRAND(Encoder):
+    """Graph neural diffusion (Chamberlain et al. 2021).
+
+    A linear map gives ``X(0)``, then ``dX/dt = r (A(X) - I) X + b X(0)`` runs until ``time``,
+    and ReLU and dropout follow. ``A`` is multi-head attention, averaged over the heads. The
+    defaults, with ``r = 1`` and ``b = 0``, give the paper's equation.
+
+    Args:
+        variant: ``l`` computes ``A`` once, from ``X(0)``; ``nl`` from the current state.
+        time: How long to diffuse, which takes the place of depth.
+        hidden: The width of the state and of the output.
+        heads: The number of attention heads.
+        attention_dim: The width of queries and keys over all heads. By default 8 a head.
+        dropout: Applied to the output.
+        input_dropout: Applied to the features.
+        norm: Normalisation of ``X(0)``.
+        solver: By default ``series`` for ``l`` and ``exponential`` for ``nl``.
+        gradient: ``direct`` keeps every state. ``checkpoint`` recomputes them and ``adjoint``
+            solves a second equation backward, both in nearly constant memory.
+        max_evaluations: The most products with ``A`` in a forward pass, beyond which it fails.
+        score: ``dot`` is divided by ``sqrt(d_k)``, ``dot_paper`` by ``d_k``.
+        normalizer: Turns scores into positive weights.
+        normalize: ``rows`` sum to 1 over incoming edges, which keeps constants fixed.
+            ``columns`` sum to 1 over outgoing edges, which conserves the sum over nodes.
+        self_loops: Add a loop to each node that has none.
+        learn_rate: Learn ``r`` as a sigmoid, starting at 1/2.
+        source: Learn ``b``, starting at 0.
+        detach_source: Give the input layer no gradient through the source term.
+        augment: Extra channels of the state, which steer attention and are not output.
+        pagerank_neighbors: Add this many edges into each node, by personalised PageRank.
+        pagerank_teleport: The probability that PageRank's walk restarts.
+        min_attention: Drop edges whose attention at time 0 is lower, and renormalise.
+        keep_edges: Keep this fraction of each graph's edges, by attention at time 0.
+        select_time: After training, choose the time for evaluation on validation data, from
+            1/8 to 3 times ``time``.
+    """
+
+    reads = frozenset({"edge_weight"})
+
+    def __init__(
+        self,
+        variant: Literal["l", "nl"] = "l",
+        time: float = 4.0,
+        hidden: int = 64,
+        heads: int = 4,
+        attention_dim: int | None = None,
+        dropout: float = 0.2,
+        input_dropout: float = 0.2,
+        norm: Literal["layer", "batch"] | None = None,
+        solver: Solver | str | None = None,
+        gradient: Literal["direct", "checkpoint", "adjoint"] = "direct",
+        max_evaluations: int = 5000,
+        score: Literal["dot", "dot_paper", "cosine", "pearson", "gaussian"] = "dot",
+        normalizer: Literal["softmax", "squareplus"] = "softmax",
+        normalize: Literal["rows", "columns"] = "rows",
+        self_loops: bool = True,
+        learn_rate: bool = False,
+        source: bool = False,
+        detach_source: bool = False,
+        augment: int = 0,
+        pagerank_neighbors: int | None = None,
+        pagerank_teleport: float = 0.15,
+        min_attention: float | None = None,
+        keep_edges: float | None = None,
+        select_time: bool = False,
+    ) -> None:
+        super().__init__()
+        self.variant, self.time, self.hidden, self.out_dim = variant, time, hidden, hidden
+        self.heads, self.attention_dim = (
+            heads,
+            8 * heads if attention_dim is None else attention_dim,
+        )
+        self.dropout, self.input_dropout, self.norm = dropout, input_dropout, norm
+        self.gradient, self.max_evaluations = gradient, max_evaluations
+        self.score, self.normalizer, self.normalize = score, normalizer, normalize
+        self.self_loops, self.learn_rate, self.augment = self_loops, learn_rate, augment
+        self.source, self.detach_source, self.select_time = source, detach_source, select_time
+        self.pagerank_neighbors, self.pagerank_teleport = pagerank_neighbors, pagerank_teleport
+        self.min_attention, self.keep_edges = min_attention, keep_edges
+        default = "series" if variant == "l" else "exponential"
+        self.solver = self._init_args["solver"] = Solver.create(solver or default)
+        self.couples_graphs = self.solver.couples_graphs
+        self._budget = Budget(max_evaluations)
+        self._check_options()
+
+    def _check_options(self) -> None:
+        check_choice("variant", self.variant, ("l", "nl"))
+        check_choice("norm", self.norm, ("layer", "batch", None))
+        check_choice("score", self.score, SCORES)
+        check_choice("normalizer", self.normalizer, ("softmax", "squareplus"))
+        check_choice("normalize", self.normalize, ("rows", "columns"))
+        check_range("time", self.time)
+        check_range("pagerank_teleport", self.pagerank_teleport, 0, 1)
+        check_count("augment", self.augment, 0)
+        for name in ("hidden", "heads", "attention_dim", "max_evaluations"):
+            check_count(name, getattr(self, name))
+        for name in ("dropout", "input_dropout"):
+            check_range(name, getattr(self, name), 0, 1, "[)")
+        for name in ("min_attention", "keep_edges"):
+            if getattr(self, name) is not None:
+                check_range(name, getattr(self, name), 0, 1, "(]")
+        if self.pagerank_neighbors is not None:
+            check_count("pagerank_neighbors", self.pagerank_neighbors)
+        elif self.pagerank_teleport != 0.15:
+            raise InputError("pagerank_teleport has no effect alone. Set pagerank_neighbors too.")
+        if self.detach_source and not self.source:
+            raise InputError("detach_source has no effect alone. Set source=True too.")
+        if self.attention_dim % self.heads:
+            raise InputError(
+                f"heads={self.heads} does not divide attention_dim={self.attention_dim}, the "
+                "width over all heads. Use a multiple."
+            )
+        solver = self.solver.plugin_name()
+        if self.variant == "nl" and self.solver.linear_only:
+            raise InputError(f"The solver {solver} needs variant='l'. For 'nl', use exponential.")
+        check_choice(f"With the solver {solver}, gradient", self.gradient, self.solver.gradients)
+        self.solver.check(
+            0.5 if self.learn_rate else 1.0, self.time * (3 if self.select_time else 1)
+        )
+
+    def check(self, spec: GraphSpec) -> None:
+        if spec.negative_weights:
+            raise InputError(
+                "The graph has negative edge weights, along which grand cannot diffuse. Map them "
+                "to positive numbers."
+            )
+        super().check(spec)
+
+    def make_weights(self, spec: GraphSpec) -> None:
+        width = self.hidden + self.augment
+        self.input = nn.Linear(spec.num_features, width)
+        self.input_norm = make_norm(self.norm, width)
+        squareplus, by_rows = self.normalizer == "squareplus", self.normalize == "rows"
+        self.attention = Attention(
+            width, self.attention_dim, self.heads, self.score, squareplus, by_rows
+        )
+        if self.learn_rate:
+            self.rate_logit = nn.Parameter(torch.zeros(()))
+        if self.source:
+            self.source_weight = nn.Parameter(torch.zeros(()))
+        if self.select_time:
+            self.time_factor: Tensor
+            self.register_buffer("time_factor", torch.ones(()))
+
+    @property
+    def evaluation_time(self) -> float:
+        """``time``, or what ``select_time`` chose."""
+        return self.time * float(self.time_factor) if self.select_time else self.time
+
+    def encode(self, batch: Batch) -> Tensor:
+        return self._output(batch, self.diffuse(batch))
+
+    def diffuse(self, batch: Batch, time: float | None = None) -> Tensor:
+        """``[nodes, hidden + augment]`` the state of every node of the batch at ``time``."""
+        self.check_batch(batch)
+        if time is None:
+            time = self.time if self.training else self.evaluation_time
+        check_range("time", time, ends="[)")
+        x = self._initial(batch)
+        if time == 0:
+            return x
+        with torch.autocast(x.device.type, enabled=False):
+            equation = self._equation(self._wiring(batch.induced(), x), x, time)
+            return integrate(self.solver, equation, x, self.gradient)
+
+    @torch.no_grad()
+    def attention_weights(self, batch: Batch, time: float = 0.0) -> EdgeAttention:
+        """``A`` at ``time``, under the user's ids. Edges that were dropped are absent."""
+        batch = batch.induced()
+        x = self.diffuse(batch, 0.0)
+        wiring = self._wiring(batch, x)
+        heads = self.attention(wiring, x if self.variant == "l" else self.diffuse(batch, time))
+        e_id = torch.cat([batch.e_id, batch.e_id.new_full((1,), -1)])[wiring.origin]
+        order = torch.where(e_id < 0, torch.iinfo(e_id.dtype).max, e_id).argsort(stable=True)
+        edge_index = batch.n_id[torch.stack([wiring.csr.col, wiring.csr.row])]
+        return EdgeAttention(edge_index[:, order], e_id[order], heads.mean(1)[order], heads[order])
+
+    def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
+        if not self.select_time:
+            return
+        x, times = self._initial(batch), [self.time * factor for factor in TIME_FACTORS]
+        equation = self._equation(self._wiring(batch.induced(), x), x, times[-1])
+        equation.budget.limit *= len(times)  # each stop adds work; evaluation has its own budget
+        states = trajectory(self.solver, equation, x, times)
+        for factor, (_, state) in zip(TIME_FACTORS, states, strict=True):
+            yield factor, self._output(batch, state)
+
+    def adopt(self, setting: Any) -> None:
+        if self.select_time:
+            self.time_factor.fill_(setting or 1)
+
+    def protocol(self) -> dict[str, Any]:
+        return {"selected_time": self.evaluation_time} if self.select_time else {}
+
+    def statistics(self) -> dict[str, float]:
+        attentions = 1 if self.variant == "l" else self._budget.attentions
+        return {"evaluations": self._budget.products, "attention_evaluations": attentions}
+
+    def _initial(self, batch: Batch) -> Tensor:
+        x = ops.linear(
+            ops.dropout(self.inputs(batch), self.input_dropout, self.training), self.input
+        )
+        dtype = self._precision.dtype
+        return self.input_norm(x.to(dtype)).to(torch.promote_types(dtype, torch.float32))
+
+    def _output(self, batch: Batch, state: Tensor) -> Tensor:
+        out = batch.at_seeds(state)[:, : self.hidden].relu().to(self._precision.dtype)
+        return ops.dropout(out, self.dropout, self.training)
+
+    def _wiring(self, batch: Batch, x: Tensor) -> Wiring:
+        block, by_rows = batch.block, self.normalize == "rows"
+
+        def make() -> Wiring:
+            wiring = Wiring.of(block, None if batch.batch is None else batch.batch.clone())
+            if self.self_loops:
+                wiring = wiring.with_self_loops()
+            if k := self.pagerank_neighbors:
+                wiring = wiring.densified(k, self.pagerank_teleport, self.self_loops)
+            return wiring.closed(by_rows)
+
+        key = ("grand", self.self_loops, by_rows, self.pagerank_neighbors, self.pagerank_teleport)
+        wiring = block.cached(key, make)
+        if self.min_attention is None and self.keep_edges is None:
+            return wiring
+        with torch.no_grad():
+            weights = self.attention(wiring, x).mean(1)
+            return wiring.pruned(weights, self.min_attention, self.keep_edges).closed(by_rows)
+
+    def _equation(self, wiring: Wiring, x: Tensor, time: float) -> Diffusion:
+        def weights(state: Tensor) -> Tensor:
+            return self.attention(wiring, state).mean(1)
+
+        forcing = None
+        if self.source:
+            forcing = self.source_weight * (x.detach() if self.detach_source else x)
+        linear, self._budget = self.variant == "l", Budget(self.max_evaluations)
+        return Diffusion(
+            wiring.csr,
+            weights(x) if linear else weights,
+            self.rate_logit.to(x.dtype).sigmoid() if self.learn_rate else x.new_ones(()),
+            forcing,
+            time,
+            self.normalize == "rows",
+            self._budget,
+            () if linear else tuple(self.attention.parameters()),
+        )

@@ -1,0 +1,30 @@
+"""The baseline that ignores the graph."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from lightning_gnn import ops
+from lightning_gnn.encoders.stack import LayerStack
+from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
+from lightning_gnn.graph.features import Features, head
+
+
+class MLP(LayerStack):
+    """Linear layers on each node alone. A GNN that does not beat it gains nothing from edges."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.hops = 0
+
+    def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        return nn.Linear(in_dim, out_dim)
+
+    def blocks(self, batch: Batch) -> list[Block]:
+        index, whole = batch.seed_index, batch.block
+        rows = int(index.max()) + 1 if len(index) else 0
+        no_edges = CSR(index.new_zeros(rows + 1), index[:0], rows)
+        return [Block(no_edges, whole.totals[:rows])] * self.layers
+
+    def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
+        return ops.linear(head(x, block.num_dst), self.convs[index])  # type: ignore[arg-type]

@@ -1,0 +1,139 @@
+"""Any convolution of PyTorch Geometric, in the shared stack."""
+
+import inspect
+import sys
+from typing import Any
+
+import torch_geometric.nn.conv
+from torch import Tensor, nn
+
+from lightning_gnn.encoders.stack import LayerStack
+from lightning_gnn.errors import InputError, check_count, suggest
+from lightning_gnn.graph import Batch, Block, GraphSpec
+from lightning_gnn.graph.features import Features, dense
+
+_EDGE_INPUTS = ("edge_weight", "edge_attr", "edge_type")
+
+
+class PyGEncoder(LayerStack):
+    """Stacks a convolution of ``torch_geometric.nn``, at PyG's own speed and memory.
+
+    Every layer runs on all edges of the batch, with dense features. PyG's layers know neither
+    the sampling weights nor the degrees in the whole graph.
+
+    Args:
+        conv: The class's name, such as ``TransformerConv``. A class of your own is
+            ``module.Class``, once it is imported. One that takes a network ``nn``, such as
+            ``GINConv``, gets a two-layer MLP.
+        conv_args: More arguments of the class, such as ``{"K": 3}``.
+        heads: The number of heads, for a class that has them. ``hidden`` is their total width.
+    """
+
+    corrects_sampling = False
+
+    def __init__(
+        self,
+        conv: str = "GraphConv",
+        conv_args: dict[str, Any] | None = None,
+        heads: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.conv, self.conv_args = conv, dict(conv_args or {})
+        self.conv_class = _conv_class(conv)
+        self.takes = set(inspect.signature(self.conv_class).parameters)
+        if heads is not None:
+            check_count("heads", heads)
+            if "heads" not in self.takes or "heads" in self.conv_args:
+                raise InputError(f"{conv} has no heads, or conv_args gives them. Leave heads out.")
+            self.conv_args["heads"] = heads
+        if unknown := sorted(self.conv_args.keys() - self.takes - _inherited(self.conv_class)):
+            raise InputError(
+                f"{conv} has no argument {unknown[0]!r}.{suggest(unknown[0], self.takes)} "
+                "Correct conv_args."
+            )
+        accepted = inspect.signature(self.conv_class.forward).parameters  # type: ignore[attr-defined]
+        self.reads = frozenset(name for name in _EDGE_INPUTS if name in accepted)
+        if "x_0" in accepted:
+            raise InputError(
+                f"{conv} also needs the first layer's input, which a stack does not pass on. "
+                "Write an Encoder that calls it on batch.x and batch.edge_index."
+            )
+        if self.conv_args.get("cached"):
+            raise InputError("cached=True would reuse one batch's edges for all others. Remove it.")
+        if {"K", "num_layers", "powers"} & self.takes:
+            self.hops = None  # several hops a layer
+
+    def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        arguments = dict(self.conv_args)
+        heads = arguments.get("heads", 1) if arguments.get("concat", "concat" in self.takes) else 1
+        if out_dim % heads:
+            raise InputError(f"heads={heads} does not divide hidden={self.hidden}. Use a multiple.")
+        if "edge_dim" in self.takes and spec.num_edge_features:
+            arguments.setdefault("edge_dim", spec.num_edge_features)
+        try:
+            if {"in_channels", "out_channels"} <= self.takes:
+                return self.conv_class(in_dim, out_dim // heads, **arguments)
+            if "nn" in self.takes:
+                width = 2 * in_dim if self.conv_class.__name__ == "EdgeConv" else in_dim
+                layers = nn.Linear(width, out_dim), nn.ReLU(), nn.Linear(out_dim, out_dim)
+                return self.conv_class(nn.Sequential(*layers), **arguments)
+            widths = dict.fromkeys({"channels", "out_channels"} & self.takes, out_dim)
+            return _Projected(nn.Linear(in_dim, out_dim), self.conv_class(**widths, **arguments))
+        except (TypeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"{self.conv} cannot be made ({error}). Give its arguments in conv_args; it "
+                f"takes {', '.join(sorted(self.takes))}."
+            ) from error
+
+    def blocks(self, batch: Batch) -> list[Block]:
+        if self.hops is not None:
+            batch.blocks(self.hops)  # refuses a batch that is too shallow
+        return [batch.block] * self.layers
+
+    def encode(self, batch: Batch) -> Tensor:
+        return super().encode(batch.induced() if self.hops is None else batch)
+
+    def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
+        rows = dense(x)
+        extras = {name: batch[name] for name in self.reads if name in batch}
+        if "edge_attr" in extras:
+            extras["edge_attr"] = extras["edge_attr"][..., None].flatten(1)
+        for name in extras.keys() - {"edge_type"}:
+            extras[name] = extras[name].to(rows.dtype)
+        try:
+            return self.convs[index](rows, batch.edge_index, **extras)
+        except (TypeError, AssertionError) as error:
+            raise InputError(
+                f"{self.conv} cannot run on x, edge_index and {sorted(extras)} ({error!r}). Give "
+                "the graph the edge attributes that it needs, or write an Encoder that calls it."
+            ) from error
+
+
+class _Projected(nn.Module):
+    """For a convolution that keeps its input's width."""
+
+    def __init__(self, linear: nn.Linear, conv: nn.Module) -> None:
+        super().__init__()
+        self.linear, self.conv = linear, conv
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self.conv(self.linear(x), *args, **kwargs)
+
+
+def _inherited(cls: type) -> set[str]:
+    """The arguments of the base classes, such as ``aggr``."""
+    bases = [base for base in cls.__mro__ if "__init__" in vars(base)]
+    return {name for base in bases for name in inspect.signature(vars(base)["__init__"]).parameters}
+
+
+def _conv_class(path: str) -> type:
+    module, _, name = str(path).rpartition(".")
+    home = sys.modules.get(module) if module else torch_geometric.nn.conv
+    found = getattr(home, name, None)
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise InputError(
+            f"conv={path!r} is no convolution of PyG, nor an imported one."
+            f"{suggest(name, torch_geometric.nn.conv.__all__)} Give a name such as 'GraphConv'."
+        )
+    return found

@@ -1,0 +1,64 @@
+"""The closed form of linear diffusion."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.special import pdtrc
+from torch import Tensor
+
+from lightning_gnn.errors import check_range
+from lightning_gnn.ops.polynomial import polynomial
+from lightning_gnn.solvers.base import Solver
+from lightning_gnn.solvers.equation import Diffusion
+
+
+class Series(Solver):
+    """GRAND-l in closed form: ``X(T) = sum over k of A^k [P(K = k) X(0) + P(K > k) F / r]``.
+
+    ``K`` is Poisson with mean ``r T``, for the rate ``r`` and the forcing ``F``. The number of
+    terms, about ``r T + 4 sqrt(r T)``, is known before any work. There is no step size.
+
+    Args:
+        tolerance: A bound on the error, relative to ``|X(0)| + |F| / r``. It holds in the maximum
+            norm if the rows of ``A`` sum to 1, and in the 1-norm if the columns do.
+    """
+
+    linear_only = True
+    segment = 4.0
+
+    def __init__(self, tolerance: float = 1e-4) -> None:
+        check_range("tolerance", tolerance, 1e-15, 1, "[)")
+        self.tolerance = tolerance
+
+    def advance(self, equation: Diffusion, x: Tensor, start: float, end: float) -> Tensor:
+        return flow(equation, equation.weights(x), x, end - start, self.tolerance)
+
+
+def flow(equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float) -> Tensor:
+    """The exact state after ``span`` with ``A`` fixed, to this span's share of the tolerance."""
+    rate, forced = equation.rate.cpu().double(), equation.forcing is not None
+    mean = rate * span
+    equation.budget.spend(known := int(mean.detach()))  # refuses a huge time before any work
+    degree = _degree(float(mean.detach()), tolerance * span / equation.time, forced)
+    equation.budget.spend(degree - known)
+
+    # In log space, because exp(-mean) underflows for a large mean. What lies beyond the last term
+    # is added to it, so the weights keep their exact sums: constants and ranges are preserved.
+    k = torch.arange(degree, dtype=torch.float64)
+    exactly = (k * mean.log() - mean - torch.lgamma(k + 1)).exp()
+    columns, inputs = [torch.cat([exactly, (1 - exactly.sum()).clamp(min=0)[None]])], [x]
+    if equation.forcing is not None:
+        beyond = 1 - exactly.cumsum(0)
+        columns.append(torch.cat([beyond, (mean - beyond.sum())[None]]) / rate)
+        inputs.append(equation.forcing)
+    return polynomial(equation.csr, weights, inputs, torch.stack(columns, 1))
+
+
+def _degree(mean: float, tolerance: float, forced: bool) -> int:
+    """The lowest power whose tail, counted where it is missing and where it is put, is small."""
+    beyond = pdtrc(np.arange(math.ceil(mean + 12 * math.sqrt(mean) + 40)), mean)
+    tail = beyond
+    if forced:
+        tail = np.maximum(beyond, np.cumsum(beyond[::-1])[::-1] - beyond)
+    return max(1, int(np.count_nonzero(2 * tail > tolerance)))

@@ -1,0 +1,97 @@
+"""The base classes of tasks and their objectives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from lightning_gnn.component import Component
+from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
+from lightning_gnn.graph.graph import digest
+
+Rows = dict[str, Tensor]
+"""Tensors with one row for each item."""
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A task's division of a graph.
+
+    Attributes:
+        stages: ``train``, ``val`` and ``test``.
+        targets: Plain data about the labels, which becomes ``GraphSpec.targets``.
+        protocol: Plain data about how the split was made.
+        summary: A line for the user about what is predicted.
+    """
+
+    stages: dict[str, Stage]
+    targets: dict[str, Any]
+    protocol: dict[str, Any]
+    summary: str = ""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: len(stage) for name, stage in self.stages.items()}
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of which items are in which stage."""
+        return digest({name: stage.items for name, stage in self.stages.items()})
+
+
+class Objective(nn.Module, ABC):
+    """A task's parameters and arithmetic: head, loss and metrics.
+
+    Attributes:
+        monitors: The metrics that may choose the best epoch; the first that is defined does.
+        minimized: The metrics for which lower is better.
+    """
+
+    monitors: tuple[str, ...] = ("loss",)
+    minimized: frozenset[str] = frozenset({"loss", "rmse", "mae"})
+
+    @abstractmethod
+    def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
+        """Rows for the batch's items. With targets they include ``loss``, one number an item."""
+
+    @abstractmethod
+    def metrics(self, rows: Rows) -> dict[str, float]:
+        """The metrics of a whole stage's rows. One that is undefined for them is left out."""
+
+    @abstractmethod
+    def predictions(self, rows: Rows) -> dict[str, Tensor]:
+        """The columns of the prediction file, each with one number an item."""
+
+    def calibrate(self, rows: Rows) -> None:
+        """Choose settings, such as a threshold, on validation rows. Called only while fitting."""
+
+    def protocol(self) -> dict[str, Any]:
+        """What :meth:`calibrate` chose, as plain data."""
+        return {}
+
+
+class Task(Component, ABC):
+    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters."""
+
+    group = "tasks"
+
+    @abstractmethod
+    def split(self, graph: Graph) -> Split:
+        """The same split for the same graph, whatever the global seed and the rank."""
+
+    @abstractmethod
+    def predict_stage(self, graph: Graph) -> Stage:
+        """The items that ``predict`` covers. The graph need have no labels."""
+
+    @abstractmethod
+    def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
+        """The seeds and targets of one step, as a pure function of the arguments."""
+
+    @abstractmethod
+    def objective(self, spec: GraphSpec, width: int) -> Objective:
+        """A new objective for an encoder whose vectors have this width."""
+
+    def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
+        """Refuse labels that do not fit a model built for others. Both are ``Split.targets``."""

@@ -1,0 +1,5 @@
+"""Node classification and regression."""
+
+from lightning_gnn.tasks.node.task import NodeTask
+
+__all__ = ["NodeTask"]
