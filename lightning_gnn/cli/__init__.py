@@ -1,0 +1,69 @@
+"""The ``lightning-gnn`` command. Torch is imported only by the subcommands that need it."""
+
+import sys
+from collections.abc import Sequence
+
+import lightning_gnn
+from lightning_gnn.errors import InputError, suggest
+
+__all__ = ["main"]
+
+COMMANDS = {
+    "fit": "Train, test the best epoch, and write a run folder.",
+    "validate": "Score a checkpoint on the validation split.",
+    "test": "Score a checkpoint on the test split.",
+    "predict": "Write a checkpoint's predictions to a CSV file.",
+    "plugins": "List the installed datasets, samplers, tasks, encoders and solvers.",
+}
+
+USAGE = """\
+usage: lightning-gnn COMMAND [options]
+
+Train graph neural networks with PyTorch Lightning.
+
+commands:
+{commands}
+
+examples:
+  lightning-gnn fit
+  lightning-gnn fit --data.dataset pyg --data.dataset.name Planetoid/Cora --model.encoder gcn
+  lightning-gnn predict --ckpt_path runs/gcn-1/best.ckpt --output predictions.csv
+
+help:
+  lightning-gnn fit --help                        all options of a command
+  lightning-gnn fit --model.encoder.help grand    the options of a plugin
+  lightning-gnn fit --print_config                the settings as YAML, for --config
+"""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command. A user's mistake ends in a short message and exit status 2."""
+    arguments = list(sys.argv[1:] if args is None else args)
+    try:
+        _dispatch(arguments)
+    except InputError as error:
+        text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
+        print(f"error: {text}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+def _dispatch(arguments: list[str]) -> None:
+    command = arguments[0] if arguments else "--help"
+    if command in ("-h", "--help"):
+        lines = (f"  {name:<10}{text}" for name, text in COMMANDS.items())
+        print(USAGE.format(commands="\n".join(lines)), end="")
+    elif command == "--version":
+        print(lightning_gnn.__version__)
+    elif command == "plugins":
+        from lightning_gnn.cli.plugins import list_plugins
+
+        list_plugins(arguments[1:])
+    elif command in COMMANDS:
+        from lightning_gnn.cli.app import launch
+
+        launch(command, arguments[1:])
+    else:
+        raise InputError(
+            f"{command!r} is no command.{suggest(command, COMMANDS)} "
+            f"Start with one of {', '.join(COMMANDS)}."
+        )

@@ -1,0 +1,175 @@
+"""The LightningCLI, which turns flags and YAML into a model, data and a trainer's arguments."""
+
+import inspect
+import json
+import os
+import re
+import warnings
+from typing import Any, NoReturn
+
+import lightning as L
+from jsonargparse import Namespace
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lightning_gnn import registry
+from lightning_gnn.cli import COMMANDS, commands, stored
+from lightning_gnn.cli.names import short_names
+from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.training import GraphDataModule, GraphModule, console
+from lightning_gnn.training.folder import CONFIG_FORMAT
+from lightning_gnn.training.runs import TRAINER_DEFAULTS
+
+_NOISE = re.compile(
+    r"Errors:|Does not validate against|Subtypes:|Given value|Expected a <class '(NoneType|str)'>"
+)
+_DEFAULT_PLUGINS = {"model.encoder": "grand", "model.task": "node", "data.dataset": "digits"}
+
+
+def launch(command: str, arguments: list[str]) -> None:
+    """Run a subcommand."""
+    with console.tidy_libraries():
+        warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
+        warnings.showwarning = console.show_warning
+        with short_names() as failures:
+            try:
+                cli = GraphCLI(command, arguments)
+            except InputError:
+                if failures:
+                    raise failures[0] from None
+                raise
+        try:
+            getattr(commands, command)(cli)
+        except MisconfigurationException as error:
+            raise InputError(f"{error} Correct the --trainer options.") from error
+
+
+class Parser(LightningArgumentParser):
+    """Reports a mistake without the pages of usage and the list of types that were tried."""
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:  # an inner parser, whose caller goes on
+            super().error(message, ex)
+        lines = (line.strip(" -") for line in message.splitlines())
+        text = " ".join(dict.fromkeys(line for line in lines if not _NOISE.match(line)))
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        typed = re.search(r"Unrecognized arguments: (\S+)", text)
+        near = suggest(typed[1].partition("=")[0], flags) if typed else ""
+        key = re.search(r'Parser key "((?:model|data)\.(?:encoder|task|dataset|sampler))"', text)
+        help_flag = f"--{key[1]}.help NAME" if key else "--help"
+        raise InputError(f"{text.rstrip('.')}.{near} See: {self.prog} {help_flag}")
+
+
+class GraphCLI(LightningCLI):
+    """One subcommand's parser. The commands make the Trainer, to which a run adds callbacks."""
+
+    def __init__(self, command: str, arguments: list[str]) -> None:
+        self.command, self.arguments = command, arguments
+        self.checkpoint: dict[str, Any] | None = None
+        super().__init__(
+            GraphModule,
+            GraphDataModule,
+            save_config_callback=None,
+            seed_everything_default=0,
+            parser_class=Parser,
+            parser_kwargs={"prog": f"lightning-gnn {command}", "description": COMMANDS[command]},
+            args=arguments,
+            run=False,
+            auto_configure_optimizers=False,  # it would collect parameters before they are built
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help=_CHECKPOINT_HELP[self.command == "fit"]
+        )
+        if self.command == "predict":
+            parser.add_argument("--output", default="predictions.csv", help="The file to write.")
+        else:
+            where = " By default a new one under runs/." if self.command == "fit" else ""
+            parser.add_argument("--out", type=str | None, help=f"A new or empty folder.{where}")
+        stop = "For fit: stop after this many validations without improvement."
+        parser.add_argument("--patience", type=int | None, help=stop)
+        parser.add_argument("--format", type=int, default=CONFIG_FORMAT, help="Of a config file.")
+        parser.add_class_arguments(GraphModule, "model", sub_configs=True)
+        parser.add_class_arguments(GraphDataModule, "data", skip={"task"}, sub_configs=True)
+        parser.add_lightning_class_args(L.Trainer, "trainer")
+        parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+        for key, name in _DEFAULT_PLUGINS.items():
+            # By its path, so that only choosing it fails if another package claims its name.
+            points = registry.installed()[f"{key.partition('.')[2]}s"]
+            own = next(
+                p for p in points if p.name == name and p.module.startswith("lightning_gnn.")
+            )
+            parser.set_defaults({key: {"class_path": f"{own.module}.{own.attr}"}})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        # The checkpoint's settings go first, so that flags override them and not the reverse.
+        path = stored.path_among(self.arguments)
+        if path is None:
+            self.config = parser.parse_args(self.arguments)
+            path = self.config["ckpt_path"]
+        if path is not None:
+            self.checkpoint, settings = stored.settings(path, resuming=self.command == "fit")
+            self.config = parser.parse_args([f"--config={json.dumps(settings)}", *self.arguments])
+        elif self.command != "fit":
+            raise InputError(f"{self.command} needs a model. Add --ckpt_path RUN/best.ckpt.")
+        if self.config["format"] > CONFIG_FORMAT:
+            raise InputError(
+                f"The config has format {self.config['format']}, but this lightning-gnn reads up "
+                f"to {CONFIG_FORMAT}. Upgrade lightning-gnn."
+            )
+
+    def _parse_ckpt_path(self) -> None:
+        """Done in parse_arguments."""
+
+    def _add_instantiators(self) -> None:
+        """Checkpoints describe themselves."""
+
+    def _set_seed(self) -> None:
+        seed = self.config["seed_everything"]
+        seed = int.from_bytes(os.urandom(4)) if isinstance(seed, bool) else seed
+        if not 0 <= seed < 2**32:
+            raise InputError(f"--seed_everything {seed} cannot work. Use 0 to {2**32 - 1}.")
+        self.config["seed_everything"] = L.seed_everything(seed, verbose=False)
+
+    def instantiate_classes(self) -> None:
+        instantiate = getattr(self.parser, "instantiate", None) or self.parser.instantiate_classes
+        try:
+            self.config_init = instantiate(self.config)
+        except ValueError as error:  # jsonargparse wraps what a constructor raised
+            cause: BaseException | None = error
+            while cause is not None and not isinstance(cause, InputError):
+                cause = cause.__cause__ or cause.__context__
+            raise cause or error from None
+        self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """The arguments of ``Trainer``, with callbacks and loggers made."""
+        return dict(vars(self.config_init["trainer"]))
+
+    def run_config(self) -> dict[str, Any]:
+        """The settings besides model and data, with the trainer's defaults left out."""
+        defaults = inspect.signature(L.Trainer).parameters
+        trainer = {
+            name: _as_data(value)
+            for name, value in vars(self.config["trainer"]).items()
+            if name in defaults and value != TRAINER_DEFAULTS.get(name, defaults[name].default)
+        }
+        own = {name: self.config[name] for name in ("seed_everything", "patience")}
+        return own | {"trainer": trainer}
+
+
+_CHECKPOINT_HELP = {
+    True: "A checkpoint to resume from, in its own folder and with its settings.",
+    False: "The checkpoint. It also gives the data, unless --data.* options override that.",
+}
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Namespace):
+        value = value.as_dict()
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items() if not key.startswith("__")}
+    if isinstance(value, list | tuple):
+        return [_as_data(item) for item in value]
+    return value if isinstance(value, bool | int | float | str | None) else str(value)

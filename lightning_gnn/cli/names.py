@@ -1,0 +1,37 @@
+"""Let jsonargparse take plugins' short names, in flags and in YAML alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from jsonargparse import _typehints
+
+from lightning_gnn import registry
+from lightning_gnn.component import Component
+from lightning_gnn.errors import InputError
+
+
+@contextmanager
+def short_names() -> Iterator[list[InputError]]:
+    """Wrap a private function of jsonargparse, which has no public way to resolve names lazily.
+
+    Yields the failed look-ups, because the parser buries their messages in its own.
+    """
+    original, failures = _typehints.resolve_class_path_by_name, []
+
+    def resolve(cls: Any, name: str) -> str:
+        for base in cls if isinstance(cls, tuple) else (cls,):
+            if isinstance(base, type) and issubclass(base, Component) and "." not in name:
+                try:
+                    found = registry.load(base.group, name)
+                except InputError as error:
+                    failures.append(error)
+                    raise
+                return f"{found.__module__}.{found.__qualname__}"
+        return original(cls, name)
+
+    _typehints.resolve_class_path_by_name = resolve
+    try:
+        yield failures
+    finally:
+        _typehints.resolve_class_path_by_name = original

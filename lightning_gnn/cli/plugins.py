@@ -1,0 +1,26 @@
+"""``lightning-gnn plugins``."""
+
+import argparse
+from collections import Counter
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from lightning_gnn import registry
+
+
+def list_plugins(arguments: list[str]) -> None:
+    """Print every registered name with its package, without importing any."""
+    installed = registry.installed()
+    parser = argparse.ArgumentParser("lightning-gnn plugins", description="List the plugins.")
+    parser.add_argument("group", nargs="?", choices=list(installed), help="only this kind")
+    only = parser.parse_args(arguments).group
+
+    table = Table("Kind", "Name", "Class", "Package", box=box.SIMPLE_HEAD)
+    for group, points in installed.items():
+        counts = Counter(point.name for point in points)
+        for i, point in enumerate(points if only in (None, group) else []):
+            name = point.name + " (duplicate: unusable)" * (counts[point.name] > 1)
+            table.add_row("" if i else group, name, point.attr, registry.package_of(point))
+    Console(markup=False, highlight=False, emoji=False).print(table)

@@ -1,0 +1,8 @@
+"""The Lightning glue, and whole runs."""
+
+from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.evaluator import embed
+from lightning_gnn.training.module import GraphModule
+from lightning_gnn.training.runs import Result, run
+
+__all__ = ["GraphDataModule", "GraphModule", "Result", "embed", "run"]

@@ -1,0 +1,151 @@
+"""What a run shows: a summary before, one progress bar during, a table after."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from lightning_gnn.errors import GraphWarning
+from lightning_gnn.graph.features import SparseRows
+
+
+def console() -> Console:
+    """Users' text is never read as markup."""
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def tidy_libraries() -> Iterator[None]:
+    """Hide Lightning's notes and advice, which do not apply to these loaders."""
+    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", message=r".*LeafSpec.*")
+        warnings.filterwarnings("ignore", message=r".*torch\.jit\.script.*")
+        try:
+            for logger in loggers:
+                logger.setLevel(max(logger.level, logging.WARNING))
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+def show_warning(message: Warning | str, category: type[Warning], *place: Any, **_: Any) -> None:
+    """A ``warnings.showwarning`` for the command, where our source lines help nobody."""
+    ours = issubclass(category, GraphWarning)
+    text = (
+        f"warning: {message}\n" if ours else warnings.formatwarning(message, category, *place[:2])
+    )
+    sys.stderr.write(text)
+
+
+def show_summary(trainer: L.Trainer, model: Any) -> None:
+    """The graph, the split and the model."""
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    graph, split, spec = data.graph, data.split, data.graph.spec
+    shape = [
+        f"{graph.num_nodes:,} nodes",
+        f"{graph.num_edges:,} {'weighted ' * spec.weighted}edges",
+    ]
+    shape.append(
+        f"{spec.num_features:,} {'sparse ' * isinstance(graph.features, SparseRows)}features"
+    )
+    if graph.num_graphs > 1:
+        shape.append(f"{graph.num_graphs:,} graphs")
+    if isolated := int((graph.block.degree_without_loops() == 0).sum()):
+        shape.append(f"{isolated:,} nodes without an incoming edge")
+    counts = ", ".join(f"{count:,} {name}" for name, count in split.counts.items())
+    how = [split.protocol.get("split"), split.protocol.get("completed")]
+    how.append("inductive" if split.protocol.get("inductive") else None)
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + model.device.type
+    options = data.sampler.config()["init_args"].items()
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_row("Graph", ", ".join(shape))
+    table.add_row("Task", f"{model.task.plugin_name()}: {split.summary}")
+    table.add_row("Split", f"{counts} ({'; '.join(filter(None, how))})")
+    table.add_row(
+        "Sampler", ", ".join([data.sampler.plugin_name(), *(f"{k}={v}" for k, v in options)])
+    )
+    table.add_row(
+        "Model", f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
+    )
+    console().print(table)
+
+
+def show_metrics(metrics: Mapping[str, float], note: str) -> None:
+    """One row for each metric and one column for each stage."""
+    stages, names = (dict.fromkeys(key.split("/", 1)[i] for key in metrics) for i in (0, 1))
+    table = Table("", box=box.SIMPLE_HEAD)
+    for stage in stages:
+        table.add_column(stage, justify="right")
+    for name in names:
+        cells = (metrics.get(f"{stage}/{name}") for stage in stages)
+        table.add_row(name, *("" if value is None else f"{value:.4f}" for value in cells))
+    console().print(table)
+    if note:
+        console().print(note, soft_wrap=True)
+
+
+class RunProgress(ProgressBar):
+    """One bar for all epochs, so that the time left is that of the whole run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._enabled = True
+        self._bar: progress.Progress | None = None
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if not self._enabled:
+            return
+        show_summary(trainer, pl_module)
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(bar_width=None),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(compact=True),
+            progress.TextColumn("left {task.fields[metrics]}", markup=False),
+            console=console(),
+            refresh_per_second=4,
+        )
+        steps = trainer.estimated_stepping_batches
+        total = steps if 0 <= steps < float("inf") else None
+        self._task = self._bar.add_task("", total=total, completed=trainer.global_step, metrics="")
+        self._bar.start()
+
+    def on_train_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
+        if self._bar is not None:
+            last = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+            epoch = f"Epoch {trainer.current_epoch + 1}{last}"
+            self._bar.update(self._task, completed=trainer.global_step, description=epoch)
+
+    def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if self._bar is not None and (score := pl_module.latest.get("val")):
+            text = f" val/{score.monitor} {score.metrics[score.monitor]:.4f}"
+            self._bar.update(self._task, metrics=text)
+
+    def on_train_end(self, *args: Any) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def on_exception(self, *args: Any) -> None:
+        self.on_train_end()

@@ -1,0 +1,286 @@
+"""The LightningModule: encoder + task."""
+
+import warnings
+from dataclasses import asdict
+from typing import Any, Self
+
+import lightning as L
+import torch
+from lightning.pytorch.trainer.states import TrainerFn
+from torch import Tensor
+
+import lightning_gnn
+from lightning_gnn.component import plain
+from lightning_gnn.encoders import Encoder
+from lightning_gnn.errors import GraphWarning, InputError, check_range, warn
+from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.tasks import NodeTask, Objective, Task
+from lightning_gnn.tasks.base import Rows
+from lightning_gnn.training import checkpoints, optimizers, scoring
+from lightning_gnn.training.datamodule import GraphDataModule
+
+
+class GraphModule(L.LightningModule):
+    """Trains an encoder on a task. The weights are made once the data's widths are known.
+
+    Args:
+        encoder: Turns nodes into vectors.
+        task: What is learned. By default the data's, or else ``node``.
+        lr: The learning rate.
+        weight_decay: Passed to the optimizer, for all parameters.
+        optimizer: A class of ``torch.optim``, such as ``adam``, ``adamw``, ``adamax`` or ``sgd``.
+        optimizer_args: More arguments of the optimizer.
+        scheduler: ``cosine``, ``plateau``, ``step``, ``exponential`` or a class of
+            ``torch.optim.lr_scheduler``. It steps once an epoch.
+        scheduler_args: Arguments of the scheduler.
+        monitor: The validation metric that chooses the best epoch, such as ``loss`` or ``f1``.
+            By default the task's main one. The loss breaks ties.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder | str = "grand",
+        task: Task | str | None = None,
+        lr: float = 0.01,
+        weight_decay: float = 0.0,
+        optimizer: str = "adam",
+        optimizer_args: dict[str, Any] | None = None,
+        scheduler: str | None = None,
+        scheduler_args: dict[str, Any] | None = None,
+        monitor: str | None = None,
+    ) -> None:
+        super().__init__()
+        check_range("lr", lr)
+        check_range("weight_decay", weight_decay, ends="[)")
+        optimizers.find("optimizer", optimizer, optimizers.OPTIMIZERS)
+        if scheduler is not None:
+            optimizers.find("scheduler", scheduler, optimizers.SCHEDULERS)
+        elif scheduler_args:
+            raise InputError("scheduler_args has no effect alone. Set scheduler too.")
+        if twice := {"lr", "weight_decay"} & set(optimizer_args or ()):
+            raise InputError(f"optimizer_args holds {min(twice)}. Pass it as its own option.")
+        self.encoder = Encoder.create(encoder)
+        self._task = None if task is None else Task.create(task)
+        self.lr, self.weight_decay, self.monitor = lr, weight_decay, monitor
+        self.optimizer, self.optimizer_args = optimizer, optimizer_args
+        self.scheduler, self.scheduler_args = scheduler, scheduler_args
+        self.objective: Objective
+        self.spec: GraphSpec | None = None
+        self.latest: dict[str, scoring.Score] = {}
+        self.origin: dict[str, Any] = {}
+        self._rows: list[Rows] = []
+        self._sums: dict[str, Any] = {}
+
+    @property
+    def task(self) -> Task:
+        return self._task or NodeTask()
+
+    def build(self, spec: GraphSpec) -> Self:
+        """Make the weights for ``GraphDataModule.spec``, or check that they fit it."""
+        self.encoder.build(spec)
+        if self.spec is None:
+            objective = self.task.objective(spec, self.encoder.out_dim)
+            self.objective = objective.to(self.device, self.dtype).train(self.training)  # type: ignore[call-overload]
+            self.spec = spec
+        elif spec.targets:
+            self.task.check_targets(self.spec.targets, spec.targets)
+        return self
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The encoder's vector for each seed."""
+        return self.encoder(batch)
+
+    @property
+    def _data(self) -> GraphDataModule | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, GraphDataModule) else None
+
+    def share_task(self, data: GraphDataModule, training: bool) -> None:
+        """Let whichever side was given no task take the other's."""
+        self._task = self._task or data.task
+        data.use_task(self._task, training)
+
+    def setup(self, stage: str) -> None:
+        if (data := self._data) is None:
+            if self.spec is None:
+                raise InputError(
+                    "The model has no weights yet. Pass a GraphDataModule to the Trainer, or call "
+                    "model.build(data.spec) first."
+                )
+            return
+        self.share_task(data, training=stage == "fit")
+        unlabelled = stage == "predict" and self.spec is not None
+        self.build(data.graph.spec if unlabelled else data.spec)
+        if stage == "fit":
+            data.pair(self.encoder)
+        elif not unlabelled:
+            self._warn_of_another_split(data)
+
+    def configure_optimizers(self) -> Any:
+        arguments = {
+            "lr": self.lr,
+            "weight_decay": self.weight_decay,
+            **(self.optimizer_args or {}),
+        }
+        optimizer = optimizers.make_optimizer(self.optimizer, self.parameters(), **arguments)
+        if self.scheduler is None:
+            return optimizer
+        epochs, arguments = self.trainer.max_epochs, self.scheduler_args or {}
+        scheduler = optimizers.make_scheduler(self.scheduler, optimizer, epochs, arguments)
+        every = self.trainer.check_val_every_n_epoch or 1
+        plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+        config = {
+            "scheduler": scheduler,
+            "monitor": "val/loss",
+            "frequency": every if plateau else 1,
+        }
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def on_train_start(self) -> None:
+        self.train()
+        self.encoder.adopt(None)
+        if data := self._data:
+            self.origin = {"data": data.config(), "fingerprints": data.fingerprints()}
+            self.origin["training"] = {"seed": data.seed, "sampler": data.sampler.config()}
+        for logger in self.loggers:
+            logger.log_hyperparams(self.config())
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        # Lightning does not restore random state, so a resumed run would get other dropout.
+        if batch.step_seed is not None:
+            on_cpu = self.device.type == "cpu"
+            (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(batch.step_seed)
+        losses = self.objective(self.encoder, batch)["loss"]
+        count = len(losses) if batch.loss_share else 0
+        sums = {"loss": losses.detach().mean(), **self.encoder.statistics(), "items": 1}
+        self._sums = {name: self._sums.get(name, 0) + count * value for name, value in sums.items()}
+        return losses.mean() * batch.loss_share
+
+    def on_train_epoch_end(self) -> None:
+        if not self._sums:
+            return
+        totals = torch.tensor([float(value) for value in self._sums.values()], device=self.device)
+        *sums, items = self.trainer.strategy.reduce(totals, reduce_op="sum").tolist()
+        means = {name: total / items for name, total in zip(self._sums, sums, strict=False)}
+        self._sums = {}
+        scoring.check_finite(
+            torch.tensor(means["loss"]), f"training loss of epoch {self.current_epoch}"
+        )
+        self._log("train", means)
+
+    def on_train_end(self) -> None:
+        if data := self._data:
+            self.choose_on_validation(data)
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self._rows.append(self.objective(self.encoder, batch))
+
+    def test_step(self, batch: Batch, index: int) -> None:
+        self._rows.append(self.objective(self.encoder, batch))
+
+    def predict_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
+        """The columns of the prediction file."""
+        rows = scoring.joined([self.objective(self.encoder, batch)])
+        return {"id": rows["id"], **self.objective.predictions(rows)}
+
+    def on_validation_epoch_end(self) -> None:
+        self._score("val", calibrate=self.trainer.state.fn == TrainerFn.FITTING)
+
+    def on_test_epoch_end(self) -> None:
+        self._score("test", calibrate=False)
+
+    def choose_on_validation(self, data: GraphDataModule) -> bool:
+        """Adopt the best of the encoder's alternatives, such as GRAND's times, if it has any."""
+        was_training = self.training
+        chosen = scoring.choose(self.eval(), data.val_dataloader())
+        self.train(was_training)
+        return chosen
+
+    def _score(self, stage: str, calibrate: bool) -> None:
+        parts, self._rows = self._rows, []
+        if parts:
+            self.latest[stage] = scoring.score(self.objective, parts, self.monitor, calibrate)
+            self._log(stage, self.latest[stage].metrics)
+
+    def _log(self, stage: str, values: dict[str, float]) -> None:
+        named = {f"{stage}/{name}": value for name, value in values.items()}
+        self.log_dict(named, batch_size=1, sync_dist=self.trainer.world_size > 1)
+
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments as plain data."""
+        names = ("lr", "weight_decay", "optimizer", "optimizer_args", "scheduler", "scheduler_args")
+        options = {name: getattr(self, name) for name in (*names, "monitor")}
+        try:
+            return plain({"encoder": self.encoder, "task": self.task, **options})
+        except TypeError as error:
+            raise InputError(
+                f"optimizer_args or scheduler_args cannot be stored: {error}. Use numbers and "
+                "lists, or override configure_optimizers."
+            ) from error
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        assert self.spec is not None
+        checkpoint[checkpoints.KEY] = {
+            "format": checkpoints.FORMAT,
+            "version": lightning_gnn.__version__,
+            "spec": plain(asdict(self.spec)),
+            "model": self.config(),
+            "origin": self.origin,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoints.description(checkpoint)
+        spec, data = GraphSpec(**stored["spec"]), self._data
+        if self.spec is None:
+            self.build(spec)
+        checkpoints.check_shapes(checkpoint["state_dict"], self.state_dict())
+        self.origin = stored["origin"]
+        if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
+            checkpoints.check_same_data(self.origin, data.fingerprints())
+        elif self.spec != spec:  # built from other data, but the weights need their own scaling
+            self.spec = None
+            self.build(spec)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = "cpu",
+        *,
+        strict: bool = True,
+        weights_only: bool | None = True,
+        **overrides: Any,
+    ) -> Self:
+        """Rebuild a model from its checkpoint alone, in evaluation mode.
+
+        Args:
+            checkpoint_path: The file.
+            map_location: The device for the model.
+            strict: Whether the checkpoint must hold exactly the model's weights.
+            weights_only: The file is always read with ``weights_only=True``.
+            overrides: Constructor arguments that replace the stored ones.
+        """
+        checkpoint = checkpoints.read(checkpoint_path)
+        model = cls(**checkpoints.description(checkpoint)["model"] | overrides)
+        return model.restore(checkpoint, strict).to(map_location or "cpu").eval()
+
+    def restore(self, checkpoint: dict[str, Any], strict: bool = True) -> Self:
+        """Build as a loaded checkpoint says, and take its weights."""
+        weights = checkpoint["state_dict"]
+        with warnings.catch_warnings(action="ignore", category=GraphWarning):  # given at training
+            self.build(GraphSpec(**checkpoints.description(checkpoint)["spec"]))
+        if any(value.dtype is torch.float64 for value in weights.values()):
+            self.double()
+        if not strict:
+            weights = {name: weights.get(name, own) for name, own in self.state_dict().items()}
+        self.on_load_checkpoint(checkpoint | {"state_dict": weights})
+        self.load_state_dict(weights)
+        return self
+
+    def _warn_of_another_split(self, data: GraphDataModule) -> None:
+        then = self.origin.get("fingerprints")
+        if then and then["graph"] == data.graph.fingerprint and then != data.fingerprints():
+            warn(
+                "The model was trained on this graph with another split, so it may have seen the "
+                "labels that it is now scored on. Use the task options of the training run."
+            )

@@ -1,0 +1,108 @@
+"""The callback that keeps a run's checkpoints and metrics."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.trainer.states import TrainerFn
+
+from lightning_gnn.training import checkpoints
+from lightning_gnn.training.folder import replacing
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own saving is atomic only if TMPDIR is on the same file system."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        if "://" in str(path):
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return checkpoints.write(checkpoint, Path(path))
+
+
+def run_settings(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The seed, patience and simple trainer options of the run that wrote a checkpoint."""
+    return checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {}).get("settings", {})
+
+
+class Recorder(Checkpoint):
+    """After each epoch: a row of ``metrics.csv``, ``last.ckpt``, and ``best.ckpt`` if it is.
+
+    Args:
+        folder: The run folder, which ranks other than 0 learn from that one.
+        patience: Stop after this many validations without a better one.
+    """
+
+    def __init__(self, folder: Path | None, patience: int | None) -> None:
+        self.folder, self.patience = folder, patience
+        self.best_rank: list[float] | None = None
+        self.best_epoch = self.waited = 0
+        self.settings: dict[str, Any] = {}
+        self._rows: list[dict[str, Any]] = []
+        self._columns: list[str] = []
+        self._validated = False
+
+    def path(self, name: str) -> Path:
+        assert self.folder is not None
+        return self.folder / name
+
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        self.folder = trainer.strategy.broadcast(self.folder)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "best_rank": self.best_rank,
+            "best_epoch": self.best_epoch,
+            "waited": self.waited,
+            "settings": self.settings,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(
+            {name: state_dict[name] for name in ("best_rank", "best_epoch", "waited")}
+        )
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if trainer.is_global_zero and self.path("metrics.csv").exists():
+            with self.path("metrics.csv").open(newline="") as file:
+                rows = list(csv.DictReader(file))
+            self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
+
+    def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
+            return
+        rank = trainer.strategy.broadcast(pl_module.latest["val"].rank)
+        self._validated, self.waited = True, self.waited + 1
+        if self.best_rank is None or rank > self.best_rank:
+            self.best_rank, self.best_epoch, self.waited = rank, trainer.current_epoch, 0
+            trainer.save_checkpoint(self.path("best.ckpt"), weights_only=False)
+        if self.patience is not None and self.waited >= self.patience:
+            trainer.should_stop = True
+
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        logged = {
+            name: f"{float(value):.7g}"
+            for name, value in sorted(trainer.callback_metrics.items())
+            if self._validated or not name.startswith("val/")
+        }
+        self._validated = False
+        if trainer.is_global_zero:
+            self._append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
+        trainer.save_checkpoint(self.path("last.ckpt"), weights_only=False)
+
+    def _append(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        if row.keys() <= set(self._columns):
+            with self.path("metrics.csv").open("a", newline="") as file:
+                csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
+            return
+        self._columns = list(dict.fromkeys(name for each in self._rows for name in each))
+        with replacing(self.path("metrics.csv")) as file:
+            writer = csv.DictWriter(file, self._columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(self._rows)
