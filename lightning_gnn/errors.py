@@ -26,7 +26,8 @@ def warn(message: str) -> None:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to ``name``, or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}
-    near = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
+    swapped = [other for other in by_lower if sorted(other) == sorted(name.lower())]
+    near = swapped or difflib.get_close_matches(name.lower(), by_lower, n=3)
     return f" Did you mean {' or '.join(repr(by_lower[n]) for n in near)}?" if near else ""
 
 

@@ -51,4 +51,4 @@ def over_rows(compiled: Any, rowptr: np.ndarray, width: int, *args: Any) -> None
 
 def array(tensor: torch.Tensor) -> np.ndarray:
     """A CPU tensor as a C-contiguous array. Incoming gradients can have stride 0."""
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()

@@ -12,10 +12,12 @@ from jsonargparse import Namespace
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_gnn import registry
 from lightning_gnn.cli import COMMANDS, commands, stored
 from lightning_gnn.cli.names import short_names
+from lightning_gnn.datasets import DigitsDataset
+from lightning_gnn.encoders import GRAND
 from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.tasks import NodeTask
 from lightning_gnn.training import GraphDataModule, GraphModule, console
 from lightning_gnn.training.folder import CONFIG_FORMAT
 from lightning_gnn.training.runs import TRAINER_DEFAULTS
@@ -23,13 +25,14 @@ from lightning_gnn.training.runs import TRAINER_DEFAULTS
 _NOISE = re.compile(
     r"Errors:|Does not validate against|Subtypes:|Given value|Expected a <class '(NoneType|str)'>"
 )
-_DEFAULT_PLUGINS = {"model.encoder": "grand", "model.task": "node", "data.dataset": "digits"}
+_DEFAULT_PLUGINS = {"model.encoder": GRAND, "model.task": NodeTask, "data.dataset": DigitsDataset}
 
 
 def launch(command: str, arguments: list[str]) -> None:
     """Run a subcommand."""
     with console.tidy_libraries():
         warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
+        warnings.filterwarnings("ignore", message=r"(?s).*(kept init_args|JsonargparseDeprec)")
         warnings.showwarning = console.show_warning
         with short_names() as failures:
             try:
@@ -53,7 +56,7 @@ class Parser(LightningArgumentParser):
         lines = (line.strip(" -") for line in message.splitlines())
         text = " ".join(dict.fromkeys(line for line in lines if not _NOISE.match(line)))
         flags = [flag for action in self._actions for flag in action.option_strings]
-        typed = re.search(r"Unrecognized arguments: (\S+)", text)
+        typed = re.search(r"nrecognized arguments: (\S+)", text)
         near = suggest(typed[1].partition("=")[0], flags) if typed else ""
         key = re.search(r'Parser key "((?:model|data)\.(?:encoder|task|dataset|sampler))"', text)
         help_flag = f"--{key[1]}.help NAME" if key else "--help"
@@ -72,7 +75,11 @@ class GraphCLI(LightningCLI):
             save_config_callback=None,
             seed_everything_default=0,
             parser_class=Parser,
-            parser_kwargs={"prog": f"lightning-gnn {command}", "description": COMMANDS[command]},
+            parser_kwargs={
+                "prog": f"lightning-gnn {command}",
+                "description": COMMANDS[command],
+                "allow_abbrev": False,
+            },
             args=arguments,
             run=False,
             auto_configure_optimizers=False,  # it would collect parameters before they are built
@@ -90,27 +97,26 @@ class GraphCLI(LightningCLI):
         stop = "For fit: stop after this many validations without improvement."
         parser.add_argument("--patience", type=int | None, help=stop)
         parser.add_argument("--format", type=int, default=CONFIG_FORMAT, help="Of a config file.")
-        parser.add_class_arguments(GraphModule, "model", sub_configs=True)
-        parser.add_class_arguments(GraphDataModule, "data", skip={"task"}, sub_configs=True)
+        parser.add_class_arguments(GraphModule, "model")
+        parser.add_class_arguments(GraphDataModule, "data", skip={"task"})
         parser.add_lightning_class_args(L.Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
-        for key, name in _DEFAULT_PLUGINS.items():
-            # By its path, so that only choosing it fails if another package claims its name.
-            points = registry.installed()[f"{key.partition('.')[2]}s"]
-            own = next(
-                p for p in points if p.name == name and p.module.startswith("lightning_gnn.")
-            )
-            parser.set_defaults({key: {"class_path": f"{own.module}.{own.attr}"}})
+        # As a parser default, a plugin would pass its own defaults on to one chosen in its place.
+        parser.set_defaults(dict.fromkeys(_DEFAULT_PLUGINS))
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        # The checkpoint's settings go first, so that flags override them and not the reverse.
+        def parse(*settings: dict[str, Any]) -> Namespace:
+            # Settings go first, so that flags override them and not the reverse.
+            first = [f"--config={json.dumps(each)}" for each in (_default_plugins(), *settings)]
+            return parser.parse_args([*first, *self.arguments])
+
         path = stored.path_among(self.arguments)
         if path is None:
-            self.config = parser.parse_args(self.arguments)
+            self.config = parse()
             path = self.config["ckpt_path"]
         if path is not None:
             self.checkpoint, settings = stored.settings(path, resuming=self.command == "fit")
-            self.config = parser.parse_args([f"--config={json.dumps(settings)}", *self.arguments])
+            self.config = parse(settings)
         elif self.command != "fit":
             raise InputError(f"{self.command} needs a model. Add --ckpt_path RUN/best.ckpt.")
         if self.config["format"] > CONFIG_FORMAT:
@@ -118,6 +124,23 @@ class GraphCLI(LightningCLI):
                 f"The config has format {self.config['format']}, but this lightning-gnn reads up "
                 f"to {CONFIG_FORMAT}. Upgrade lightning-gnn."
             )
+
+        self._check_nothing_was_dropped()
+
+    def _check_nothing_was_dropped(self) -> None:
+        """Choosing another plugin makes jsonargparse forget the options typed for the first."""
+        for flag in (argument.partition("=")[0].rstrip("+") for argument in self.arguments):
+            parts = flag.removeprefix("--").replace(".init_args", "").split(".")
+            if flag.startswith(("--model.", "--data.")) and len(parts) == 3:
+                chosen = self.config[".".join(parts[:2])]
+                if isinstance(chosen, Namespace) and parts[2] not in (
+                    *vars(chosen),
+                    *vars(chosen.get("init_args", Namespace())),
+                ):
+                    raise InputError(
+                        f"{flag} is no option of {chosen['class_path'].rpartition('.')[2]}, "
+                        "which a later flag chose. Leave it out."
+                    )
 
     def _parse_ckpt_path(self) -> None:
         """Done in parse_arguments."""
@@ -163,6 +186,14 @@ _CHECKPOINT_HELP = {
     True: "A checkpoint to resume from, in its own folder and with its settings.",
     False: "The checkpoint. It also gives the data, unless --data.* options override that.",
 }
+
+
+def _default_plugins() -> dict[str, Any]:
+    """By their paths, so that another package's claim to a name fails only when it is typed."""
+    return {
+        key: {"class_path": f"{cls.__module__}.{cls.__name__}"}
+        for key, cls in _DEFAULT_PLUGINS.items()
+    }
 
 
 def _as_data(value: Any) -> Any:

@@ -112,7 +112,7 @@ class LayerStack(Encoder):
             out = torch.cat([_own(self.egos[index], x, block), out], 1)
         if self.residual:
             out = out + _own(self.skips[index], x, block)
-        out = self.norms[index](out.to(self._precision.dtype) if self.norm else out)
+        out = self.norms[index](out.to(self._precision.dtype))
         if self.activate_last or index < self.layers - 1:
             out = ACTIVATIONS[self.activation](out)  # type: ignore[operator]
         return ops.dropout(out, self.dropout, self.training)

@@ -124,7 +124,11 @@ class Graph(Cached):
     def graph_index(self) -> Tensor | None:
         """``[nodes]`` the graph of each node in a collection, else None."""
         ptr = self.graph_ptr
-        return None if ptr is None else self.cached("index", ptr.diff().repeat_interleave)
+        return (
+            None
+            if ptr is None
+            else self.cached("index", lambda: torch.repeat_interleave(ptr.diff()))
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -190,7 +194,7 @@ class Graph(Cached):
                 f"graph_ptr must rise from 0 to the number of nodes, {self.num_nodes}. "
                 "Give the first node of each graph, then the total."
             )
-        index = ptr.diff().repeat_interleave()
+        index = torch.repeat_interleave(ptr.diff())
         crossing = self.e_id[index[self.csr.row] != index[self.csr.col]]
         if len(crossing):
             raise InputError(

@@ -3,6 +3,7 @@
 Rows are ``[count, heads * size]`` and edge values ``[edges, heads]``, in one floating type.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,7 +42,12 @@ def compiled(x: Tensor) -> bool:
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """NumPy asks for huge pages, so a large output is filled several times faster."""
-    return torch.from_numpy(np.empty(shape, _ARRAY_TYPES[like.dtype]))
+    if not compiled(like):
+        return like.new_empty(shape)
+    count = math.prod(shape)
+    block = np.empty(count + 16, _ARRAY_TYPES[like.dtype])
+    start = -block.ctypes.data % 64 // block.itemsize  # rows begin on a cache line
+    return torch.from_numpy(block[start : start + count].reshape(shape))
 
 
 def chunks(csr: CSR, width: int) -> Iterator[slice]:

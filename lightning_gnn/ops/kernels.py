@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from lightning_gnn.jit import kernel
-from lightning_gnn.ops.simd import axpy, dot, prefetch
+from lightning_gnn.ops.simd import axpy, dot, gather, prefetch, scaled
 
 # How many edges ahead a source's row is fetched, and the size from which that pays.
 AHEAD = 6
@@ -43,6 +43,72 @@ def edge_dot(
             source = col[slot] * width
             for h in range(heads):
                 out[slot, h] = dot(a, row * width + h * size, b, source + h * size, size)
+
+
+@kernel
+def horner(
+    first: int,
+    last: int,
+    rowptr: Array,
+    col: Array,
+    weight: Array,
+    y: Array,
+    factors: Array,
+    inputs: tuple[Array, Array],
+    out: Array,
+) -> None:
+    """``out = A y + factors @ inputs``, in one pass over memory."""
+    width = y.shape[1]
+    fetch_until = len(col) - AHEAD if y.size > CACHED_ELEMENTS else 0
+    for row in range(first, last):
+        here = row * width
+        scaled(out, here, inputs[0], here, factors[0], width)
+        if len(factors) > 1:
+            axpy(out, here, inputs[1], here, factors[1], width)
+        for slot in range(rowptr[row], min(rowptr[row + 1], fetch_until)):
+            prefetch(y, col[slot + AHEAD] * width, width)
+        gather(out, here, y, col, weight, rowptr[row], rowptr[row + 1], width)
+
+
+@kernel
+def horner_backward(
+    first: int,
+    last: int,
+    rowptr: Array,
+    col: Array,
+    weight: Array,
+    grad: Array,
+    y: Array,
+    factors: Array,
+    inputs: tuple[Array, Array],
+    out: Array,
+    grad_weight: Array,
+    grad_inputs: Array,
+    dots: Array,
+) -> None:
+    """On the transpose: ``out = A^T grad``, and all that it adds to the gradients, in one pass.
+
+    An empty ``y`` or ``dots`` stands for a gradient that is not wanted.
+    """
+    rows, width = grad.shape
+    fetch_until = len(col) - AHEAD if grad.size > CACHED_ELEMENTS else 0
+    x, forcing = inputs
+    for row in range(first, last):
+        here = row * width
+        for k in range(width):
+            out[row, k] = 0
+        for slot in range(rowptr[row], min(rowptr[row + 1], fetch_until)):
+            prefetch(grad, col[slot + AHEAD] * width, width)
+        gather(out, here, grad, col, weight, rowptr[row], rowptr[row + 1], width)
+        if len(y):
+            for slot in range(rowptr[row], rowptr[row + 1]):
+                grad_weight[slot] += dot(y, here, grad, col[slot] * width, width)
+        for i in range(len(factors)):
+            axpy(grad_inputs, i * rows * width + here, out, here, factors[i], width)
+        if len(dots):
+            dots[0, row] = dot(out, here, x, here, width)
+        if len(dots) > 1:
+            dots[1, row] = dot(out, here, forcing, here, width)
 
 
 @kernel

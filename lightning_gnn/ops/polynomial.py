@@ -1,6 +1,6 @@
-"""Functions of a sparse matrix, applied to dense rows."""
+"""A polynomial of a sparse matrix, applied to dense rows."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,27 +8,20 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.ops import backend
+from lightning_gnn.jit import array, over_rows
+from lightning_gnn.ops import backend, kernels
 
 
 def polynomial(csr: CSR, weight: Tensor, inputs: list[Tensor], coefficients: Tensor) -> Tensor:
     """The sum of ``coefficients[k, i] * A^k inputs[i]``, by Horner's rule.
 
-    It takes one product with ``A`` for each power, however many inputs there are, and keeps one
-    state for each if ``weight`` needs a gradient.
+    It takes one product with ``A`` for each power, for one input or two, and keeps one state for
+    each if ``weight`` needs a gradient. ``coefficients`` is float64 on the CPU.
     """
     keep = torch.is_grad_enabled() and weight.requires_grad
-    return _Polynomial.apply(csr, keep, weight[:, None], coefficients, *inputs)
-
-
-def fixed_point(
-    csr: CSR, weight: Tensor, constant: Tensor, solve: Callable[[Any, Tensor, bool], Tensor]
-) -> Tensor:
-    """The ``y`` with ``y = constant + A y``, differentiated implicitly: no iterate is kept.
-
-    ``solve(product, constant, transposed)`` does the iteration, for ``A`` and for its transpose.
-    """
-    return _FixedPoint.apply(csr, solve, weight[:, None], constant)
+    return _Polynomial.apply(
+        csr, keep, weight.contiguous(), coefficients, *(x.contiguous() for x in inputs)
+    )
 
 
 class _Polynomial(torch.autograd.Function):
@@ -36,55 +29,77 @@ class _Polynomial(torch.autograd.Function):
     def forward(
         ctx: Any, csr: CSR, keep: bool, weight: Tensor, coefficients: Tensor, *inputs: Tensor
     ) -> Tensor:
-        states, out = [], inputs[0].new_zeros(inputs[0].shape)
-        ctx.csr, ctx.factors, ctx.count = csr, coefficients.tolist(), len(inputs)
-        for power, factors in enumerate(reversed(ctx.factors)):
-            if power:
-                states += [out] * keep
-                out = backend.weighted_sum(csr, weight, out)
-            for x, factor in zip(inputs, factors, strict=True):
-                out.add_(x, alpha=factor)
-        ctx.save_for_backward(weight, *inputs, *reversed(states))
+        factors, degree = coefficients.to(weight.dtype), len(coefficients) - 1
+        # states[k] is the sum of the terms above the power k, divided by A^(k + 1).
+        states = backend.empty(weight, degree if keep else 2, *inputs[0].shape)
+        out = backend.empty(weight, *inputs[0].shape)
+        places = [out, *(states[k % len(states)] for k in range(degree))]
+        _combine(factors[degree], inputs, places[degree])
+        for k in reversed(range(degree)):
+            _horner(csr, weight, places[k + 1], factors[k], inputs, places[k])
+        ctx.csr, ctx.factors = csr, factors
+        ctx.save_for_backward(weight, states if keep else None, *inputs)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        weight, *saved = ctx.saved_tensors
-        inputs, states = [x.contiguous() for x in saved[: ctx.count]], saved[ctx.count :]
-        for_coefficients, *for_inputs = ctx.needs_input_grad[3:]
-        transposed, order = ctx.csr.transposed()
+        weight, states, *inputs = ctx.saved_tensors
+        (transposed, order), factors = ctx.csr.transposed(), ctx.factors
         reverse, grad = weight.index_select(0, order), grad.contiguous()
-        grad_weight, dots = torch.zeros_like(weight), []
-        grads = [torch.zeros_like(grad) if wanted else None for wanted in for_inputs]
-        for power, factors in enumerate(ctx.factors):
-            if power:
-                if states:
-                    grad_weight += backend.edge_dot(ctx.csr, grad, states[power - 1], 1)
-                grad = backend.weighted_sum(transposed, reverse, grad)
-            for x, factor, total in zip(inputs, factors, grads, strict=True):
-                if total is not None:
-                    total.add_(grad, alpha=factor)
-                if for_coefficients:
-                    dots.append(grad.flatten() @ x.flatten())
-        by_power = torch.stack(dots).view(-1, ctx.count).cpu().double() if dots else None
-        return None, None, grad_weight, by_power, *grads
+        grad_reverse, spare = torch.zeros_like(reverse), backend.empty(grad, 2, *grad.shape)
+        grad_inputs = backend.empty(grad, len(inputs), *grad.shape)
+        torch.mul(grad, factors[0].to(grad.device)[:, None, None], out=grad_inputs)
+        wanted = len(inputs) * ctx.needs_input_grad[3]
+        dots = grad.new_empty(len(factors), wanted, len(grad))
+        for i in range(wanted):
+            dots[0, i] = (grad * inputs[i]).sum(1)
+        for k in range(1, len(factors)):
+            y = grad[:0] if states is None else states[k - 1]
+            outputs = spare[k % 2], grad_reverse, grad_inputs, dots[k]
+            _horner_backward(transposed, reverse, grad, y, factors[k], inputs, outputs)
+            grad = outputs[0]
+        grad_weight = torch.empty_like(weight).index_copy_(0, order, grad_reverse)
+        return None, None, grad_weight, dots.sum(2).cpu().double() if wanted else None, *grad_inputs
 
 
-class _FixedPoint(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, csr: CSR, solve: Any, weight: Tensor, constant: Tensor) -> Tensor:
-        out = solve(lambda y: backend.weighted_sum(csr, weight, y), constant, False)
-        ctx.csr, ctx.solve = csr, solve
-        ctx.save_for_backward(weight, out)
-        return out
+def _combine(factors: Tensor, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
+    torch.mul(inputs[0], float(factors[0]), out=out)
+    return out.add_(inputs[1], alpha=float(factors[1])) if len(inputs) > 1 else out
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        weight, out = ctx.saved_tensors
-        transposed, order = ctx.csr.transposed()
-        reverse = weight.index_select(0, order)
-        grad = ctx.solve(lambda y: backend.weighted_sum(transposed, reverse, y), grad, True)
-        grad_weight = backend.edge_dot(ctx.csr, grad, out, 1) if ctx.needs_input_grad[2] else None
-        return None, None, grad_weight, grad
+
+def _horner(
+    csr: CSR, weight: Tensor, y: Tensor, factors: Tensor, inputs: Sequence[Tensor], out: Tensor
+) -> None:
+    if not backend.compiled(y):
+        _combine(factors, inputs, out).add_(backend.weighted_sum(csr, weight[:, None], y))
+        return
+    first = map(array, (csr.col, weight, y, factors))
+    pair = array(inputs[0]), array(inputs[-1])
+    over_rows(kernels.horner, array(csr.rowptr), y.shape[1], *first, pair, array(out))
+
+
+def _horner_backward(
+    csr: CSR,
+    weight: Tensor,
+    grad: Tensor,
+    y: Tensor,
+    factors: Tensor,
+    inputs: Sequence[Tensor],
+    outputs: tuple[Tensor, ...],
+) -> None:
+    if backend.compiled(grad):
+        first = map(array, (csr.col, weight, grad, y, factors))
+        pair, width = (array(inputs[0]), array(inputs[-1])), 2 * grad.shape[1]
+        over_rows(
+            kernels.horner_backward, array(csr.rowptr), width, *first, pair, *map(array, outputs)
+        )
+        return
+    out, grad_weight, grad_inputs, dots = outputs
+    out.copy_(backend.weighted_sum(csr, weight[:, None], grad))
+    if len(y):
+        grad_weight += backend.edge_dot(csr, y, grad, 1)[:, 0]
+    for total, factor in zip(grad_inputs, factors.tolist(), strict=True):
+        total.add_(out, alpha=factor)
+    for i in range(len(dots)):
+        dots[i] = (out * inputs[i]).sum(1)

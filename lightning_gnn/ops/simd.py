@@ -25,6 +25,11 @@ def _lanes(builder: Any, start: Any, index: Any, element: Any, width: int) -> An
     return builder.bitcast(builder.gep(start, [index]), ir.VectorType(element, width).as_pointer())
 
 
+def _repeated(builder: Any, scalar: Any, width: int) -> Any:
+    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _INT(0))
+    return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, width), None))
+
+
 def _spans(builder: Any, count: Any) -> list[tuple[int, Any]]:
     """Loops over whole vectors and over the rest, each with its width."""
     zero, lanes, one = (ir.Constant(count.type, n) for n in (0, LANES, 1))
@@ -35,26 +40,65 @@ def _spans(builder: Any, count: Any) -> list[tuple[int, Any]]:
     ]
 
 
-@intrinsic
-def axpy(typing: Any, out: Any, i: Any, x: Any, j: Any, scale: Any, count: Any) -> Any:
-    """``out[i : i + count] += scale * x[j : j + count]``."""
-
+def _scaling(out: Any, x: Any, add: bool) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target = _start(context, builder, out, args[0], args[1])
         source = _start(context, builder, x, args[2], args[3])
         element = args[4].type
         for width, loop in _spans(builder, args[5]):
-            factor = ir.Constant(ir.VectorType(element, width), None)
-            for lane in range(width):
-                factor = builder.insert_element(factor, args[4], _INT(lane))
+            factor = _repeated(builder, args[4], width)
             with loop as (k, _):
                 place = _lanes(builder, target, k, element, width)
                 values = builder.load(_lanes(builder, source, k, element, width), align=1)
                 term = builder.fmul(factor, values, flags=_FUSED)
-                total = builder.fadd(builder.load(place, align=1), term, flags=_FUSED)
-                builder.store(total, place, align=1)
+                if add:
+                    term = builder.fadd(builder.load(place, align=1), term, flags=_FUSED)
+                builder.store(term, place, align=1)
 
     return types.void(out, types.intp, x, types.intp, x.dtype, types.intp), generate
+
+
+@intrinsic
+def axpy(typing: Any, out: Any, i: Any, x: Any, j: Any, scale: Any, count: Any) -> Any:
+    """``out[i : i + count] += scale * x[j : j + count]``."""
+    return _scaling(out, x, add=True)
+
+
+@intrinsic
+def scaled(typing: Any, out: Any, i: Any, x: Any, j: Any, scale: Any, count: Any) -> Any:
+    """``out[i : i + count] = scale * x[j : j + count]``."""
+    return _scaling(out, x, add=False)
+
+
+@intrinsic
+def gather(
+    typing: Any, out: Any, i: Any, x: Any, col: Any, weight: Any, begin: Any, end: Any, count: Any
+) -> Any:
+    """``out[i : i + count] += weight[begin:end] @ x[col[begin:end]]``, summed in registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, index = _start(context, builder, out, args[0], args[1]), args[1].type
+        rows, cols, weights = (
+            _start(context, builder, kind, value, index(0))
+            for kind, value in zip((x, col, weight), args[2:5], strict=True)
+        )
+        element, size, done = context.get_value_type(x.dtype), args[7], index(0)
+        for width in (8 * LANES, 4 * LANES, 2 * LANES, LANES, 4, 1):
+            until = builder.and_(size, index(-width))
+            with cgutils.for_range_slice(builder, done, until, index(width)) as (k, _):
+                place = _lanes(builder, target, k, element, width)
+                total = cgutils.alloca_once_value(builder, builder.load(place, align=1))
+                with cgutils.for_range_slice(builder, args[5], args[6], index(1)) as (slot, _):
+                    source = builder.sext(builder.load(builder.gep(cols, [slot])), index)
+                    offset = builder.add(builder.mul(source, size), k)
+                    values = builder.load(_lanes(builder, rows, offset, element, width), align=1)
+                    factor = _repeated(builder, builder.load(builder.gep(weights, [slot])), width)
+                    term = builder.fmul(factor, values, flags=_FUSED)
+                    builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+                builder.store(builder.load(total), place, align=1)
+            done = until
+
+    return types.void(out, types.intp, x, col, weight, *[types.intp] * 3), generate
 
 
 @intrinsic

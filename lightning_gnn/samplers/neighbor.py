@@ -1,5 +1,7 @@
 """Neighbour sampling."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -45,7 +47,8 @@ class NeighborSampler(Sampler):
             return self
         if self._adapts:
             fanouts = [DEFAULT_FANOUTS[min(hop, 2)] for hop in range(hops)]
-            return type(self)(**self._init_args | {"fanouts": fanouts})
+            options: dict[str, Any] = {**self._init_args, "fanouts": fanouts}
+            return type(self)(**options)
         message = (
             f"The encoder looks {hops} hop(s) far, but fanouts={self.fanouts} samples {given}. "
             "Give one fan-out for each layer, or leave fanouts out."

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import check_range
-from lightning_gnn.ops.polynomial import fixed_point
+from lightning_gnn.ops.fixed_point import fixed_point
 from lightning_gnn.solvers.base import Solver, equal_steps
 from lightning_gnn.solvers.equation import Diffusion
 

@@ -1,6 +1,7 @@
 """The LightningModule: encoder + task."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -80,7 +81,7 @@ class GraphModule(L.LightningModule):
         self.encoder.build(spec)
         if self.spec is None:
             objective = self.task.objective(spec, self.encoder.out_dim)
-            self.objective = objective.to(self.device, self.dtype).train(self.training)  # type: ignore[call-overload]
+            self.objective = objective.to(self.device, self.dtype).train(self.training)  # type: ignore[arg-type]
             self.spec = spec
         elif spec.targets:
             self.task.check_targets(self.spec.targets, spec.targets)
@@ -101,6 +102,8 @@ class GraphModule(L.LightningModule):
         data.use_task(self._task, training)
 
     def setup(self, stage: str) -> None:
+        # Lightning trips a deprecation in torch for every loader, also in spawned processes.
+        warnings.filterwarnings("ignore", message=r".*LeafSpec.*")
         if (data := self._data) is None:
             if self.spec is None:
                 raise InputError(
@@ -276,6 +279,21 @@ class GraphModule(L.LightningModule):
         self.on_load_checkpoint(checkpoint | {"state_dict": weights})
         self.load_state_dict(weights)
         return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        weights = super().state_dict(*args, **kwargs)
+        if self.spec is not None and hasattr(weights, "_metadata"):
+            built = {"spec": asdict(self.spec), "task": self.task.config()}
+            weights._metadata[checkpoints.KEY] = plain(built)
+        return weights
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        # After ddp_spawn the launching process gets only weights, for a model it never built.
+        built = getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)
+        if self.spec is None and built:
+            self._task = self._task or Task.create(built["task"])
+            self.build(GraphSpec(**built["spec"]))
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def _warn_of_another_split(self, data: GraphDataModule) -> None:
         then = self.origin.get("fingerprints")

@@ -1,0 +1,61 @@
+"""GRAND as a competent user writes it with PyG and torchdiffeq."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, normalize
+from torch_geometric.utils import add_remaining_self_loops, scatter, softmax
+from torchdiffeq import odeint
+
+from lightning_gnn.encoders import GRAND
+
+
+class Baseline(nn.Module):
+    """Computes the same function as a built ``GRAND`` and a head, from copies of their weights.
+
+    It integrates with dopri5 at the authors' tolerances, ``atol = 1e-7 s`` and ``rtol = 1e-9 s``,
+    and differentiates directly, which is faster than their adjoint.
+    """
+
+    def __init__(self, ours: GRAND, head: nn.Linear, edge_index: Tensor, scale: float) -> None:
+        super().__init__()
+        self.options, self.scale, self.evaluations = vars(ours).copy(), scale, 0
+        parts = (ours.input, ours.attention.query, ours.attention.key, head)
+        self.input, self.query, self.key, self.head = copy.deepcopy(parts)
+        self.rate, self.source = copy.deepcopy((ours.rate_logit, ours.source_weight))
+        edges = add_remaining_self_loops(edge_index)[0]
+        self.src, self.dst = edges[:, edges[1].argsort(stable=True)]
+
+    def attention(self, x: Tensor) -> Tensor:
+        o = self.options
+        query, key = (layer(x).view(len(x), o["heads"], -1) for layer in (self.query, self.key))
+        if o["score"] == "cosine":
+            query, key = normalize(query, dim=2), normalize(key, dim=2)
+        else:
+            query = query / query.shape[2] ** 0.5
+        scores = (query.index_select(0, self.dst) * key.index_select(0, self.src)).sum(2)
+        group = self.dst if o["normalize"] == "rows" else self.src
+        if o["normalizer"] == "softmax":
+            return softmax(scores, group, num_nodes=len(x)).mean(1)
+        z = scores - scores.max()
+        kernel = (z + (z.square() + 4).sqrt()) / 2
+        return (kernel / scatter(kernel, group, dim_size=len(x)).index_select(0, group)).mean(1)
+
+    def diffuse(self, features: Tensor) -> Tensor:
+        first = self.input(dropout(features, self.options["input_dropout"], self.training))
+        fixed = self.attention(first) if self.options["variant"] == "l" else None
+        rate, forcing, self.evaluations = self.rate.sigmoid(), self.source * first.detach(), 0
+
+        def slope(t: Tensor, x: Tensor) -> Tensor:
+            self.evaluations += 1
+            weights = self.attention(x) if fixed is None else fixed
+            messages = weights[:, None] * x.index_select(0, self.src)
+            return rate * (scatter(messages, self.dst, dim_size=len(x)) - x) + forcing
+
+        times = torch.tensor([0, self.options["time"]])
+        return odeint(slope, first, times, atol=1e-7 * self.scale, rtol=1e-9 * self.scale)[-1]
+
+    def forward(self, features: Tensor) -> Tensor:
+        state = self.diffuse(features).relu()
+        return self.head(dropout(state, self.options["dropout"], self.training))

@@ -1,0 +1,57 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from lightning_gnn import ops
+from lightning_gnn.ops import backend
+
+settings.register_profile(
+    "quick",
+    max_examples=30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["compiled", "portable"])
+def path(request, monkeypatch):
+    """Both paths of the ops, with chunks small enough that there are several."""
+    monkeypatch.setattr(backend, "CHUNK_ELEMENTS", 64)
+    if request.param == "compiled":
+        yield
+    else:
+        with ops.portable():
+            yield
+
+
+@pytest.fixture(scope="session")
+def data_root(tmp_path_factory):
+    """Copies a family of real data sets to a writable place, and returns that."""
+    cache = tmp_path_factory.mktemp("data")
+
+    def copy(family):
+        source = Path(os.environ.get("LIGHTNING_GNN_DATA", "/nonexistent"), family)
+        if not source.is_dir():
+            pytest.skip(f"LIGHTNING_GNN_DATA does not name a folder that holds {family}/")
+        for file in source.rglob("*"):
+            if file.is_file():
+                target = cache / family / file.relative_to(source)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
+        return cache / family
+
+    return copy

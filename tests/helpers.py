@@ -1,0 +1,63 @@
+import torch
+
+from lightning_gnn import Graph, GraphDataModule, GraphModule, registry, run
+from lightning_gnn.datasets import SyntheticDataset
+from lightning_gnn.encoders import GCN, Encoder
+
+QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
+STOCK = QUIET | {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+
+# Every registered encoder with its defaults, and the options that take another path.
+ENCODERS = [(name, {}) for name in registry.names("encoders")] + [
+    ("gcn", {"normalization": "random_walk", "residual": True, "norm": "layer"}),
+    ("gcn", {"self_loops": False, "jumping_knowledge": "cat", "layers": 3}),
+    ("gat", {"v2": True, "ego": True}),
+    ("gat", {"concat": False, "self_loops": False, "jumping_knowledge": "max"}),
+    ("sage", {"aggregation": "max", "norm": "batch"}),
+    ("sage", {"aggregation": "sum", "residual": True, "ego": True}),
+    ("gin", {"learn_epsilon": True, "layers": 1}),
+    ("pyg", {"conv": "TransformerConv", "heads": 2}),
+    ("grand", {"variant": "nl", "score": "gaussian", "normalizer": "squareplus", "augment": 2}),
+    ("grand", {"normalize": "columns", "self_loops": False, "source": True, "learn_rate": True}),
+    ("grand", {"variant": "nl", "pagerank_neighbors": 3, "keep_edges": 0.7, "score": "pearson"}),
+    ("grand", {"solver": "implicit", "min_attention": 0.05, "score": "cosine", "norm": "batch"}),
+]
+
+
+def label(case):
+    return "-".join([case[0], *(f"{key}={value}" for key, value in case[1].items())])
+
+
+def encoder(case, graph):
+    name, options = case
+    made = Encoder.create({"class_path": name, "init_args": {"hidden": 8, **options}})
+    return made.double().build(graph.spec).eval()
+
+
+def random_edges(nodes, edges, seed=0):
+    """Directed, unsorted, with repeats and self-loops."""
+    return torch.randint(nodes, (2, edges), generator=torch.Generator().manual_seed(seed))
+
+
+def random_graph(nodes=20, edges=60, width=5, seed=0, **more):
+    x = torch.randn(nodes, width, generator=torch.Generator().manual_seed(seed)).double()
+    return Graph(random_edges(nodes, edges, seed), x, **more)
+
+
+def both_ways(pairs):
+    edges = torch.tensor(pairs).t()
+    return torch.cat([edges, edges.flip(0)], 1)
+
+
+def small_data(**options):
+    return GraphDataModule(SyntheticDataset(nodes=120, features=8, classes=3), **options)
+
+
+def small_run(out="run", encoder=None, data=None, **options):
+    model = GraphModule(encoder or GCN(hidden=8))
+    options = {"max_epochs": 3, "seed": 0, **QUIET, **options}
+    return model, run(model, data or small_data(), out, **options)
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
