@@ -1,0 +1,86 @@
+"""Accuracy and Dirichlet energy against depth on Cora's public split: GRAND beside GCN."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from harness import parser
+from matplotlib.figure import Figure
+from torch_geometric.datasets import Planetoid
+
+from lightning_gnn import Graph, GraphDataModule, GraphModule, run
+from lightning_gnn.encoders import GCN, GRAND
+
+flags = parser(__doc__, epochs=100, seeds=3)
+flags.add_argument("--depths", type=int, nargs="+", default=[2, 4, 8, 16, 32])
+args = flags.parse_args()
+cora = Graph.from_pyg(Planetoid(args.root, "Cora"))
+
+
+def diffusion(time: float, source: bool) -> GraphModule:
+    encoder = GRAND(
+        time=time,
+        heads=2,
+        input_dropout=0.7,
+        dropout=0.3,
+        learn_rate=True,
+        source=source,
+        detach_source=source,
+    )
+    return GraphModule(encoder, optimizer="adamax", lr=0.023, weight_decay=0.03)
+
+
+MODELS = {
+    "GRAND-l": lambda depth: diffusion(depth, source=False),
+    "GRAND-l with source": lambda depth: diffusion(depth, source=True),
+    "GCN": lambda depth: GraphModule(GCN(layers=depth, input_dropout=0.5), weight_decay=5e-4),
+    "GCN with residuals": lambda depth: GraphModule(
+        GCN(layers=depth, input_dropout=0.5, residual=True), weight_decay=5e-4
+    ),
+}
+
+
+@torch.no_grad()
+def energy(model: GraphModule) -> float:
+    """The mean of |x_i - x_j|^2 over edges, relative to that of |x_i|^2 over nodes."""
+    batch = cora.as_batch()
+    x = model.eval().cpu()(batch).double()
+    source, target = x[batch.edge_index]
+    return float((source - target).square().mean() / x.square().mean().clamp(min=1e-300))
+
+
+def measure(name: str, depth: int, seed: int) -> tuple[float, float]:
+    model = MODELS[name](depth)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"seed": seed, "max_epochs": args.epochs, "enable_progress_bar": False}
+        result = run(model, GraphDataModule(cora), folder, **options)
+    return 100 * result.metrics["test/accuracy"], energy(model)
+
+
+figure = Figure(figsize=(10, 3.8), layout="constrained")
+left, right = figure.subplots(1, 2)
+for name in MODELS:
+    found = np.array([[measure(name, d, seed) for seed in range(args.seeds)] for d in args.depths])
+    mean, deviation = found.mean(1), found.std(1)
+    for depth, (accuracy, smooth), (spread, _) in zip(args.depths, mean, deviation, strict=True):
+        print(
+            f"{name}, depth {depth}: {accuracy:.1f} +- {spread:.1f}, energy {smooth:.2g}",
+            flush=True,
+        )
+    left.errorbar(args.depths, mean[:, 0], deviation[:, 0], marker="o", capsize=3, label=name)
+    right.semilogy(args.depths, mean[:, 1], marker="o")
+for axes, label in (
+    (left, "Test accuracy (%)"),
+    (right, "Relative Dirichlet energy of the output"),
+):
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(args.depths, map(str, args.depths))
+    axes.set(xlabel="Time T, or layers", ylabel=label)
+    axes.grid(alpha=0.3)
+left.legend()
+out = args.out or Path()
+out.mkdir(parents=True, exist_ok=True)
+figure.savefig(out / "grand_depth.png", dpi=110)
+print("Published: GRAND keeps its accuracy with depth, and GCN loses half beyond 4 layers.")
+print(f"Wrote {out / 'grand_depth.png'}")

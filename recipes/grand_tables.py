@@ -1,0 +1,54 @@
+"""Tables 1 and 2 of the GRAND paper (Chamberlain et al. 2021).
+
+A random split follows the authors: cut to the largest connected component, draw 1,500 nodes,
+train on 20 of each class among them, validate on the others, and test on all remaining nodes.
+Each seed gives a new split and new weights.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from grand_settings import PUBLISHED, settings
+from harness import parser, repeat
+from torch_geometric.data import Data
+from torch_geometric.datasets import Amazon, Planetoid
+
+from lightning_gnn import Graph, GraphDataModule, GraphModule, Result, run
+from lightning_gnn.algorithms import largest_component
+from lightning_gnn.encoders import GRAND
+
+flags = parser(__doc__, epochs=None)
+flags.add_argument("--dataset", choices=list(PUBLISHED["random"]), default="Cora")
+flags.add_argument("--variant", choices=["l", "nl", "nl-rw"], default="l")
+flags.add_argument("--split", choices=list(PUBLISHED), default="random")
+args = flags.parse_args()
+if args.dataset not in PUBLISHED[args.split]:
+    flags.error(f"{args.dataset} has no public split; use --split random")
+
+source = (Amazon if args.dataset == "Photo" else Planetoid)(args.root, args.dataset)[0]
+if args.split == "random":
+    source = source.subgraph(largest_component(Graph.from_pyg(source)))
+
+
+def random_split(seed: int) -> Data:
+    drawn = torch.from_numpy(np.random.default_rng(seed).permutation(source.num_nodes)[:1500])
+    part = torch.full((source.num_nodes,), 2)
+    part[drawn] = 1
+    for label in source.y.unique():
+        part[drawn[source.y[drawn] == label][:20]] = 0
+    masks = {f"{stage}_mask": part == i for i, stage in enumerate(("train", "val", "test"))}
+    return Data(source.x, source.edge_index, y=source.y, **masks)
+
+
+def train(seed: int, out: Path) -> Result:
+    encoder, optimizer, epochs = settings(args.dataset, args.variant)
+    model = GraphModule(GRAND(**encoder), **optimizer)
+    data = GraphDataModule(random_split(seed) if args.split == "random" else source)
+    return run(
+        model, data, out, seed=seed, max_epochs=args.epochs or epochs, enable_progress_bar=False
+    )
+
+
+name = f"GRAND-{args.variant} on {args.dataset}, {args.split} split"
+repeat(train, args, name, PUBLISHED[args.split][args.dataset][args.variant])

@@ -1,0 +1,75 @@
+"""Every recipe and benchmark, and the examples in the docs, run briefly."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LIBRARIES = {"harness", "grand_settings", "grand_baseline"}
+EXTRA = {
+    "grand_tables": [f"--variant {variant}" for variant in ("l", "nl", "nl-rw")]
+    + ["--dataset CiteSeer --variant nl-rw", "--dataset PubMed --split public", "--dataset Photo"],
+    "grand_depth": ["--depths 2 4"],
+    "grand_solvers": ["--steps 4 2"],
+}
+RECIPES = [
+    (path.stem, flags)
+    for path in sorted(ROOT.glob("recipes/*.py"))
+    for flags in EXTRA.get(path.stem, [""])
+    if path.stem not in LIBRARIES
+]
+
+
+@pytest.fixture
+def program(monkeypatch, capsys):
+    def start(path, *arguments):
+        monkeypatch.syspath_prepend((ROOT / path).parent)
+        monkeypatch.setattr(sys, "argv", [path, *map(str, arguments)])
+        for name in LIBRARIES:
+            sys.modules.pop(name, None)
+        runpy.run_path(str(ROOT / path), run_name="__main__")
+        return capsys.readouterr().out
+
+    return start
+
+
+@pytest.mark.parametrize(("name", "flags"), RECIPES)
+def test_recipe(program, data_root, name, flags):
+    root = data_root("amazon" if "Photo" in flags else "planetoid")
+    brief = ["--root", root, "--seeds", 1, "--epochs", 2, "--out", "out"]
+    printed = program(f"recipes/{name}.py", *brief, *flags.split())
+    assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
+    assert Path("out/seed-0/result.json").exists() or Path(f"out/{name}.png").exists()
+
+
+@pytest.mark.parametrize("variant", ["l", "nl"])
+def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant):
+    brief = ["--root", data_root("planetoid"), "--epochs", 2, "--rounds", 1]
+    printed = program("benchmarks/grand.py", *brief, "--variant", variant)
+    theirs, ours = map(float, re.findall(r"error (\S+),", printed))
+    assert max(theirs, ours) < 1e-2
+
+
+@pytest.mark.parametrize("name", ["layers", "sampled_training"])
+def test_benchmark(program, name):
+    if name == "sampled_training":
+        pytest.importorskip("pyg_lib", reason="PyG's loader needs pyg-lib")
+    assert "ours" in program(f"benchmarks/{name}.py", "--nodes", 2000, "--rounds", 1)
+
+
+PAGES = [
+    path
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in path.read_text()
+]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
+def test_the_python_examples_of_a_page_run(page):
+    namespace = {"__name__": __name__}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(re.sub(r"max_epochs=\d+", "max_epochs=2", block), namespace)
+    assert len(namespace) > 2
