@@ -28,6 +28,12 @@ class Component:
         if "__init__" in cls.__dict__:
             cls.__init__ = _recording(cls.__init__)  # type: ignore[method-assign]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A built-in keeps each option under its own name, so a later change is stored too.
+        if self.__dict__.get("_follows_changes") and name in self._init_args:
+            self._init_args[name] = value
+        super().__setattr__(name, value)
+
     @classmethod
     def plugin_name(cls) -> str:
         """The registered name, or else the class's path."""
@@ -169,10 +175,11 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
                 recorded[name] = value
             elif value:
                 recorded[name] = object()  # positional extras have no name to be stored under
-        if type(self).__module__.startswith("lightning_gnn."):
+        if built_in := type(self).__module__.startswith("lightning_gnn."):
             # Built-ins hand **options on untouched, so their bases' defaults are theirs too.
             recorded |= {k: v for k, v in known.items() if k not in recorded and k != "**"}
         self.__dict__["_init_args"] = recorded
-        return init(self, *args, **kwargs)
+        init(self, *args, **kwargs)
+        self.__dict__["_follows_changes"] = built_in
 
     return wrapper

@@ -3,9 +3,9 @@
 import inspect
 import json
 import os
-import re
+import traceback
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 import lightning as L
 from jsonargparse import Namespace
@@ -14,17 +14,15 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_gnn.cli import COMMANDS, commands, stored
 from lightning_gnn.cli.names import short_names
+from lightning_gnn.cli.parser import Parser
 from lightning_gnn.datasets import DigitsDataset
 from lightning_gnn.encoders import GRAND
-from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.errors import InputError
 from lightning_gnn.tasks import NodeTask
 from lightning_gnn.training import GraphDataModule, GraphModule, console
 from lightning_gnn.training.folder import CONFIG_FORMAT
 from lightning_gnn.training.runs import TRAINER_DEFAULTS
 
-_NOISE = re.compile(
-    r"Errors:|Does not validate against|Subtypes:|Given value|Expected a <class '(NoneType|str)'>"
-)
 _DEFAULT_PLUGINS = {"model.encoder": GRAND, "model.task": NodeTask, "data.dataset": DigitsDataset}
 
 
@@ -43,24 +41,12 @@ def launch(command: str, arguments: list[str]) -> None:
                 raise
         try:
             getattr(commands, command)(cli)
-        except MisconfigurationException as error:
-            raise InputError(f"{error} Correct the --trainer options.") from error
-
-
-class Parser(LightningArgumentParser):
-    """Reports a mistake without the pages of usage and the list of types that were tried."""
-
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if not self.exit_on_error:  # an inner parser, whose caller goes on
-            super().error(message, ex)
-        lines = (line.strip(" -") for line in message.splitlines())
-        text = " ".join(dict.fromkeys(line for line in lines if not _NOISE.match(line)))
-        flags = [flag for action in self._actions for flag in action.option_strings]
-        typed = re.search(r"nrecognized arguments: (\S+)", text)
-        near = suggest(typed[1].partition("=")[0], flags) if typed else ""
-        key = re.search(r'Parser key "((?:model|data)\.(?:encoder|task|dataset|sampler))"', text)
-        help_flag = f"--{key[1]}.help NAME" if key else "--help"
-        raise InputError(f"{text.rstrip('.')}.{near} See: {self.prog} {help_flag}")
+        except (MisconfigurationException, ValueError, RuntimeError) as error:
+            # What Lightning itself raises is its verdict on an option. All else is a fault.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            if not (place.filename.startswith(L.__path__[0]) and "raise" in (place.line or "")):
+                raise
+            raise InputError(f"{error} (See the --trainer options.)") from error
 
 
 class GraphCLI(LightningCLI):
@@ -115,11 +101,11 @@ class GraphCLI(LightningCLI):
             self.config = parse()
             path = self.config["ckpt_path"]
         if path is not None:
-            self.checkpoint, settings = stored.settings(path, resuming=self.command == "fit")
+            self.checkpoint, settings = stored.settings(path, self.command == "fit", self.arguments)
             self.config = parse(settings)
         elif self.command != "fit":
             raise InputError(f"{self.command} needs a model. Add --ckpt_path RUN/best.ckpt.")
-        if self.config["format"] > CONFIG_FORMAT:
+        if (self.config["format"] or 0) > CONFIG_FORMAT:
             raise InputError(
                 f"The config has format {self.config['format']}, but this lightning-gnn reads up "
                 f"to {CONFIG_FORMAT}. Upgrade lightning-gnn."
@@ -150,7 +136,7 @@ class GraphCLI(LightningCLI):
 
     def _set_seed(self) -> None:
         seed = self.config["seed_everything"]
-        seed = int.from_bytes(os.urandom(4)) if isinstance(seed, bool) else seed
+        seed = int.from_bytes(os.urandom(4)) if isinstance(seed, bool | None) else seed
         if not 0 <= seed < 2**32:
             raise InputError(f"--seed_everything {seed} cannot work. Use 0 to {2**32 - 1}.")
         self.config["seed_everything"] = L.seed_everything(seed, verbose=False)
@@ -163,7 +149,7 @@ class GraphCLI(LightningCLI):
             cause: BaseException | None = error
             while cause is not None and not isinstance(cause, InputError):
                 cause = cause.__cause__ or cause.__context__
-            raise cause or error from None
+            raise cause or InputError(" ".join(str(error).split())) from None
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
 
     def trainer_arguments(self) -> dict[str, Any]:

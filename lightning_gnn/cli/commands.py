@@ -8,7 +8,16 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_gnn.cli import stored
 from lightning_gnn.errors import InputError
-from lightning_gnn.training import GraphDataModule, GraphModule, console, folder, runs
+from lightning_gnn.training import (
+    GraphDataModule,
+    GraphModule,
+    checkpoints,
+    console,
+    folder,
+    provenance,
+    results,
+    runs,
+)
 
 if TYPE_CHECKING:
     from lightning_gnn.cli.app import GraphCLI
@@ -34,13 +43,15 @@ def test(cli: "GraphCLI") -> None:
 
 
 def predict(cli: "GraphCLI") -> None:
-    path = Path(cli.config["output"])
+    path = Path(cli.config["output"]).expanduser()
     if path.suffix.lower() != ".csv" or path.is_dir():
         raise InputError(f"--output {path} is not the name of a CSV file. End it in .csv.")
     folder.check_writable(path.parent)
     model, data = _parts(cli)
     trainer = _trainer(cli)
     batches: Any = trainer.predict(model, datamodule=data, return_predictions=True)
+    if not batches:
+        raise InputError("Nothing was predicted. Leave --trainer.limit_predict_batches out.")
     if trainer.is_global_zero:
         count = folder.write_predictions(path, batches)
         console.console().print(f"Wrote {count:,} predictions to {path}", soft_wrap=True)
@@ -50,10 +61,10 @@ def _score(cli: "GraphCLI", stage: str) -> None:
     model, data = _parts(cli)
     trainer, out = _trainer(cli), None
     if cli.config["out"] is not None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-        out = folder.claim(cli.config["out"], stage)
+        out = folder.claim(cli.config["out"], stage, Path())
     source = {"ckpt_path": str(Path(cli.config["ckpt_path"]).resolve())}
     with folder.released_on_failure(out):
-        runs.evaluate(trainer, model, data, [stage], out, source)
+        results.evaluate(trainer, model, data, [stage], out, source)
     if out is not None:
         described = {"model": model.config(), "data": data.config()}
         folder.write_config(out, cli.run_config() | source | described)
@@ -63,9 +74,10 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
     model: GraphModule = cli.config_init["model"]
     data: GraphDataModule = cli.config_init["data"]
     if cli.checkpoint is not None:
-        stored.check_model(model, cli.checkpoint, resuming=cli.command == "fit")
         stored.check_data(data, cli.checkpoint, cli.arguments)
         if cli.command != "fit":
+            then = cli.checkpoint[checkpoints.KEY]["model"]
+            provenance.check_options(then, model.config(), resuming=False)
             model.restore(cli.checkpoint)
     return model, data
 

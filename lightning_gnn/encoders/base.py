@@ -26,6 +26,7 @@ class Encoder(Component, nn.Module, ABC):
         corrects_sampling: Whether the sampling weights and whole-graph degrees are applied.
         couples_graphs: Whether one graph of a batch can change another's output in evaluation.
         spec: What the encoder was built for; None before :meth:`build`.
+        origin: What the weights were trained on; empty while they are untrained.
     """
 
     group = "encoders"
@@ -35,9 +36,11 @@ class Encoder(Component, nn.Module, ABC):
     corrects_sampling: bool = True
     couples_graphs: bool = False
     spec: GraphSpec | None = None
+    origin: dict[str, Any]
 
     def __init__(self) -> None:
         super().__init__()
+        self.origin = {}
         # Follows .double(), also in an encoder without parameters.
         self._precision: Tensor
         self.register_buffer("_precision", torch.empty(0), persistent=False)

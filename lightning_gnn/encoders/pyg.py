@@ -103,7 +103,7 @@ class PyGEncoder(LayerStack):
             extras[name] = extras[name].to(rows.dtype)
         try:
             return self.convs[index](rows, batch.edge_index, **extras)
-        except (TypeError, AssertionError) as error:
+        except (TypeError, AssertionError, AttributeError) as error:
             raise InputError(
                 f"{self.conv} cannot run on x, edge_index and {sorted(extras)} ({error!r}). Give "
                 "the graph the edge attributes that it needs, or write an Encoder that calls it."

@@ -132,7 +132,7 @@ class Graph(Cached):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the content."""
+        """A hash of the content, but for the masks of a split, which has its own."""
 
         def make() -> str:
             parts = {"rowptr": self.csr.rowptr, "col": self.csr.col, "graph_ptr": self.graph_ptr}
@@ -141,7 +141,9 @@ class Graph(Cached):
             else:
                 parts["x"] = x
             graphs = {f"graph.{name}": value for name, value in self.graph_attrs.items()}
-            return digest(parts | self.node_attrs | self.edge_attrs | graphs)
+            masks = ("train_mask", "val_mask", "test_mask")
+            nodes = {name: value for name, value in self.node_attrs.items() if name not in masks}
+            return digest(parts | nodes | self.edge_attrs | graphs)
 
         return self.cached("fingerprint", make)
 

@@ -43,12 +43,14 @@ class NeighborSampler(Sampler):
 
     def for_depth(self, hops: int | None) -> Sampler:
         given = len(self.fanouts)
-        if hops is None or hops == given:
-            return self
         if self._adapts:
-            fanouts = [DEFAULT_FANOUTS[min(hop, 2)] for hop in range(hops)]
+            fanouts = [DEFAULT_FANOUTS[min(hop, 2)] for hop in range(2 if hops is None else hops)]
             options: dict[str, Any] = {**self._init_args, "fanouts": fanouts}
             return type(self)(**options)
+        if hops == given or (hops is None and given):
+            return self
+        if hops is None:
+            raise InputError("fanouts=[] samples no neighbour. Give some, such as [15, 10].")
         message = (
             f"The encoder looks {hops} hop(s) far, but fanouts={self.fanouts} samples {given}. "
             "Give one fan-out for each layer, or leave fanouts out."

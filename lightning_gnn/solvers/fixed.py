@@ -40,7 +40,8 @@ class FixedStepSolver(GeneralSolver):
                 f"The solver {self.plugin_name()} takes steps of {step:.3g} at the rate "
                 f"{rate:.3g}, and their product exceeds {self.stable_reach:g}: values can leave "
                 "their range and grow without bound. Use a step of at most "
-                f"{self.stable_reach / rate:.3g}, the solver implicit, or allow_unstable=True."
+                f"{self.stable_reach:g}, which holds at any learned rate, the solver implicit, "
+                "or allow_unstable=True."
             )
 
     def arguments(self, x: Tensor) -> dict[str, Any]:

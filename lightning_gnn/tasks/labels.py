@@ -77,9 +77,9 @@ class Labels:
             mean = y.nanmean(0).nan_to_num(0)
             scale = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
             return targets | {"mean": mean.tolist(), "scale": scale.where(scale > 0, 1).tolist()}
-        if self.classes is not None and len(self.values[self.known].unique()) < 2:
+        if len(self.values[self.values >= 0].unique()) < 2:
             raise InputError(
-                "All labelled items have the same class, so there is nothing to learn. -1 marks "
+                "All known labels have the same value, so there is nothing to learn. -1 marks "
                 "a missing label: if the classes are -1 and 1, map them to 0 and 1."
             )
         if class_weights is None:

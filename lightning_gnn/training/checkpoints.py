@@ -60,17 +60,6 @@ def check_shapes(stored: dict[str, torch.Tensor], own: dict[str, torch.Tensor]) 
             )
 
 
-def check_same_data(origin: dict[str, Any], found: dict[str, str]) -> None:
-    """Refuse data whose fingerprints differ from those at training."""
-    for name, then in origin.get("fingerprints", {}).items():
-        if found.get(name, then) != then:
-            raise InputError(
-                f"The {name} has changed since the checkpoint was trained (fingerprint {then}, now "
-                f"{found[name]}). Restore the data. To evaluate on other data, name it with "
-                "--data.dataset; to train on it, start a new run."
-            )
-
-
 def write(checkpoint: dict[str, Any], path: Path) -> None:
     """Save so that ``path`` is always a whole file, even if the process is killed."""
     partial = path.with_name(f".{path.name}.partial")

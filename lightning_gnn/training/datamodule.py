@@ -52,13 +52,14 @@ class GraphDataModule(L.LightningDataModule):
         self._sampler = None if sampler is None else Sampler.create(sampler)
         self.add_reverse_edges, self.num_workers = add_reverse_edges, num_workers
         self._own_seed = self._seed = seed
+        self._adopted: Task = NodeTask()
         self._graph: Graph | None = None
         self._split: Split | None = None
         self._paired: Sampler | None = None
 
     @property
     def task(self) -> Task:
-        return self._task or NodeTask()
+        return self._task or self._adopted
 
     @property
     def graph(self) -> Graph:
@@ -99,19 +100,20 @@ class GraphDataModule(L.LightningDataModule):
         if self.dataset is not None and self._graph is None:
             self.dataset.prepare()
 
-    def use_task(self, task: Task, training: bool) -> None:
-        """Take the model's task if none was given, and refuse one that disagrees with it."""
-        if self._task is None:
-            if task.config() != NodeTask().config():
+    def agree_on_task(self, task: Task | None, training: bool) -> Task:
+        """The task for a model that was given ``task``. A side with none takes the other's."""
+        own = self._task
+        task = task or own or NodeTask()
+        if own is None:
+            if task.config() != self.task.config():
                 self._split = None
-            self._task = task
-        elif type(task) is not type(self._task) or (
-            training and task.config() != self._task.config()
-        ):
+            self._adopted = task
+        elif type(task) is not type(own) or (training and task.config() != own.config()):
             raise InputError(
-                f"The model's task is {task.config()}, but the data's is {self._task.config()}. "
-                "Pass one task object to both GraphModule and GraphDataModule."
+                f"The model's task {task.plugin_name()} is not the data's, {own.plugin_name()}, or "
+                "has other options. Pass one task object to both GraphModule and GraphDataModule."
             )
+        return task
 
     def pair(self, encoder: Encoder) -> None:
         """Suit the sampler to an encoder before training, and warn of what will not work well."""
@@ -138,8 +140,7 @@ class GraphDataModule(L.LightningDataModule):
         loader.workers = self.num_workers
         if trainer := self.trainer:
             loader.rank, loader.ranks = trainer.global_rank, trainer.world_size
-            progress = trainer.fit_loop.epoch_loop.batch_progress
-            loader.position = lambda: (trainer.current_epoch, progress.current.ready)
+            loader.trainer = trainer
         return loader
 
     def val_dataloader(self) -> Loader:
@@ -173,4 +174,10 @@ class GraphDataModule(L.LightningDataModule):
         return {"seed": self.seed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        resuming = self.trainer is not None and self.trainer.state.fn == "fit"
+        if resuming and self._own_seed not in (None, state_dict["seed"]):
+            raise InputError(
+                f"The run has the seed {state_dict['seed']}, and cannot go on with another. "
+                "Leave the data's seed out, or start a new run."
+            )
         self._seed = state_dict["seed"]

@@ -18,10 +18,10 @@ CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
 
 
-def claim(out: str | Path | None, name: str) -> Path:
+def claim(out: str | Path | None, name: str, root: Path) -> Path:
     """A folder of this run's own: ``out``, which must be new or empty, or one under ``runs``."""
-    numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
-    for folder in numbered if out is None else [Path(out)]:
+    numbered = (root / "runs" / f"{name}-{number}" for number in itertools.count(1))
+    for folder in numbered if out is None else [Path(out).expanduser()]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if not any(folder.iterdir()):
@@ -73,14 +73,17 @@ def check_writable(folder: Path) -> None:
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    """Write ``config.yaml``. A resumed run keeps the trainer's options that it does not set."""
+    """Write ``config.yaml``. A resumed run keeps the callbacks and loggers that it does not set."""
     earlier = (
         yaml.safe_load((folder / "config.yaml").read_text())
         if (folder / "config.yaml").exists()
         else None
     )
     if earlier:
-        config = {**config, "trainer": earlier.get("trainer", {}) | config["trainer"]}
+        objects = {
+            k: v for k, v in earlier.get("trainer", {}).items() if isinstance(v, dict | list)
+        }
+        config = {**config, "trainer": objects | config["trainer"]}
     with replacing(folder / "config.yaml") as file:
         yaml.safe_dump({"format": CONFIG_FORMAT, **config}, file, sort_keys=False)
 

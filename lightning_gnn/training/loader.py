@@ -1,10 +1,11 @@
 """Turns a sampler and a task into batches."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import lightning as L
 import numpy as np
 
 from lightning_gnn.graph import Batch, Proposal, Stage
@@ -20,10 +21,11 @@ def derive(*numbers: int) -> int:
 
 @dataclass
 class Loader:
-    """Sized and without state: each batch is a function of seed, epoch, index and rank.
+    """Sized, and each batch is a function of seed, epoch, index and rank.
 
     Attributes:
-        position: Gives the epoch, and how many of its steps are already done.
+        trainer: Knows the epoch, and how many of its steps are done. Without one, each pass
+            over the loader is the next epoch.
         workers: Threads that prepare batches ahead. The kernels release the GIL, so threads run
             beside the step and share the graph, where processes would have to copy each batch.
     """
@@ -32,17 +34,24 @@ class Loader:
     task: Task
     graph_sampler: Sampler  # Lightning would take a `sampler` for torch's kind
     seed: int = 0
-    position: Callable[[], tuple[int, int]] = lambda: (0, 0)
+    trainer: L.Trainer | None = None
     workers: int = 0
     rank: int = 0
     ranks: int = 1
+    _passes: int = field(default=0, init=False)
 
     def __len__(self) -> int:
         return self.graph_sampler.num_steps(self.stage, self.ranks)
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, because Lightning calls iter() before it has settled on the epoch.
-        yield from self.epoch(*self.position())
+        if self.trainer is None:
+            self._passes += 1
+            yield from self.epoch(self._passes - 1)
+        else:
+            epoch = 0 if getattr(self.trainer, "overfit_batches", 0) else self.trainer.current_epoch
+            done = self.trainer.fit_loop.epoch_loop.batch_progress.current.ready
+            yield from self.epoch(epoch, done)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch, from the step ``start`` on."""

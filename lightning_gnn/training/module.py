@@ -1,5 +1,6 @@
 """The LightningModule: encoder + task."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,15 +10,16 @@ import lightning as L
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 import lightning_gnn
 from lightning_gnn.component import plain
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import GraphWarning, InputError, check_range, warn
+from lightning_gnn.errors import GraphWarning, InputError, check_range
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
-from lightning_gnn.training import checkpoints, optimizers, scoring
+from lightning_gnn.training import checkpoints, optimizers, provenance, scoring
 from lightning_gnn.training.datamodule import GraphDataModule
 
 
@@ -68,7 +70,6 @@ class GraphModule(L.LightningModule):
         self.objective: Objective
         self.spec: GraphSpec | None = None
         self.latest: dict[str, scoring.Score] = {}
-        self.origin: dict[str, Any] = {}
         self._rows: list[Rows] = []
         self._sums: dict[str, Any] = {}
 
@@ -98,8 +99,7 @@ class GraphModule(L.LightningModule):
 
     def share_task(self, data: GraphDataModule, training: bool) -> None:
         """Let whichever side was given no task take the other's."""
-        self._task = self._task or data.task
-        data.use_task(self._task, training)
+        self._task = data.agree_on_task(self._task, training)
 
     def setup(self, stage: str) -> None:
         # Lightning trips a deprecation in torch for every loader, also in spawned processes.
@@ -116,8 +116,7 @@ class GraphModule(L.LightningModule):
         self.build(data.graph.spec if unlabelled else data.spec)
         if stage == "fit":
             data.pair(self.encoder)
-        elif not unlabelled:
-            self._warn_of_another_split(data)
+        provenance.warn_of_other_data(self.encoder.origin, data, scored=not unlabelled)
 
     def configure_optimizers(self) -> Any:
         arguments = {
@@ -131,7 +130,7 @@ class GraphModule(L.LightningModule):
         epochs, arguments = self.trainer.max_epochs, self.scheduler_args or {}
         scheduler = optimizers.make_scheduler(self.scheduler, optimizer, epochs, arguments)
         every = self.trainer.check_val_every_n_epoch or 1
-        plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+        plateau = isinstance(scheduler, ReduceLROnPlateau)
         config = {
             "scheduler": scheduler,
             "monitor": "val/loss",
@@ -139,12 +138,15 @@ class GraphModule(L.LightningModule):
         }
         return {"optimizer": optimizer, "lr_scheduler": config}
 
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if self.scheduler is None or not isinstance(scheduler, ReduceLROnPlateau):
+            super().lr_scheduler_step(scheduler, metric)
+
     def on_train_start(self) -> None:
         self.train()
         self.encoder.adopt(None)
         if data := self._data:
-            self.origin = {"data": data.config(), "fingerprints": data.fingerprints()}
-            self.origin["training"] = {"seed": data.seed, "sampler": data.sampler.config()}
+            self.encoder.origin = provenance.origin_of(data)
         for logger in self.loggers:
             logger.log_hyperparams(self.config())
 
@@ -187,7 +189,13 @@ class GraphModule(L.LightningModule):
         return {"id": rows["id"], **self.objective.predictions(rows)}
 
     def on_validation_epoch_end(self) -> None:
-        self._score("val", calibrate=self.trainer.state.fn == TrainerFn.FITTING)
+        fitting = self.trainer.state.fn == TrainerFn.FITTING
+        self._score("val", calibrate=fitting)
+        # Lightning would step this kind after the epoch's checkpoint, and resuming would lose that.
+        if fitting and self.scheduler is not None and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if isinstance(config.scheduler, ReduceLROnPlateau):
+                    config.scheduler.step(self.latest["val"].metrics["loss"])
 
     def on_test_epoch_end(self) -> None:
         self._score("test", calibrate=False)
@@ -228,7 +236,7 @@ class GraphModule(L.LightningModule):
             "version": lightning_gnn.__version__,
             "spec": plain(asdict(self.spec)),
             "model": self.config(),
-            "origin": self.origin,
+            "origin": self.encoder.origin,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -237,9 +245,12 @@ class GraphModule(L.LightningModule):
         if self.spec is None:
             self.build(spec)
         checkpoints.check_shapes(checkpoint["state_dict"], self.state_dict())
-        self.origin = stored["origin"]
+        self.encoder.origin = stored["origin"]
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
-            checkpoints.check_same_data(self.origin, data.fingerprints())
+            provenance.check_same_data(self.encoder.origin, data.fingerprints())
+            provenance.check_options(stored["model"], self.config(), resuming=True)
+            for state in checkpoint.get("lr_schedulers", []):
+                optimizers.check_span(state, self.trainer.max_epochs, self.scheduler_args or {})
         elif self.spec != spec:  # built from other data, but the weights need their own scaling
             self.spec = None
             self.build(spec)
@@ -264,7 +275,12 @@ class GraphModule(L.LightningModule):
             overrides: Constructor arguments that replace the stored ones.
         """
         checkpoint = checkpoints.read(checkpoint_path)
-        model = cls(**checkpoints.description(checkpoint)["model"] | overrides)
+        stored = checkpoints.description(checkpoint)["model"]
+        # A subclass may take fewer of the arguments, and its own through save_hyperparameters().
+        takes = inspect.signature(cls).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
+            stored = {name: value for name, value in stored.items() if name in takes}
+        model = cls(**checkpoint.get("hyper_parameters", {}) | stored | overrides)
         return model.restore(checkpoint, strict).to(map_location or "cpu").eval()
 
     def restore(self, checkpoint: dict[str, Any], strict: bool = True) -> Self:
@@ -294,11 +310,3 @@ class GraphModule(L.LightningModule):
             self._task = self._task or Task.create(built["task"])
             self.build(GraphSpec(**built["spec"]))
         return super().load_state_dict(state_dict, *args, **kwargs)
-
-    def _warn_of_another_split(self, data: GraphDataModule) -> None:
-        then = self.origin.get("fingerprints")
-        if then and then["graph"] == data.graph.fingerprint and then != data.fingerprints():
-            warn(
-                "The model was trained on this graph with another split, so it may have seen the "
-                "labels that it is now scored on. Use the task options of the training run."
-            )

@@ -19,17 +19,22 @@ def _by_name(module: Any, base: type) -> dict[str, Any]:
     }
 
 
-# These two need a closure of their own, and sparse gradients.
+# These need a closure of their own, sparse gradients, and a model without biases.
 OPTIMIZERS = {
     name: cls
     for name, cls in _by_name(torch.optim, torch.optim.Optimizer).items()
-    if name not in ("lbfgs", "sparseadam")
+    if name not in ("lbfgs", "sparseadam", "muon")
 }
 SCHEDULERS = _by_name(lr_scheduler, lr_scheduler.LRScheduler) | {
     "cosine": lr_scheduler.CosineAnnealingLR,
     "plateau": lr_scheduler.ReduceLROnPlateau,
     "step": lr_scheduler.StepLR,
     "exponential": lr_scheduler.ExponentialLR,
+}
+_SPANS = {"T_max", "total_steps"}
+_DEFAULTS: dict[Any, dict[str, Any]] = {
+    lr_scheduler.StepLR: {"step_size": 50},
+    lr_scheduler.ExponentialLR: {"gamma": 0.99},
 }
 
 
@@ -59,9 +64,19 @@ def make_scheduler(
 ) -> Any:
     """The scheduler called ``name``, which steps once an epoch and by default spans the run."""
     cls = SCHEDULERS[name.lower()]
-    spans = {"T_max", "total_steps"} & set(inspect.signature(cls).parameters)
+    spans = _SPANS & set(inspect.signature(cls).parameters)
     defaults = dict.fromkeys(spans, epochs) if epochs and epochs > 0 else {}
-    return _make("scheduler", cls, optimizer, defaults | arguments)
+    return _make("scheduler", cls, optimizer, _DEFAULTS.get(cls, {}) | defaults | arguments)
+
+
+def check_span(state: dict[str, Any], epochs: int | None, arguments: dict[str, Any]) -> None:
+    """Refuse to resume, for another number of epochs, a schedule that spans the run."""
+    for name in (_SPANS & state.keys()) - arguments.keys():
+        if state[name] != epochs:
+            raise InputError(
+                f"The learning rate's schedule spans the run's {state[name]} epochs, so it cannot "
+                f"go on to {epochs}. Keep max_epochs, or start a new run."
+            )
 
 
 def _make(option: str, cls: Any, first: Any, arguments: dict[str, Any]) -> Any:

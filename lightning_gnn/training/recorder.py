@@ -9,8 +9,9 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn
 
+from lightning_gnn.errors import warn
 from lightning_gnn.training import checkpoints
-from lightning_gnn.training.folder import replacing
+from lightning_gnn.training.folder import replacing, write_config
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -25,9 +26,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return checkpoints.write(checkpoint, Path(path))
 
 
-def run_settings(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The seed, patience and simple trainer options of the run that wrote a checkpoint."""
-    return checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {}).get("settings", {})
+def run_settings(checkpoint: dict[str, Any], new_limit: bool = False) -> dict[str, Any]:
+    """The seed, patience and simple trainer options of the run that wrote a checkpoint.
+
+    With ``new_limit``, the limits at which that run was to stop are left out.
+    """
+    settings = checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {}).get("settings", {})
+    stale = ("fast_dev_run", "max_") if new_limit else ("fast_dev_run",)
+    trainer = {k: v for k, v in settings.get("trainer", {}).items() if not k.startswith(stale)}
+    return settings | {"trainer": trainer}
 
 
 class Recorder(Checkpoint):
@@ -42,7 +49,7 @@ class Recorder(Checkpoint):
         self.folder, self.patience = folder, patience
         self.best_rank: list[float] | None = None
         self.best_epoch = self.waited = 0
-        self.settings: dict[str, Any] = {}
+        self.config: dict[str, Any] = {}
         self._rows: list[dict[str, Any]] = []
         self._columns: list[str] = []
         self._validated = False
@@ -55,11 +62,13 @@ class Recorder(Checkpoint):
         self.folder = trainer.strategy.broadcast(self.folder)
 
     def state_dict(self) -> dict[str, Any]:
+        simple = {k: v for k, v in self.config["trainer"].items() if not isinstance(v, dict | list)}
+        own = {name: self.config[name] for name in ("seed_everything", "patience")}
         return {
             "best_rank": self.best_rank,
             "best_epoch": self.best_epoch,
             "waited": self.waited,
-            "settings": self.settings,
+            "settings": own | {"trainer": simple},
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -68,6 +77,11 @@ class Recorder(Checkpoint):
         )
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
+            warn(f"{self.path('best.ckpt')} is missing, so the best epoch is chosen from here on.")
+            self.best_rank, self.waited = None, 0
+        if trainer.is_global_zero:  # only now, so that a refused resume changes nothing
+            write_config(self.path(""), self.config)
         if trainer.is_global_zero and self.path("metrics.csv").exists():
             with self.path("metrics.csv").open(newline="") as file:
                 rows = list(csv.DictReader(file))

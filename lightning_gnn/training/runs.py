@@ -1,10 +1,6 @@
 """A whole run: fit, pick the best epoch, test, and write the run folder."""
 
-import platform
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,32 +12,15 @@ from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_gnn.component import plain
-from lightning_gnn.errors import InputError, check_count, check_range
+from lightning_gnn.errors import InputError, check_count, check_range, warn
 from lightning_gnn.training import checkpoints, console, folder
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
 from lightning_gnn.training.recorder import AtomicCheckpointIO, Recorder, run_settings
+from lightning_gnn.training.results import Result, evaluate
 
 DEFAULT_EPOCHS = 200
 TRAINER_DEFAULTS = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
-_PACKAGES = ("lightning-gnn", "torch", "lightning", "torch_geometric")
-
-
-@dataclass(frozen=True)
-class Result:
-    """What ``result.json`` holds, and where it is.
-
-    Attributes:
-        metrics: Such as ``val/accuracy`` and ``test/accuracy``, of the best epoch.
-        counts: The items in ``train``, ``val`` and ``test``.
-        protocol: What the scores depend on: split, seed, choices made on validation, versions.
-        out: The run folder.
-    """
-
-    metrics: dict[str, float]
-    counts: dict[str, int]
-    protocol: dict[str, Any]
-    out: Path | None
 
 
 def run(
@@ -73,7 +52,8 @@ def run(
             f"run() got a {type(model).__name__} and a {type(data).__name__}. "
             "Pass GraphModule(encoder) and GraphDataModule(dataset)."
         )
-    earlier = {} if ckpt_path is None else run_settings(checkpoints.read(ckpt_path))
+    new_limit = any(name.startswith("max_") for name in trainer)
+    earlier = {} if ckpt_path is None else run_settings(checkpoints.read(ckpt_path), new_limit)
     trainer = earlier.get("trainer", {}) | trainer
     patience = earlier.get("patience") if patience is None else patience
     seed = earlier.get("seed_everything", torch.initial_seed() % 2**32) if seed is None else seed
@@ -96,10 +76,13 @@ class Run:
     def __init__(self, out: str | Path | None, patience: int | None, ckpt_path: Any) -> None:
         if patience is not None:
             check_count("patience", patience)
-        self.out, self.ckpt_path = out, ckpt_path
+        self.out, self.ckpt_path, self.root = out, ckpt_path, Path()
+        self.earlier: dict[str, Any] = {}
         self.recorder = Recorder(None, patience)
         if ckpt_path is not None:
-            if "optimizer_states" not in checkpoints.read(ckpt_path):
+            checkpoint = checkpoints.read(ckpt_path)
+            self.earlier = run_settings(checkpoint)
+            if "optimizer_states" not in checkpoint:
                 raise InputError(f"{ckpt_path} holds only weights. Resume from last.ckpt.")
             self.recorder.folder = Path(ckpt_path).parent
             if out is not None and Path(out).resolve() != self.recorder.folder.resolve():
@@ -110,10 +93,18 @@ class Run:
 
     def trainer_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         """The user's arguments of ``Trainer``, with what a run needs added."""
-        arguments = TRAINER_DEFAULTS | given
+        arguments: dict[str, Any] = {**TRAINER_DEFAULTS, **given}
         limits = [arguments.get(name) for name in ("max_epochs", "max_steps", "max_time")]
         if limits[0] is None and limits[1] in (None, -1) and limits[2] is None:
             arguments["max_epochs"] = DEFAULT_EPOCHS
+        self.root = Path(arguments.get("default_root_dir") or "")
+        check_count("accumulate_grad_batches", arguments.get("accumulate_grad_batches", 1))
+        every, epochs = arguments.get("check_val_every_n_epoch") or 1, arguments.get("max_epochs")
+        if arguments.get("limit_val_batches") == 0 or (epochs is not None and 0 <= epochs < every):
+            raise InputError(
+                "With these options no epoch is validated, so none can be chosen. Correct "
+                "max_epochs, check_val_every_n_epoch or limit_val_batches."
+            )
         if arguments.get("enable_checkpointing") is False or arguments.get("barebones"):
             raise InputError(
                 "A run tests its best checkpoint, so checkpointing cannot be off. Leave that "
@@ -131,20 +122,28 @@ class Run:
         self, trainer: L.Trainer, model: GraphModule, data: GraphDataModule, config: dict[str, Any]
     ) -> Result:
         """Train, test the best epoch, and write the files."""
+        seed = config["seed_everything"]
+        if self.earlier.get("seed_everything", seed) != seed:
+            raise InputError(
+                f"The run has the seed {self.earlier['seed_everything']}, and cannot go on with "
+                f"{seed}. Leave the seed out, or start a new run."
+            )
+        if model.encoder.origin and self.ckpt_path is None:
+            warn(
+                "The encoder is already trained, and this run goes on from its weights. "
+                "For an independent run, make a new encoder."
+            )
         first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
         if first and self.ckpt_path is None:
-            self.recorder.folder = folder.claim(self.out, model.encoder.plugin_name())
-        simple = {k: v for k, v in config["trainer"].items() if not isinstance(v, dict | list)}
-        self.recorder.settings = config | {"trainer": simple}
+            self.recorder.folder = folder.claim(self.out, model.encoder.plugin_name(), self.root)
         with folder.released_on_failure(None if self.ckpt_path else self.recorder.folder):
             if first:
                 folder.check_writable(self.recorder.path(""))
-                model.share_task(data, training=True)
-                described = {"model": model.config(), "data": data.config()}
-                folder.write_config(self.recorder.path(""), config | described)
+            model.share_task(data, training=True)
+            self.recorder.config = config | {"model": model.config(), "data": data.config()}
             trainer.fit(model, datamodule=data, ckpt_path=self.ckpt_path)
             epoch = self._restore_best(trainer, model, data)
-        chosen = {"best_epoch": epoch, "seed": config["seed_everything"]}
+        chosen = {"best_epoch": epoch, "seed": seed}
         return evaluate(trainer, model, data, ("val", "test"), self.recorder.folder, chosen)
 
     def _restore_best(self, trainer: L.Trainer, model: GraphModule, data: GraphDataModule) -> int:
@@ -160,7 +159,7 @@ class Run:
                 "max_epochs or max_steps, or validate more often."
             )
         model.load_state_dict(kept["state_dict"])
-        model.origin = kept[checkpoints.KEY]["origin"]
+        model.encoder.origin = kept[checkpoints.KEY]["origin"]
         if model.choose_on_validation(data) and best is not None:
             checkpoints.write(best | {"state_dict": model.state_dict()}, path)
         return kept["epoch"]
@@ -181,56 +180,6 @@ def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
         return L.Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"The Trainer cannot be made: {error}") from error
-
-
-def evaluate(
-    trainer: L.Trainer,
-    model: GraphModule,
-    data: GraphDataModule,
-    stages: Iterable[str],
-    out: Path | None,
-    chosen: dict[str, Any],
-) -> Result:
-    """Score the model as it is, show the table, and write ``result.json`` if there is a folder."""
-    metrics: dict[str, float] = {}
-    for stage in stages:
-        model.latest.pop(stage, None)
-        method = trainer.validate if stage == "val" else trainer.test
-        logged = method(model, datamodule=data, verbose=False)
-        metrics |= {key: v for key, v in (logged[0] if logged else {}).items() if "/" in key}
-        if score := model.latest.get(stage):  # in full precision, unless it ran in other processes
-            metrics |= {f"{stage}/{name}": value for name, value in score.metrics.items()}
-    versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
-    monitor = {"monitor": f"val/{score.monitor}"} if (score := model.latest.get("val")) else {}
-    protocol = {
-        "dataset": data.config()["dataset"],
-        "add_reverse_edges": data.add_reverse_edges,
-        "task": data.task.plugin_name(),
-        **data.split.protocol,
-        **model.origin.get("training", {}),
-        "evaluation": "exact, on the whole message graph",
-        **monitor,
-        **chosen,
-        **model.encoder.protocol(),
-        **model.objective.protocol(),
-        "fingerprints": data.fingerprints(),
-        "versions": versions,
-    }
-    if trainer.is_global_zero:
-        if out is not None:
-            counts = data.split.counts
-            folder.write_result(out, {"metrics": metrics, "counts": counts, "protocol": protocol})
-        if trainer.progress_bar_callback is not None:
-            console.show_metrics(metrics, _note(model, protocol, out))
-    return Result(metrics, data.split.counts, protocol, out)
-
-
-def _note(model: GraphModule, protocol: dict[str, Any], out: Path | None) -> str:
-    chosen = model.encoder.protocol() | model.objective.protocol()
-    parts = [f"epoch {protocol['best_epoch'] + 1}"] if "best_epoch" in protocol else []
-    parts += [f"{name.removeprefix('selected_')} {value:.4g}" for name, value in chosen.items()]
-    sentences = [f"Chosen on validation: {', '.join(parts)}."] if parts else []
-    return " ".join(sentences + ([f"Written to {out}"] if out else []))
 
 
 def _listed(value: Any) -> list[Any]:

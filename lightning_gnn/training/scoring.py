@@ -35,7 +35,7 @@ def check_finite(values: Tensor, what: str) -> None:
     if values.is_floating_point() and not values.isfinite().all():
         raise InputError(
             f"The {what} is NaN or infinite, so training has diverged. Lower the learning rate, "
-            "scale the features, or set gradient_clip_val on the Trainer."
+            "scale the features, set gradient_clip_val on the Trainer, or use a higher precision."
         )
 
 

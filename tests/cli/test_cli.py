@@ -158,6 +158,11 @@ def refused(line, capsys):
         ("fit --trainer.devices 0", "devices"),
         ("fit --data.sampler neighbor --data.sampler.fanouts [0]", "fanouts"),
         ("fit --config absent.yaml", "absent.yaml"),
+        ("fit --lr 0.1", "Did you mean '--model.lr'"),
+        ("fit --data.sampler.batch_size 3", "--data.sampler NAME"),
+        ("fit --model.encoder.solver.tolerance 0.1", "--model.encoder.solver NAME"),
+        ("fit --trainer.check_val_every_n_epoch 300", "no epoch is validated"),
+        ("fit --trainer.callbacks EarlyStopping --trainer.callbacks.monitor x", "val/loss"),
         ("fit --format 2", "Upgrade"),
         ("test", "--ckpt_path"),
         ("test --ckpt_path absent.ckpt", "no checkpoint file"),
@@ -171,6 +176,7 @@ def test_mistakes_end_in_a_short_message(line, message, capsys):
 def test_mistakes_with_a_checkpoint(capsys):
     small_run("run")
     small_run("object", data=GraphDataModule(small_data().graph))
+    config = Path("run/config.yaml").read_text()
     stale, foreign = (checkpoints.read("run/best.ckpt") for _ in range(2))
     stale[checkpoints.KEY]["origin"]["fingerprints"]["graph"] = "0"
     foreign[checkpoints.KEY]["model"]["optimizer_args"] = {"x": {"class_path": "this.Class"}}
@@ -180,7 +186,9 @@ def test_mistakes_with_a_checkpoint(capsys):
         "test --ckpt_path run/best.ckpt --model.encoder sage": "encoder is gcn",
         "test --ckpt_path run/best.ckpt --model.encoder.hidden 9": "does not fit",
         "test --ckpt_path run/best.ckpt --data.dataset digits": "built for 8 features",
-        "fit --ckpt_path run/last.ckpt --model.lr 0.5": "--model.lr differs",
+        "fit --ckpt_path run/last.ckpt --model.lr 0.5": "lr differs",
+        "fit --ckpt_path run/last.ckpt --seed_everything 5": "has the seed 0",
+        "fit --ckpt_path run/last.ckpt --data.seed 5": "has the seed 0",
         "fit --ckpt_path run/last.ckpt --out other": "its own folder",
         "predict --ckpt_path run/best.ckpt --output x.txt": ".csv",
         "test --ckpt_path object/best.ckpt": "--data.dataset",
@@ -188,6 +196,7 @@ def test_mistakes_with_a_checkpoint(capsys):
         "test --ckpt_path foreign.ckpt": "neither a registered plugin nor imported",
     }.items():
         assert message in refused(line, capsys), line
+    assert Path("run/config.yaml").read_text() == config
     assert "this" not in sys.modules
 
 

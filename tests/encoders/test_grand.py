@@ -5,7 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch_geometric.utils import coalesce
 
-from lightning_gnn import Graph, InputError, Seeds
+from lightning_gnn import Graph, GraphWarning, InputError, Seeds
 from lightning_gnn.algorithms import largest_component, pagerank_top_k
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.encoders.grand.attention import SCORES
@@ -147,15 +147,27 @@ def test_a_detached_source_changes_only_the_input_layers_gradient():
     assert not torch.allclose(grads[0][1], grads[1][1])
 
 
-@pytest.mark.parametrize("variant", ["l", "nl"])
-def test_one_integration_gives_every_time_to_choose_from(variant):
-    graph = random_graph()
-    model = grand(graph, variant=variant, time=2.0, select_time=True)
+@pytest.mark.parametrize("solver", ["series", "exponential", "euler", "implicit", "dopri5"])
+def test_one_integration_gives_what_each_time_gives_once_it_is_adopted(solver):
+    graph, variant = random_graph(), "l" if solver == "series" else "nl"
+    model = grand(graph, variant=variant, time=2.5, solver=solver, select_time=True)
+    plain = model(graph.as_batch())
     found = dict(model.alternatives(graph.as_batch()))
     assert (min(found), max(found), len(found)) == (1 / 8, 3, 24)
-    model.adopt(1.5)
-    assert model.protocol() == {"selected_time": 3.0}
-    assert_close(model(graph.as_batch()), found[1.5], rtol=0, atol=5e-3)
+    slack = {"series": 1e-3, "dopri5": 5e-2}.get(solver, 1e-3)
+    assert_close(found[1], plain, rtol=0, atol=slack)
+    for factor in (0.375, 1.5, 3):
+        model.adopt(factor)
+        assert model.protocol() == {"selected_time": 2.5 * factor}
+        assert_close(model(graph.as_batch()), found[factor], rtol=0, atol=slack)
+
+
+def test_dropping_every_edge_gets_a_warning():
+    graph = random_graph(10, 200)
+    model = GRAND(min_attention=0.5).build(graph.spec)
+    with pytest.warns(GraphWarning, match="drops every edge"):
+        model(graph.as_batch())
+    assert model.statistics()["edges_kept"] == 0
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,7 @@ def test_auroc_survives_large_logits(scores):
         ({}, graph(None), "no labels"),
         ({}, graph(CLASSES - 2), "is -2 in row"),
         ({}, graph(CLASSES.clamp(max=1) * 2 - 1), "map them to 0 and 1"),
+        ({}, graph((X > 0).long() * 2 - 1), "map them to 0 and 1"),
         ({"kind": "multiclass"}, graph(X[:, 0]), "regression"),
         ({}, graph(**MASKS | {"val_mask": INDEX < 0}), "val split has no labelled node"),
         ({}, graph(**MASKS | {"test_mask": INDEX >= 99}), "overlap in 1 node.*node 99"),

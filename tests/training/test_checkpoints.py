@@ -4,9 +4,9 @@ from pathlib import Path
 import lightning as L
 import pytest
 import torch
-from helpers import STOCK, same_weights, small_data, small_run
+from helpers import QUIET, STOCK, random_graph, same_weights, small_data, small_run
 
-from lightning_gnn import GraphDataModule, GraphModule, GraphWarning, InputError
+from lightning_gnn import GraphDataModule, GraphModule, GraphWarning, InputError, run
 from lightning_gnn.datasets import SyntheticDataset
 from lightning_gnn.encoders import GCN, MLP
 from lightning_gnn.tasks import NodeTask
@@ -84,3 +84,58 @@ def test_a_failed_save_leaves_the_earlier_file():
         checkpoints.write({"a": lambda: 2}, Path("file"))
     assert torch.load("file") == {"a": 1}
     assert os.listdir() == ["file"]
+
+
+def test_reusing_a_trained_encoder_is_pointed_out():
+    model, _ = small_run("first")
+    with pytest.warns(GraphWarning) as caught:
+        small_run("second", model.encoder, small_data(task=NodeTask(split_seed=1)))
+    said = " ".join(str(each.message) for each in caught)
+    assert "already trained" in said
+    assert "another split" in said
+
+
+def test_forgetting_reverse_edges_is_pointed_out():
+    graph = random_graph(40, 80, y=torch.arange(40) % 2)
+    model, _ = small_run(data=GraphDataModule(graph, add_reverse_edges=True))
+    with pytest.warns(GraphWarning, match="add_reverse_edges=True"):
+        L.Trainer(**STOCK).test(model, GraphDataModule(graph), verbose=False)
+
+
+class Scaled(GraphModule):
+    def __init__(self, alpha=1.0, lr=0.01):
+        super().__init__("mlp", lr=lr)
+        self.save_hyperparameters()
+
+
+def test_a_subclass_and_an_option_changed_later_load_as_they_were():
+    run(Scaled(alpha=5.0), small_data(), "subclass", max_epochs=1, **QUIET)
+    assert Scaled.load_from_checkpoint("subclass/best.ckpt").hparams.alpha == 5
+    encoder = GCN()
+    encoder.dropout = 0.25
+    small_run(encoder=encoder)
+    assert GraphModule.load_from_checkpoint("run/best.ckpt").encoder.dropout == 0.25
+
+
+class Stop(L.Callback):
+    def on_train_epoch_end(self, trainer, module):
+        trainer.should_stop = trainer.current_epoch == 2
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "arguments"), [("cosine", None), ("plateau", {"patience": 0})]
+)
+def test_a_schedule_survives_resuming(scheduler, arguments):
+    def go(out, **options):
+        model = GraphModule("mlp", lr=0.5, scheduler=scheduler, scheduler_args=arguments)
+        run(model, small_data(), out, seed=0, **{"max_epochs": 6, **QUIET, **options})
+        return checkpoints.read(f"{out}/last.ckpt")
+
+    straight = go("straight")
+    assert go("run", callbacks=[Stop()])["epoch"] == 2
+    resumed = go("run", ckpt_path="run/last.ckpt")
+    assert same_weights(resumed["state_dict"], straight["state_dict"])
+    assert resumed["lr_schedulers"] == straight["lr_schedulers"]
+    if scheduler == "cosine":
+        with pytest.raises(InputError, match="spans the run's 6 epochs"):
+            go("run", ckpt_path="run/last.ckpt", max_epochs=9)

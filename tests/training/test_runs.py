@@ -95,9 +95,7 @@ def test_a_resumed_run_ends_with_the_same_weights(name, step):
 
     straight = go("straight", 0, max_epochs=4)
     go("first", 2, max_epochs=2, callbacks=[SaveAt(step)])
-    assert same_weights(
-        straight, go("first", 2, max_epochs=4, seed=9, ckpt_path=f"first/{name}.ckpt")
-    )
+    assert same_weights(straight, go("first", 2, max_epochs=4, ckpt_path=f"first/{name}.ckpt"))
     assert [row["step"] for row in history("first")] == [5, 10, 15, 20]
 
 
@@ -177,3 +175,15 @@ def test_a_model_keeps_its_scaling_on_a_graph_that_it_has_not_seen():
     assert expected["test/rmse"] > 90
     trainer = L.Trainer(**STOCK)
     assert trainer.test(GraphModule(GRAND()), data(100), "run/best.ckpt", False) == [expected]
+
+
+def test_a_loader_without_a_trainer_moves_on_to_the_next_epoch():
+    loader = small_data(sampler=NeighborSampler([2], 40)).train_dataloader()
+    first, second = ([batch.n_id.tolist() for batch in loader] for _ in range(2))
+    assert first != second
+
+
+def test_data_without_a_task_follows_each_model():
+    data = small_data()
+    for task, split in [(NodeTask(split="random"), "random"), (None, "stratified")]:
+        assert run(GraphModule("mlp", task), data, max_epochs=1, **QUIET).protocol["split"] == split

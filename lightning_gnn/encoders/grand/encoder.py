@@ -1,5 +1,6 @@
 """The GRAND encoder."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.grand.attention import SCORES, Attention
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.norms import make_norm
-from lightning_gnn.errors import InputError, check_choice, check_count, check_range
+from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.solvers import Diffusion, Solver
 from lightning_gnn.solvers.equation import Budget
@@ -120,6 +121,7 @@ class GRAND(Encoder):
         self.solver = self._init_args["solver"] = Solver.create(solver or default)
         self.couples_graphs = self.solver.couples_graphs
         self._budget = Budget(max_evaluations)
+        self._kept: dict[str, float] = {}
         self._check_options()
 
     def _check_options(self) -> None:
@@ -149,13 +151,17 @@ class GRAND(Encoder):
                 f"heads={self.heads} does not divide attention_dim={self.attention_dim}, the "
                 "width over all heads. Use a multiple."
             )
+        least = {"cosine": 2, "pearson": 3}.get(self.score, 1)
+        if self.attention_dim < least * self.heads:
+            raise InputError(
+                f"score={self.score!r} is only 1 or -1 on so narrow a head, and cannot be trained. "
+                f"Use an attention_dim of at least {least * self.heads}."
+            )
         solver = self.solver.plugin_name()
         if self.variant == "nl" and self.solver.linear_only:
             raise InputError(f"The solver {solver} needs variant='l'. For 'nl', use exponential.")
         check_choice(f"With the solver {solver}, gradient", self.gradient, self.solver.gradients)
-        self.solver.check(
-            0.5 if self.learn_rate else 1.0, self.time * (3 if self.select_time else 1)
-        )
+        self.solver.check(0.5 if self.learn_rate else 1.0, self.time)
 
     def check(self, spec: GraphSpec) -> None:
         if spec.negative_weights:
@@ -200,7 +206,7 @@ class GRAND(Encoder):
             return x
         with torch.autocast(x.device.type, enabled=False):
             equation = self._equation(self._wiring(batch.induced(), x), x, time)
-            return integrate(self.solver, equation, x, self.gradient)
+            return integrate(self.solver, equation, x, self.gradient, like=self.time)
 
     @torch.no_grad()
     def attention_weights(self, batch: Batch, time: float = 0.0) -> EdgeAttention:
@@ -220,8 +226,8 @@ class GRAND(Encoder):
         x, times = self._initial(batch), [self.time * factor for factor in TIME_FACTORS]
         equation = self._equation(self._wiring(batch.induced(), x), x, times[-1])
         equation.budget.limit *= len(times)  # each stop adds work; evaluation has its own budget
-        states = trajectory(self.solver, equation, x, times)
-        for factor, (_, state) in zip(TIME_FACTORS, states, strict=True):
+        states = trajectory(self.solver, equation, x, times, like=self.time)
+        for factor, state in zip(TIME_FACTORS, states, strict=True):
             yield factor, self._output(batch, state)
 
     def adopt(self, setting: Any) -> None:
@@ -233,7 +239,10 @@ class GRAND(Encoder):
 
     def statistics(self) -> dict[str, float]:
         attentions = 1 if self.variant == "l" else self._budget.attentions
-        return {"evaluations": self._budget.products, "attention_evaluations": attentions}
+        return {
+            "evaluations": self._budget.products,
+            "attention_evaluations": attentions,
+        } | self._kept
 
     def _initial(self, batch: Batch) -> Tensor:
         x = ops.linear(
@@ -263,7 +272,15 @@ class GRAND(Encoder):
             return wiring
         with torch.no_grad():
             weights = self.attention(wiring, x).mean(1)
-            return wiring.pruned(weights, self.min_attention, self.keep_edges).closed(by_rows)
+            pruned = wiring.pruned(weights, self.min_attention, self.keep_edges).closed(by_rows)
+        before, after = (int((~each.is_loop).sum()) for each in (wiring, pruned))
+        self._kept = {"edges_kept": after / before if before else 1.0}
+        if before and not after:
+            warn(
+                f"min_attention={self.min_attention} drops every edge, so GRAND ignores the graph. "
+                "Attention starts near 1 / degree: set it below that, or use keep_edges."
+            )
+        return pruned
 
     def _equation(self, wiring: Wiring, x: Tensor, time: float) -> Diffusion:
         def weights(state: Tensor) -> Tensor:
@@ -272,7 +289,10 @@ class GRAND(Encoder):
         forcing = None
         if self.source:
             forcing = self.source_weight * (x.detach() if self.detach_source else x)
-        linear, self._budget = self.variant == "l", Budget(self.max_evaluations)
+        linear, self._budget = (
+            self.variant == "l",
+            Budget(self.max_evaluations * max(1, math.ceil(time / self.time))),
+        )
         return Diffusion(
             wiring.csr,
             weights(x) if linear else weights,

@@ -56,6 +56,8 @@ class NodeTask(Task):
         check_choice("kind", kind, (*KINDS, None))
         check_choice("split", split, ("auto", *_OPTIONS))
         check_count("split_seed", split_seed, 0)
+        if not isinstance(class_weights, str | None):  # also from an array or a tensor
+            class_weights = self._init_args["class_weights"] = [float(w) for w in class_weights]
         self.kind, self.method, self.split_seed = kind, split, split_seed
         self.split_index, self.fractions = split_index, fractions
         self.train_per_class, self.val_per_class = train_per_class, val_per_class

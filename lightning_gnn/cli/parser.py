@@ -1,0 +1,41 @@
+"""A parser whose errors are short, and say what to type instead."""
+
+import re
+from typing import NoReturn
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from lightning_gnn.errors import InputError, suggest
+
+_NOISE = re.compile(
+    r"Errors:|Does not validate against|Subtypes:|Given value|Expected a <class '(NoneType|str)'>"
+)
+
+
+class Parser(LightningArgumentParser):
+    """Reports a mistake without the pages of usage and the list of types that were tried."""
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:  # an inner parser, whose caller goes on
+            super().error(message, ex)
+        lines = (line.strip(" -") for line in message.splitlines())
+        text = " ".join(dict.fromkeys(line for line in lines if not _NOISE.match(line)))
+        raise InputError(self._explained(text.rstrip(".")))
+
+    def _explained(self, text: str) -> str:
+        if typed := re.search(r"nrecognized arguments: ([^\s=]+)", text):
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            nested = [flag for flag in flags if flag.endswith("." + typed[1].lstrip("-"))]
+            near = f" Did you mean {nested[0]!r}?" if nested else suggest(typed[1], flags)
+            return f"{text}.{near} See: {self.prog} --help"
+        plugin = re.search(r'key "((?:model|data)\.(?:encoder|task|dataset|sampler))"', text)
+        if plugin is None:
+            return f"{text}. See: {self.prog} --help"
+        flag = f"--{plugin[1]}"
+        if abstract := re.search(r"(\w+) is abstract", text):
+            flag += ".solver" * (abstract[1] == "Solver")
+            return f"Name the {abstract[1].lower()} before its options: {flag} NAME"
+        if re.search(r"'class_path' is not", text):
+            return f"In the config, put the options of {plugin[1]} under the key init_args."
+        text = re.sub(r"Problem with given class_path '[\w.]*\.(\w+)'", r"In \1", text)
+        return f"{text}. A plugin is named before its options. See: {self.prog} {flag}.help NAME"

@@ -1,0 +1,62 @@
+"""Whether a trained model may go on with, or be scored on, what it is given now."""
+
+from typing import Any
+
+from lightning_gnn.errors import InputError, warn
+from lightning_gnn.training.datamodule import GraphDataModule
+
+
+def origin_of(data: GraphDataModule) -> dict[str, Any]:
+    """What a checkpoint remembers of its training data."""
+    return {
+        "data": data.config(),
+        "fingerprints": data.fingerprints(),
+        "training": {"seed": data.seed, "sampler": data.sampler.config()},
+    }
+
+
+def check_same_data(origin: dict[str, Any], found: dict[str, str]) -> None:
+    """Refuse data whose fingerprints differ from those at training."""
+    for name, then in origin.get("fingerprints", {}).items():
+        if found.get(name, then) != then:
+            raise InputError(
+                f"The {name} has changed since the checkpoint was trained (fingerprint {then}, now "
+                f"{found[name]}). Restore the data. To evaluate on other data, name it with "
+                "--data.dataset; to train on it, start a new run."
+            )
+
+
+def warn_of_other_data(origin: dict[str, Any], data: GraphDataModule, scored: bool) -> None:
+    """Other data is welcome, but not the same graph with another split or direction."""
+    if not origin:
+        return
+    if origin["fingerprints"]["graph"] != data.graph.fingerprint:
+        if (then := origin["data"]["add_reverse_edges"]) != data.add_reverse_edges:
+            warn(
+                f"The model was trained with add_reverse_edges={then}, but this data has "
+                f"{not then}. Set it alike, unless the edges here already go the same ways."
+            )
+    elif scored and origin["fingerprints"] != data.fingerprints():
+        warn(
+            "The encoder was trained on this graph with another split, so it may have seen the "
+            "labels that it is now scored on. Use the split of its training, or a new encoder."
+        )
+
+
+def check_options(then: dict[str, Any], now: dict[str, Any], resuming: bool) -> None:
+    """Refuse model options that cannot take effect, and point out those that change the model."""
+    for name in ("encoder", "task"):
+        if then[name]["class_path"] != now[name]["class_path"]:
+            raise InputError(
+                f"The checkpoint's {name} is {then[name]['class_path']}, not "
+                f"{now[name]['class_path']}. Use that {name}, or start a new run."
+            )
+    for name in then.keys() - {"encoder"} - (set() if resuming else {"task", "monitor"}):
+        if then[name] != now[name]:
+            raise InputError(
+                f"The model's {name} differs from the checkpoint's, {then[name]!r}, and cannot "
+                "be changed afterwards. Use that, or start a new run."
+            )
+    old, new = then["encoder"]["init_args"], now["encoder"]["init_args"]
+    if changed := [f"{k}={new.get(k)!r} (was {old[k]!r})" for k in old if old[k] != new.get(k)]:
+        warn(f"The encoder runs with other options than it was trained with: {', '.join(changed)}.")
