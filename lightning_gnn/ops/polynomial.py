@@ -31,10 +31,11 @@ class _Polynomial(torch.autograd.Function):
     ) -> Tensor:
         factors, degree = coefficients.to(weight.dtype), len(coefficients) - 1
         # states[k] is the sum of the terms above the power k, divided by A^(k + 1).
-        states = backend.empty(weight, degree if keep else 2, *inputs[0].shape)
+        states = backend.empty(weight, degree if keep else 1, *inputs[0].shape)
         out = backend.empty(weight, *inputs[0].shape)
-        places = [out, *(states[k % len(states)] for k in range(degree))]
-        _combine(factors[degree], inputs, places[degree])
+        places = [out, *states] if keep else [out, states[0]] * degree
+        no_edges = csr.cached("empty", lambda: CSR(csr.rowptr * 0, csr.col[:0], csr.num_cols))
+        _horner(no_edges, weight[:0], inputs[0], factors[degree], inputs, places[degree])
         for k in reversed(range(degree)):
             _horner(csr, weight, places[k + 1], factors[k], inputs, places[k])
         ctx.csr, ctx.factors = csr, factors
@@ -49,11 +50,12 @@ class _Polynomial(torch.autograd.Function):
         reverse, grad = weight.index_select(0, order), grad.contiguous()
         grad_reverse, spare = torch.zeros_like(reverse), backend.empty(grad, 2, *grad.shape)
         grad_inputs = backend.empty(grad, len(inputs), *grad.shape)
-        torch.mul(grad, factors[0].to(grad.device)[:, None, None], out=grad_inputs)
+        for total, factor in zip(grad_inputs, factors[0].tolist(), strict=True):
+            torch.mul(grad, factor, out=total)
         wanted = len(inputs) * ctx.needs_input_grad[3]
-        dots = grad.new_empty(len(factors), wanted, len(grad))
+        dots = grad.new_zeros(len(factors), wanted, len(grad))
         for i in range(wanted):
-            dots[0, i] = (grad * inputs[i]).sum(1)
+            dots[0, i, :1] = grad.flatten() @ inputs[i].flatten()
         for k in range(1, len(factors)):
             y = grad[:0] if states is None else states[k - 1]
             outputs = spare[k % 2], grad_reverse, grad_inputs, dots[k]
@@ -63,16 +65,13 @@ class _Polynomial(torch.autograd.Function):
         return None, None, grad_weight, dots.sum(2).cpu().double() if wanted else None, *grad_inputs
 
 
-def _combine(factors: Tensor, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
-    torch.mul(inputs[0], float(factors[0]), out=out)
-    return out.add_(inputs[1], alpha=float(factors[1])) if len(inputs) > 1 else out
-
-
 def _horner(
     csr: CSR, weight: Tensor, y: Tensor, factors: Tensor, inputs: Sequence[Tensor], out: Tensor
 ) -> None:
     if not backend.compiled(y):
-        _combine(factors, inputs, out).add_(backend.weighted_sum(csr, weight[:, None], y))
+        out.copy_(backend.weighted_sum(csr, weight[:, None], y))
+        for x, factor in zip(inputs, factors.tolist(), strict=True):
+            out.add_(x, alpha=factor)
         return
     first = map(array, (csr.col, weight, y, factors))
     pair = array(inputs[0]), array(inputs[-1])

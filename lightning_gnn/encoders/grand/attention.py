@@ -45,10 +45,10 @@ class Attention(nn.Module):
 
     def scores(self, csr: CSR, x: Tensor) -> Tensor:
         """``[edges, heads]`` before normalisation."""
-        query, key = (
-            functional.linear(x, layer.weight.to(x.dtype), layer.bias.to(x.dtype))
-            for layer in (self.query, self.key)
-        )
+        # One product for both, so that the wide state and its gradient are passed over once.
+        weight = torch.cat([self.query.weight, self.key.weight]).to(x.dtype)
+        bias = torch.cat([self.query.bias, self.key.bias]).to(x.dtype)
+        query, key = functional.linear(x, weight, bias).chunk(2, 1)
         if self.score in ("cosine", "pearson"):
             return ops.sddmm(csr, self._unit(query), self._unit(key), self.heads)
         dots = ops.sddmm(csr, query, key, self.heads)
