@@ -135,7 +135,7 @@ def _revived(value: Any) -> Any:
     return value
 
 
-def _options(cls: type) -> dict[str, Any]:
+def options_of(cls: type) -> dict[str, Any]:
     """The defaults by option name, following ``**options`` up the base classes."""
     options: dict[str, Any] = {}
     for base in cls.__mro__:
@@ -157,7 +157,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
     def wrapper(self: Component, *args: Any, **kwargs: Any) -> None:
         if "_init_args" in self.__dict__:  # a base class's constructor, called by the outermost
             return init(self, *args, **kwargs)
-        known = _options(type(self))
+        known = options_of(type(self))
         for name in kwargs:
             if name not in known and "**" not in known:
                 raise InputError(

@@ -1,10 +1,12 @@
 """A parser whose errors are short, and say what to type instead."""
 
 import re
+import sys
 from typing import NoReturn
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_gnn.component import options_of
 from lightning_gnn.errors import InputError, suggest
 
 _NOISE = re.compile(
@@ -37,5 +39,11 @@ class Parser(LightningArgumentParser):
             return f"Name the {abstract[1].lower()} before its options: {flag} NAME"
         if re.search(r"'class_path' is not", text):
             return f"In the config, put the options of {plugin[1]} under the key init_args."
+        see = f"See: {self.prog} {flag}.help NAME"
+        if unknown := re.search(r"'([\w.]+)\.(\w+)': Option '(\w+)' is not accepted$", text):
+            module, name, option = unknown.groups()
+            near = suggest(option, options_of(getattr(sys.modules[module], name)))
+            other = f" If you mean another plugin, name it first: {flag} NAME."
+            return f"{name} has no option {option!r}.{near or other} {see}"
         text = re.sub(r"Problem with given class_path '[\w.]*\.(\w+)'", r"In \1", text)
-        return f"{text}. A plugin is named before its options. See: {self.prog} {flag}.help NAME"
+        return f"{text.replace('Parser key ', '').replace('a typing.Literal', 'one of ')}. {see}"

@@ -36,7 +36,7 @@ class _Cut:
     targets: dict[str, Tensor] = field(default_factory=dict)
 
     def gather(self, values: Tensor, index: Tensor | None) -> Tensor:
-        return (values if index is None else values[index]).to(self.block.csr.device)
+        return forms.placed(values if index is None else values[index], self.block.csr.device)
 
     def edge_index(self) -> Tensor:
         return torch.stack([self.block.csr.col, self.block.csr.row]).long()
@@ -237,10 +237,10 @@ class Batch(Data):
             move = partial(forms.moved, x, device)
             x = cut.graph.cached(("x", device), move) if x is cut.graph.features else move()
         index = None if cut.seed_index is None else cut.seed_index.to(device)
-        targets = {name: values.to(device) for name, values in cut.targets.items()}
+        targets = {name: forms.placed(values, device) for name, values in cut.targets.items()}
         block, made = cut.block.to(device), self._store._mapping.made
         self._point_at(replace(cut, block=block, features=x, seed_index=index, targets=targets))
-        made.update({k: v.to(device) for k, v in made.items() if isinstance(v, Tensor)})
+        made.update({k: forms.placed(v, device) for k, v in made.items() if isinstance(v, Tensor)})
         return self
 
     def cpu(self, *args: Any) -> "Batch":

@@ -1,12 +1,13 @@
 """The edges that one layer passes messages over."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.features import placed
 
 # The columns of Block.totals: what arrives at a node in the whole message graph.
 COUNT, WEIGHT, LOOP_COUNT, LOOP_WEIGHT = range(4)
@@ -109,9 +110,11 @@ class Block(Cached):
             return self
 
         def move() -> Block:
-            names = ("csr", "totals", "weight", "sample_weight")
-            parts = {name: getattr(self, name) for name in names}
-            return replace(self, **{k: v.to(device) for k, v in parts.items() if v is not None})
+            weight, sample_weight = (
+                None if values is None else placed(values, device)
+                for values in (self.weight, self.sample_weight)
+            )
+            return Block(self.csr.to(device), placed(self.totals, device), weight, sample_weight)
 
         return self.cached(device, move)
 

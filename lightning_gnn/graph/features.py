@@ -81,14 +81,24 @@ def head(x: Features, rows: int) -> Features:
     return LazyRows(x.store, x.index[:rows]) if isinstance(x, LazyRows) else x[:rows]
 
 
+def placed(tensor: Tensor, device: torch.device) -> Tensor:
+    """``tensor`` on a device. Apple's GPUs have no double precision."""
+    narrow = device.type == "mps" and tensor.dtype is torch.float64
+    return (tensor.float() if narrow else tensor).to(device)
+
+
 def moved(x: Features, device: torch.device | None, dtype: torch.dtype | None = None) -> Features:
     """``x`` on a device and in a precision. None leaves either as it is."""
     if isinstance(x, SparseRows):
-        return SparseRows(x.csr.to(device or x.csr.device), x.values.to(device, dtype))
+        return SparseRows(
+            x.csr.to(device or x.csr.device),
+            placed(x.values, device or x.values.device).to(dtype=dtype),
+        )
     if (
         isinstance(x, LazyRows)
         and device in (None, x.store.device)
         and dtype in (None, x.store.dtype)
     ):
         return x
-    return dense(x).to(device, dtype)
+    rows = dense(x)
+    return placed(rows, device or rows.device).to(dtype=dtype)

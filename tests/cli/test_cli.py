@@ -150,7 +150,7 @@ def refused(line, capsys):
         ("train", "no command"),
         ("fit --model.encoder gnc", "Did you mean 'gcn'"),
         ("fit --model.encoder.solver dopri", "Did you mean 'dopri"),
-        ("fit --model.encoder gcn --model.encoder.hiden 3", "hiden"),
+        ("fit --model.encoder gcn --model.encoder.hiden 3", "Did you mean 'hidden'"),
         ("fit --model.encoder.time 3 --model.encoder gcn", "no option of GCN"),
         ("fit --model.encoder.time -1", "time=-1"),
         ("fit --model.encoder.variant x", "variant"),
