@@ -1,0 +1,30 @@
+"""A run folder of each stored format, as the release that introduced it wrote it, still opens."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lightning_gnn.cli import main
+from lightning_gnn.training import checkpoints
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT + 1))
+def test_a_stored_run_scores_resumes_and_repeats(version):
+    shutil.copytree(Path(__file__).parent / str(version), "old")
+    then = read("old/result.json")
+    for line in (
+        "test --ckpt_path old/best.ckpt --out test",
+        "fit --config old/config.yaml --out again",
+        "fit --ckpt_path old/last.ckpt --trainer.max_epochs 4",
+    ):
+        main([*line.split(), "--trainer.accelerator", "cpu"])
+    loss = read("test/result.json")["metrics"]["test/loss"]
+    assert loss == pytest.approx(then["metrics"]["test/loss"], rel=1e-4)
+    assert read("again/result.json")["protocol"]["fingerprints"] == then["protocol"]["fingerprints"]
+    assert checkpoints.read("old/last.ckpt")["epoch"] == 3
