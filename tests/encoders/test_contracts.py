@@ -99,6 +99,7 @@ def test_graphs_of_a_collection_do_not_affect_each_other(case):
     assert_close(model(both.as_batch()), alone, rtol=0, atol=1e-2 if model.couples_graphs else 1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:min_attention")
 def test_nothing_of_size_edges_by_width_is_kept(case):
     if case[0] == "pyg":
         pytest.skip("PyG's layers make a message for each edge")
