@@ -45,12 +45,12 @@ def measure(variant: str, solver: str, gradient: str, horizon: float) -> tuple[f
     libc.mallopt(-3, 65536)  # M_MMAP_THRESHOLD: freed tensors leave the process, so are not counted
     graph = Graph.from_pyg(Planetoid(args.root, args.dataset))
     torch.manual_seed(0)
-    model = GRAND(variant, hidden=128, solver=solver, gradient=gradient).build(graph.spec)
+    model = GRAND(variant, horizon, hidden=128, solver=solver, gradient=gradient).build(graph.spec)
     model.diffuse(graph.as_batch(), 0.1).sum().backward()
     libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     idle, start = megabytes("VmRSS"), time.perf_counter()
-    model.diffuse(graph.as_batch(), horizon).square().mean().backward()
+    model.diffuse(graph.as_batch()).square().mean().backward()
     return megabytes("VmHWM") - idle, time.perf_counter() - start
 
 

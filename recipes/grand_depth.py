@@ -35,8 +35,9 @@ MODELS = {
     "GRAND-l": lambda depth: diffusion(depth, source=False),
     "GRAND-l with source": lambda depth: diffusion(depth, source=True),
     "GCN": lambda depth: GraphModule(GCN(layers=depth, input_dropout=0.5), weight_decay=5e-4),
-    "GCN with residuals": lambda depth: GraphModule(
-        GCN(layers=depth, input_dropout=0.5, residual=True), weight_decay=5e-4
+    "GCN with residuals and layer norm": lambda depth: GraphModule(
+        GCN(layers=depth, input_dropout=0.5, dropout=0.2, residual=True, norm="layer"),
+        weight_decay=5e-4,
     ),
 }
 
@@ -46,6 +47,8 @@ def energy(model: GraphModule) -> float:
     """The mean of |x_i - x_j|^2 over edges, relative to that of |x_i|^2 over nodes."""
     batch = cora.as_batch()
     x = model.eval().cpu()(batch).double()
+    if isinstance(model.encoder, GCN):  # whose smoothest signal is the root of the degree
+        x /= batch.block.with_self_loops().degree().sqrt()[:, None]
     source, target = x[batch.edge_index]
     return float((source - target).square().mean() / x.square().mean().clamp(min=1e-300))
 

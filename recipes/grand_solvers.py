@@ -55,7 +55,7 @@ def measure(name: str, solver: solvers.Solver, step: float | None = None) -> lis
     found = []
     for encoder, reference in zip(encoders, references, strict=True):
         error = float((solve(encoder, solver) - reference).norm() / reference.norm())
-        seconds = min(timeit.repeat(lambda e=encoder: solve(e, solver), number=1, repeat=3))
+        seconds = min(timeit.repeat(lambda e=encoder: solve(e, solver), number=1, repeat=5))
         # dopri5 spends 2 evaluations on choosing its first step, and then 6 on each.
         found.append(
             [step or TIME * 6 / (encoder.statistics()["evaluations"] - 2), error, 1000 * seconds]

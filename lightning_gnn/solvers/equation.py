@@ -57,6 +57,7 @@ class Diffusion:
         by_rows: Whether it is the rows that sum to 1.
         budget: The count of evaluations.
         parameters: What ``attention`` depends on, if it is a function.
+        frugal: Whether a solver should recompute, not keep, the states within a long step.
     """
 
     csr: CSR
@@ -67,6 +68,7 @@ class Diffusion:
     by_rows: bool = True
     budget: Budget = field(default_factory=lambda: Budget(10_000))
     parameters: tuple[Tensor, ...] = ()
+    frugal: bool = False
 
     @property
     def linear(self) -> bool:

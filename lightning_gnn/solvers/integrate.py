@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from lightning_gnn.solvers.base import Solver, equal_steps
 from lightning_gnn.solvers.equation import Diffusion
+from lightning_gnn.solvers.recompute import recomputed
 
-# Checkpoints nest this many to a level, so memory grows with the logarithm of the time.
-BRANCHES = 4
 # Times within this factor are the same but for rounding.
 SLACK = 1 + 1e-9
 
@@ -33,7 +33,7 @@ def integrate(
         x = solver.adjoint(equation, x)
     else:
         fine = [t for a, b in pairwise(grid) for t in equal_steps(a, b, solver.segment)[1:]]
-        x = _recomputed(solver, equation, x, [0.0, *fine])
+        x = recomputed(partial(solver.advance, replace(equation, frugal=True)), x, [0.0, *fine])
     equation.budget.backward = 0
     return x
 
@@ -63,14 +63,3 @@ def _grid(solver: Solver, equation: Diffusion, like: float) -> list[float]:
     while grid[-1] * SLACK < equation.time:
         grid.append(2 * grid[-1] - grid[-2])
     return [t for t in grid if t * SLACK < equation.time] + [equation.time]
-
-
-def _recomputed(solver: Solver, equation: Diffusion, x: Tensor, grid: list[float]) -> Tensor:
-    steps = len(grid) - 1
-    if steps == 1:
-        return solver.advance(equation, x, *grid)
-    cuts = sorted({steps * i // BRANCHES for i in range(BRANCHES + 1)})
-    for first, last in pairwise(cuts):
-        part = grid[first : last + 1]
-        x = checkpoint(_recomputed, solver, equation, x, part, use_reentrant=False)
-    return x

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from lightning_gnn.errors import check_range
 from lightning_gnn.ops.polynomial import polynomial
-from lightning_gnn.solvers.base import Solver
+from lightning_gnn.solvers.base import Solver, equal_steps
 from lightning_gnn.solvers.equation import Diffusion
+from lightning_gnn.solvers.recompute import recomputed
 
 
 class Series(Solver):
@@ -37,6 +38,18 @@ class Series(Solver):
 
 def flow(equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float) -> Tensor:
     """The exact state after ``span`` with ``A`` fixed, to this span's share of the tolerance."""
+
+    def advance(state: Tensor, start: float, end: float) -> Tensor:
+        return _series(equation, weights, state, end - start, tolerance)
+
+    return recomputed(
+        advance, x, equal_steps(0.0, span, Series.segment if equation.frugal else span)
+    )
+
+
+def _series(
+    equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float
+) -> Tensor:
     rate, forced = equation.rate.cpu().double(), equation.forcing is not None
     mean = rate * span
     equation.budget.spend(known := int(mean.detach()))  # refuses a huge time before any work

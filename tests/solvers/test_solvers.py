@@ -225,6 +225,15 @@ def test_the_budget(name):
         made(GRAPH.as_batch())
 
 
+def test_the_long_steps_of_the_exponential_rule_are_recomputed_in_parts():
+    options = {"variant": "nl", "time": 30.0}
+    direct, low = (
+        model(solver("exponential", 2), gradient=g, **options) for g in ("direct", "checkpoint")
+    )
+    assert_close(gradients(low), gradients(direct))
+    assert low.statistics()["evaluations"] > direct.statistics()["evaluations"]
+
+
 def test_the_counts_are_those_of_the_forward_pass():
     made = model(solvers.RK4(0.5), variant="nl", gradient="checkpoint", max_evaluations=16)
     gradients(made)
