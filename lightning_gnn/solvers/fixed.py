@@ -94,7 +94,7 @@ class AdamsSolver(FixedStepSolver):
         Args:
             step: The longest step ``tau``. All steps are equal.
             order: How many earlier slopes a step uses, from 3 to 11. Each more about halves the
-                stable step. torchdiffeq's own default, which the paper ran, is 11.
+                stable step. torchdiffeq's own default is 11.
             allow_unstable: Take steps at which the solution can diverge.
         """
         super().__init__(step, allow_unstable)
