@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -42,9 +43,14 @@ def over_rows(compiled: Any, rowptr: np.ndarray, width: int, *args: Any) -> None
         compiled(0, rows, rowptr, *args)
         return
     cuts = [0, *np.searchsorted(rowptr, np.arange(1, threads) * edges // threads).tolist(), rows]
+    over_ranges(compiled, cuts, rowptr, *args)
+
+
+def over_ranges(compiled: Any, cuts: list[int], *args: Any) -> None:
+    """Call ``compiled(first, last, *args)`` between each two cuts, on a thread each."""
     pool = _pool(os.getpid())
-    jobs = [pool.submit(compiled, cuts[i], cuts[i + 1], rowptr, *args) for i in range(1, threads)]
-    compiled(cuts[0], cuts[1], rowptr, *args)
+    jobs = [pool.submit(compiled, *ends, *args) for ends in pairwise(cuts[1:])]
+    compiled(cuts[0], cuts[1], *args)
     for job in jobs:
         job.result()
 

@@ -1,8 +1,12 @@
+from importlib.util import find_spec
+
+import pytest
 import torch
 
 from lightning_gnn import Graph, GraphDataModule, GraphModule, registry, run
 from lightning_gnn.datasets import SyntheticDataset
 from lightning_gnn.encoders import GCN, Encoder
+from lightning_gnn.samplers import Sampler
 
 QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 STOCK = QUIET | {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
@@ -26,6 +30,46 @@ ENCODERS = [(name, {}) for name in registry.names("encoders")] + [
 
 def label(case):
     return "-".join([case[0], *(f"{key}={value}" for key, value in case[1].items())])
+
+
+NEEDS_PYG = [
+    pytest.mark.pyg,
+    pytest.mark.skipif(
+        not (find_spec("pyg_lib") and find_spec("torch_sparse")),
+        reason="needs pyg-lib and torch-sparse",
+    ),
+]
+BACKENDS = ["native", pytest.param("pyg", marks=NEEDS_PYG)]
+
+# Options that leave something out of a small graph, and that take another path.
+_SAMPLERS = [
+    ("neighbor", {"fanouts": [3, 2], "batch_size": 16}),
+    ("neighbor", {"fanouts": [3, 2], "batch_size": 16, "replace": True}),
+    ("cluster", {"parts": 5, "parts_per_batch": 2}),
+    ("subgraph", {"kind": "node", "batch_size": 40}),
+    ("subgraph", {"kind": "edge", "batch_size": 20, "coverage": 10}),
+    ("subgraph", {"kind": "walk", "batch_size": 12, "coverage": 10}),
+]
+_NATIVE_SAMPLERS = [
+    ("subgraph", {"kind": "shadow", "fanouts": [3, 2], "batch_size": 16}),
+    ("layerwise", {"fanouts": [3, 2], "batch_size": 16}),
+    ("layerwise", {"kind": "ladies", "sizes": [24, 24], "batch_size": 16}),
+]
+SMALL_SAMPLERS = _SAMPLERS + _NATIVE_SAMPLERS
+SAMPLERS = [
+    *((name, {}) for name in registry.names("samplers")),
+    *SMALL_SAMPLERS,
+    *(pytest.param((name, own | {"backend": "pyg"}), marks=NEEDS_PYG) for name, own in _SAMPLERS),
+]
+
+
+def sampler(case):
+    return Sampler.create({"class_path": case[0], "init_args": case[1]})
+
+
+def star(leaves, **more):
+    edges = [list(range(1, leaves + 1)), [0] * leaves]
+    return Graph(edges, torch.arange(leaves + 1.0)[:, None], **more)
 
 
 def encoder(case, graph):

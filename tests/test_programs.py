@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import NEEDS_PYG
 
 ROOT = Path(__file__).parent.parent
 LIBRARIES = {"harness", "grand_settings", "grand_baseline"}
@@ -53,10 +54,11 @@ def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant
     assert max(theirs, ours) < 1e-2
 
 
-@pytest.mark.parametrize("name", ["layers", "sampled_training"])
+@pytest.mark.parametrize(
+    "name",
+    ["layers", *(pytest.param(name, marks=NEEDS_PYG) for name in ("sampled_training", "samplers"))],
+)
 def test_benchmark(program, name):
-    if name == "sampled_training":
-        pytest.importorskip("pyg_lib", reason="PyG's loader needs pyg-lib")
     assert "ours" in program(f"benchmarks/{name}.py", "--nodes", 2000, "--rounds", 1)
 
 

@@ -12,7 +12,8 @@ COMMANDS = {
     "fit": "Train, test the best epoch, and write a run folder.",
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",
-    "predict": "Write a checkpoint's predictions to a CSV file.",
+    "predict": "Write a checkpoint's predictions to a CSV or Parquet file.",
+    "convert": "Write a dataset as a store of memory-mapped arrays.",
     "plugins": "List the installed datasets, samplers, tasks, encoders and solvers.",
 }
 
@@ -58,6 +59,10 @@ def _dispatch(arguments: list[str]) -> None:
         from lightning_gnn.cli.plugins import list_plugins
 
         list_plugins(arguments[1:])
+    elif command == "convert":
+        from lightning_gnn.cli.convert import convert
+
+        convert(arguments[1:])
     elif command in COMMANDS:
         from lightning_gnn.cli.app import launch
 

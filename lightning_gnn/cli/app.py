@@ -14,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_gnn.cli import COMMANDS, commands, stored
 from lightning_gnn.cli.names import short_names
-from lightning_gnn.cli.parser import Parser
+from lightning_gnn.cli.parser import Parser, instantiated
 from lightning_gnn.datasets import DigitsDataset
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.errors import InputError
@@ -32,13 +32,8 @@ def launch(command: str, arguments: list[str]) -> None:
         warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
         warnings.filterwarnings("ignore", message=r"(?s).*(kept init_args|JsonargparseDeprec)")
         warnings.showwarning = console.show_warning
-        with short_names() as failures:
-            try:
-                cli = GraphCLI(command, arguments)
-            except InputError:
-                if failures:
-                    raise failures[0] from None
-                raise
+        with short_names():
+            cli = GraphCLI(command, arguments)
         try:
             getattr(commands, command)(cli)
         except (MisconfigurationException, ValueError, RuntimeError) as error:
@@ -142,14 +137,7 @@ class GraphCLI(LightningCLI):
         self.config["seed_everything"] = L.seed_everything(seed, verbose=False)
 
     def instantiate_classes(self) -> None:
-        instantiate = getattr(self.parser, "instantiate", None) or self.parser.instantiate_classes
-        try:
-            self.config_init = instantiate(self.config)
-        except ValueError as error:  # jsonargparse wraps what a constructor raised
-            cause: BaseException | None = error
-            while cause is not None and not isinstance(cause, InputError):
-                cause = cause.__cause__ or cause.__context__
-            raise cause or InputError(" ".join(str(error).split())) from None
+        self.config_init = instantiated(self.parser, self.config)
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
 
     def trainer_arguments(self) -> dict[str, Any]:

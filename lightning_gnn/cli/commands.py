@@ -12,12 +12,13 @@ from lightning_gnn.training import (
     GraphDataModule,
     GraphModule,
     checkpoints,
-    console,
     folder,
     provenance,
     results,
     runs,
 )
+from lightning_gnn.training.interruption import supervising
+from lightning_gnn.training.predictions import PredictionWriter
 
 if TYPE_CHECKING:
     from lightning_gnn.cli.app import GraphCLI
@@ -27,10 +28,7 @@ def fit(cli: "GraphCLI") -> None:
     model, data = _parts(cli)
     run = runs.Run(cli.config["out"], cli.config["patience"], cli.config["ckpt_path"])
     run.fit(
-        runs.make_trainer(run.trainer_arguments(cli.trainer_arguments())),
-        model,
-        data,
-        cli.run_config(),
+        runs.make_trainer(run.trainer_arguments(_arguments(cli))), model, data, cli.run_config()
     )
 
 
@@ -43,18 +41,15 @@ def test(cli: "GraphCLI") -> None:
 
 
 def predict(cli: "GraphCLI") -> None:
-    path = Path(cli.config["output"]).expanduser()
-    if path.suffix.lower() != ".csv" or path.is_dir():
-        raise InputError(f"--output {path} is not the name of a CSV file. End it in .csv.")
-    folder.check_writable(path.parent)
+    writer = PredictionWriter(Path(cli.config["output"]).expanduser())
+    if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+        folder.check_writable(writer.path.parent)
     model, data = _parts(cli)
-    trainer = _trainer(cli)
-    batches: Any = trainer.predict(model, datamodule=data, return_predictions=True)
-    if not batches:
-        raise InputError("Nothing was predicted. Leave --trainer.limit_predict_batches out.")
-    if trainer.is_global_zero:
-        count = folder.write_predictions(path, batches)
-        console.console().print(f"Wrote {count:,} predictions to {path}", soft_wrap=True)
+    trainer = _trainer(cli, writer)
+    if trainer.limit_predict_batches == 0:
+        raise InputError("Nothing would be predicted. Leave --trainer.limit_predict_batches out.")
+    with supervising(trainer):
+        trainer.predict(model, datamodule=data, return_predictions=False)
 
 
 def _score(cli: "GraphCLI", stage: str) -> None:
@@ -74,7 +69,7 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
     model: GraphModule = cli.config_init["model"]
     data: GraphDataModule = cli.config_init["data"]
     if cli.checkpoint is not None:
-        stored.check_data(data, cli.checkpoint, cli.arguments)
+        stored.check_data_is_named(data, cli.checkpoint, cli.arguments)
         if cli.command != "fit":
             then = cli.checkpoint[checkpoints.KEY]["model"]
             provenance.check_options(then, model.config(), resuming=False)
@@ -82,5 +77,11 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
     return model, data
 
 
-def _trainer(cli: "GraphCLI") -> L.Trainer:
-    return runs.make_trainer(runs.with_progress(cli.trainer_arguments()))
+def _trainer(cli: "GraphCLI", *callbacks: L.Callback) -> L.Trainer:
+    return runs.make_trainer(runs.with_progress(_arguments(cli, *callbacks)))
+
+
+def _arguments(cli: "GraphCLI", *callbacks: L.Callback) -> dict[str, Any]:
+    arguments = cli.trainer_arguments()
+    checks = [] if cli.checkpoint is None else [stored.SameData(cli.checkpoint, cli.arguments)]
+    return arguments | {"callbacks": [*runs.listed(arguments["callbacks"]), *checks, *callbacks]}

@@ -12,10 +12,10 @@ from lightning_gnn.errors import InputError
 
 
 @contextmanager
-def short_names() -> Iterator[list[InputError]]:
+def short_names() -> Iterator[None]:
     """Wrap a private function of jsonargparse, which has no public way to resolve names lazily.
 
-    Yields the failed look-ups, because the parser buries their messages in its own.
+    A failed look-up replaces the error of the parser, which buries its message.
     """
     original, failures = _typehints.resolve_class_path_by_name, []
 
@@ -32,6 +32,10 @@ def short_names() -> Iterator[list[InputError]]:
 
     _typehints.resolve_class_path_by_name = resolve
     try:
-        yield failures
+        yield
+    except InputError:
+        if failures:
+            raise failures[0] from None
+        raise
     finally:
         _typehints.resolve_class_path_by_name = original

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lightning.pytorch.cli import LightningArgumentParser
 
@@ -47,3 +47,15 @@ class Parser(LightningArgumentParser):
             return f"{name} has no option {option!r}.{near or other} {see}"
         text = re.sub(r"Problem with given class_path '[\w.]*\.(\w+)'", r"In \1", text)
         return f"{text.replace('Parser key ', '').replace('a typing.Literal', 'one of ')}. {see}"
+
+
+def instantiated(parser: LightningArgumentParser, config: Any) -> Any:
+    """``config`` with its classes made. jsonargparse wraps what a constructor raised."""
+    instantiate = getattr(parser, "instantiate", None) or parser.instantiate_classes
+    try:
+        return instantiate(config)
+    except ValueError as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or InputError(" ".join(str(error).split())) from None

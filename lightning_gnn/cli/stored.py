@@ -2,10 +2,15 @@
 
 from typing import Any
 
+import lightning as L
+
 from lightning_gnn.component import check_stored
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.training import GraphDataModule, checkpoints, provenance
 from lightning_gnn.training.recorder import run_settings
+
+# Options that suited the machine of training, and change no result.
+_MACHINE = ("evaluation", "memory_limit", "spill_dir")
 
 
 def path_among(arguments: list[str]) -> str | None:
@@ -25,7 +30,8 @@ def settings(
     """The checkpoint, and its settings in the shape of a config file."""
     checkpoint = checkpoints.read(path)
     block = checkpoint[checkpoints.KEY]
-    data = {k: v for k, v in block["origin"].get("data", {}).items() if v is not None}
+    given = block["origin"].get("data", {})
+    data = {k: v for k, v in given.items() if v is not None and (resuming or k not in _MACHINE)}
     config = {"model": block["model"], "data": data}
     if resuming:
         config |= run_settings(checkpoint, any(a.startswith("--trainer.max_") for a in arguments))
@@ -33,19 +39,36 @@ def settings(
     return checkpoint, config
 
 
-def check_data(data: GraphDataModule, checkpoint: dict[str, Any], arguments: list[str]) -> None:
-    """Ask for data that was not stored, and notice data that has changed."""
-    origin = checkpoint[checkpoints.KEY]["origin"]
-    then, now = origin.get("data", {}), data.config()
-    named = any(flag.startswith("--data.dataset") for flag in arguments)
-    if then.get("dataset") is None:
-        if not named and now["dataset"] == GraphDataModule().config()["dataset"]:
-            raise InputError(
-                "The model was trained on a Python object, which a checkpoint does not hold. "
-                "Name the data with --data.dataset, or load the checkpoint in Python."
-            )
-    elif all(then[key] == now[key] for key in ("dataset", "add_reverse_edges")):
-        if not named:
-            provenance.check_same_data(origin, {"graph": data.graph.fingerprint})
-        elif data.graph.fingerprint != origin["fingerprints"]["graph"]:
+def check_data_is_named(
+    data: GraphDataModule, checkpoint: dict[str, Any], arguments: list[str]
+) -> None:
+    """Ask for data that was not stored."""
+    stored = checkpoint[checkpoints.KEY]["origin"].get("data", {}).get("dataset")
+    default = data.config()["dataset"] == GraphDataModule().config()["dataset"]
+    if stored is None and default and not _names_data(arguments):
+        raise InputError(
+            "The model was trained on a Python object, which a checkpoint does not hold. "
+            "Name the data with --data.dataset, or load the checkpoint in Python."
+        )
+
+
+class SameData(L.Callback):
+    """Notices data that has changed. As a callback it waits until the data is prepared."""
+
+    def __init__(self, checkpoint: dict[str, Any], arguments: list[str]) -> None:
+        self.origin, self.named = checkpoint[checkpoints.KEY]["origin"], _names_data(arguments)
+
+    def setup(self, trainer: Any, pl_module: L.LightningModule, stage: str) -> None:
+        data = trainer.datamodule
+        then, now = self.origin.get("data", {}), data.config()
+        keys = ("dataset", "add_reverse_edges")
+        if now["dataset"] is None or any(then.get(key) != now[key] for key in keys):
+            return
+        if not self.named:
+            provenance.check_same_data(self.origin, {"graph": data.graph.fingerprint})
+        elif data.graph.fingerprint != self.origin["fingerprints"]["graph"]:
             warn("The data has changed since the model was trained on it.")
+
+
+def _names_data(arguments: list[str]) -> bool:
+    return any(flag.startswith("--data.dataset") for flag in arguments)

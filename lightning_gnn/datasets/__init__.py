@@ -3,6 +3,7 @@
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.digits import DigitsDataset
 from lightning_gnn.datasets.pyg import PyGDataset
+from lightning_gnn.datasets.store import StoreDataset
 from lightning_gnn.datasets.synthetic import SyntheticDataset
 
-__all__ = ["Dataset", "DigitsDataset", "PyGDataset", "SyntheticDataset"]
+__all__ = ["Dataset", "DigitsDataset", "PyGDataset", "StoreDataset", "SyntheticDataset"]

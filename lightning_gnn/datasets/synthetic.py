@@ -3,10 +3,13 @@
 from typing import Literal
 
 import numpy as np
+import torch
 
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.errors import check_choice, check_count, check_range
 from lightning_gnn.graph import Graph
+
+CHUNK = 1 << 16
 
 
 class SyntheticDataset(Dataset):
@@ -68,8 +71,10 @@ class SyntheticDataset(Dataset):
         centres = random.standard_normal((self.classes, self.features), np.float32)
         centres *= self.signal / np.linalg.norm(centres, axis=1, keepdims=True)
         x = random.standard_normal((self.nodes, self.features), np.float32)
-        x += centres[labels]
-        return Graph(np.concatenate([ends, ends[::-1]], 1), x, labels)
+        for start in range(0, self.nodes, CHUNK):
+            x[start : start + CHUNK] += centres[labels[start : start + CHUNK]]
+        ends = np.concatenate([ends, ends[::-1]], 1)
+        return Graph(torch.from_numpy(ends), torch.from_numpy(x), labels)
 
     def _pairs(self, random: np.random.Generator, count: int) -> np.ndarray:
         power = (self.exponent - 1) / (self.exponent - 2) if self.kind == "power_law" else 1

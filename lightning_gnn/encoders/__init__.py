@@ -6,8 +6,20 @@ from lightning_gnn.encoders.gcn import GCN
 from lightning_gnn.encoders.gin import GIN
 from lightning_gnn.encoders.grand import GRAND
 from lightning_gnn.encoders.mlp import MLP
+from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.pyg import PyGEncoder
 from lightning_gnn.encoders.sage import GraphSAGE
 from lightning_gnn.encoders.stack import LayerStack
 
-__all__ = ["GAT", "GCN", "GIN", "GRAND", "MLP", "Encoder", "GraphSAGE", "LayerStack", "PyGEncoder"]
+__all__ = [
+    "GAT",
+    "GCN",
+    "GIN",
+    "GRAND",
+    "MLP",
+    "Encoder",
+    "GraphSAGE",
+    "LayerStack",
+    "Pass",
+    "PyGEncoder",
+]

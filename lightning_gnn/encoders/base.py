@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_gnn.component import Component
+from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.features import Features, moved
@@ -83,6 +84,8 @@ class Encoder(Component, nn.Module, ABC):
 
     def forward(self, batch: Batch) -> Tensor:
         """One row for each seed, in the seeds' order."""
+        if isinstance(batch, Batch) and batch.lookup is not None:
+            return batch.lookup(self, batch)
         self.check_batch(batch)
         return self.encode(batch)
 
@@ -101,6 +104,13 @@ class Encoder(Component, nn.Module, ABC):
         """The batch's features in their cheapest form and the encoder's precision."""
         assert batch.features is not None
         return moved(batch.features, None, self._precision.dtype)
+
+    def passes(self) -> list[Pass] | None:
+        """Sweeps over the nodes whose last gives exactly :meth:`encode`'s vectors in evaluation.
+
+        With them a graph is evaluated in chunks. None if the encoder needs all of it at once.
+        """
+        return None
 
     def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
         """Settings to choose among on validation after training, each with its output."""

@@ -1,6 +1,8 @@
 """The layer stack that the classic encoders share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import torch
@@ -10,6 +12,7 @@ from torch.nn import functional
 from lightning_gnn import ops
 from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.norms import make_norm
+from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, dense, head
@@ -88,6 +91,27 @@ class LayerStack(Encoder):
             if self.jumping_knowledge or index == self.layers - 1:
                 outputs.append(batch.at_seeds(x))
         return self.combine(outputs)
+
+    def passes(self) -> list[Pass] | None:
+        # A subclass that encodes in its own way, or takes degrees from the batch, is not its steps.
+        if type(self).encode is not LayerStack.encode or not self.corrects_sampling:
+            return None
+        hops = 1 if self.hops else 0
+
+        def layer(index: int, batch: Batch, rows: Sequence[Features]) -> Tensor:
+            x = rows[0] if index else self.inputs(batch)
+            return self.step(index, x, batch.blocks(1)[0] if hops else batch.block, batch)
+
+        def combine(batch: Batch, rows: Sequence[Features]) -> Tensor:
+            return self.combine([dense(x) for x in rows])
+
+        passes = [
+            Pass(partial(layer, i), self.hidden, (i - 1,) if i else (), hops, features=not i)
+            for i in range(self.layers)
+        ]
+        if self.jumping_knowledge:
+            passes.append(Pass(combine, self.out_dim, tuple(range(self.layers))))
+        return passes
 
     def blocks(self, batch: Batch) -> list[Block]:
         """The block of each layer."""

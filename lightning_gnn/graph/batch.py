@@ -1,6 +1,7 @@
 """What an encoder sees in one step."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,12 @@ from torch_geometric.data import Data
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import features as forms
-from lightning_gnn.graph.block import Block, edge_totals, less
+from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.graph.features import Features
+from lightning_gnn.graph.devices import kept, placed
+from lightning_gnn.graph.features import Features, LazyRows
 from lightning_gnn.graph.lazy import LazyMapping
+from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.seeds import Seeds
 
 if TYPE_CHECKING:
@@ -34,12 +37,18 @@ class _Cut:
     reach: tuple[int, ...] | None = None
     seed_index: Tensor | None = None
     targets: dict[str, Tensor] = field(default_factory=dict)
+    groups: Tensor | None = None
+    lookup: Callable[[Any, "Batch"], Tensor] | None = None
 
     def gather(self, values: Tensor, index: Tensor | None) -> Tensor:
-        return forms.placed(values if index is None else values[index], self.block.csr.device)
+        rows = values if index is None else gathered(values, index)
+        return placed(rows, self.block.csr.device)
 
     def edge_index(self) -> Tensor:
-        return torch.stack([self.block.csr.col, self.block.csr.row]).long()
+        csr = self.block.csr
+        pairs = csr.rowptr.new_empty(2, csr.num_edges)
+        pairs[0], pairs[1] = csr.col, csr.row
+        return pairs
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Cut":
         return self
@@ -50,10 +59,16 @@ class Batch(Data):
 
     ``x``, ``edge_index``, ``n_id``, ``e_id`` and the graph's attributes are gathered when they
     are first read. Edges are sorted by destination. Change them with :meth:`replace`.
+
+    Attributes:
+        loss_share: The factor on the step's mean loss; 0 for a step that only keeps ranks in time.
+        loss_weights: ``[items]`` the sampler's factors on the items' losses, or None.
+        step_seed: Seeds the step's dropout.
     """
 
     _cut: _Cut
     loss_share: float = 1.0
+    loss_weights: Tensor | None = None
     step_seed: int | None = None
 
     @classmethod
@@ -81,7 +96,8 @@ class Batch(Data):
         slots: Tensor,
         seed_index: Tensor,
         reach: tuple[int, ...] | None = None,
-        sample_weight: Tensor | None = None,
+        sample_weight: Tensor | Callable[[Block], Tensor] | None = None,
+        groups: Tensor | None = None,
     ) -> "Batch":
         """The batch for what a sampler drew.
 
@@ -94,24 +110,30 @@ class Batch(Data):
             seed_index: The position of each seed in ``nodes``.
             reach: ``reach[k]`` nodes, the first ones, are within ``k`` hops of the seeds.
                 None for a subgraph in which every layer computes every node.
-            sample_weight: How many edges of the graph each edge stands for.
+            sample_weight: How many edges of the graph each edge stands for, or the function
+                that tells it from the batch's edges and degrees.
+            groups: Where the batch is several separate subgraphs, which one each node is in.
         """
         whole, hidden = graph.block, graph.slots_of(seeds.hide)
-        totals = whole.totals.index_select(0, nodes)
-        if len(hidden):
-            row = graph.csr.row[hidden].long()
-            weight = None if whole.weight is None else whole.weight[hidden]
-            lost = edge_totals(row == graph.csr.col[hidden], weight, totals)
-            rows, inverse = row.unique(return_inverse=True)
-            place = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
-            hit = rows[place] == nodes
-            totals[hit] = less(whole.totals[rows], inverse, lost)[place[hit]]
-        weight = None if whole.weight is None else whole.weight[slots]
+        totals = whole.totals_without(hidden, nodes)
+        weight = None if whole.weight is None else gathered(whole.weight, slots)
         x = None if graph.features is None else forms.take(graph.features, nodes)
+        if callable(sample_weight):
+            sample_weight = sample_weight(Block(csr, totals, weight))
         block = Block(csr, totals, weight, sample_weight)
         return cls._of(
-            _Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets)
+            _Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets, groups)
         )
+
+    @classmethod
+    def looked_up(
+        cls, graph: "Graph", seeds: Seeds, lookup: Callable[[Any, "Batch"], Tensor]
+    ) -> "Batch":
+        """Only the seeds, whose vectors an encoder gets from ``lookup(encoder, batch)``."""
+        nodes, count = seeds.nodes, len(seeds)
+        block = Block(CSR(nodes.new_zeros(count + 1), nodes[:0], count), graph.block.totals[nodes])
+        cut = _Cut(graph, block, None, nodes, nodes[:0], targets=seeds.targets, lookup=lookup)
+        return cls._of(cut)
 
     @classmethod
     def _of(cls, cut: _Cut) -> "Batch":
@@ -128,11 +150,18 @@ class Batch(Data):
         mapping["num_nodes"] = cut.block.num_src
         mapping.recipes["edge_index"] = cut.edge_index
         if cut.features is not None:
-            mapping.recipes["x"] = partial(forms.dense, cut.features)
+            mapping.recipes["x"] = partial(forms.widened, cut.features)
         for attributes, index in ((per_node, cut.nodes), (per_edge, cut.slots)):
             for name, values in attributes.items():
                 if values is not None:
                     mapping.recipes[name] = partial(cut.gather, values, index)
+        if cut.groups is not None:
+            mapping.recipes["batch"] = partial(cut.gather, cut.groups, None)
+
+    @property
+    def lookup(self) -> Callable[[Any, "Batch"], Tensor] | None:
+        """In evaluation layer by layer, where the seeds' vectors come from."""
+        return self._cut.lookup
 
     @property
     def graph(self) -> "Graph":
@@ -152,6 +181,11 @@ class Batch(Data):
     @property
     def block(self) -> Block:
         """All edges of the batch, in the order of ``edge_index``."""
+        if self._cut.lookup is not None:
+            raise InputError(
+                "The graph is evaluated layer by layer, so this batch holds no edges and serves "
+                "only encoder(batch). Set evaluation='whole' (--data.evaluation whole)."
+            )
         mapping = self._store._mapping
         for name in mapping.made.keys() & mapping.recipes.keys() & {"edge_index", "edge_weight"}:
             value = mapping.made[name]
@@ -213,6 +247,10 @@ class Batch(Data):
             cut = replace(cut, block=block, slots=slots[keep], hidden=hidden)
         return self._of(cut)
 
+    def without_features(self) -> "Batch":
+        """A view that takes no features along when it moves to a device."""
+        return self._of(replace(self._cut, features=None))
+
     def induced(self) -> "Batch":
         """The same nodes with every edge of the graph between them that is not hidden."""
         cut, block = self._cut, self.block
@@ -228,19 +266,18 @@ class Batch(Data):
         return self._of(replace(cut, block=block, features=self.features, slots=slots, reach=None))
 
     def to(self, device: Any, *args: Any, **kwargs: Any) -> "Batch":
-        """Move the batch in place, as PyG does. A whole graph is copied to a device only once."""
+        """Move the batch in place, as PyG does. What all batches share is copied only once."""
         device, cut = torch.empty(0, device=device).device, self._cut
         if device == cut.block.csr.device:
             return self
-        x = cut.features
-        if x is not None:
-            move = partial(forms.moved, x, device)
-            x = cut.graph.cached(("x", device), move) if x is cut.graph.features else move()
-        index = None if cut.seed_index is None else cut.seed_index.to(device)
-        targets = {name: forms.placed(values, device) for name, values in cut.targets.items()}
+        x = None if cut.features is None else _moved(cut.features, cut.graph, device)
+        index = None if cut.seed_index is None else placed(cut.seed_index, device)
+        if self.loss_weights is not None:
+            self.__dict__["loss_weights"] = placed(self.loss_weights, device)
+        targets = {name: placed(values, device) for name, values in cut.targets.items()}
         block, made = cut.block.to(device), self._store._mapping.made
         self._point_at(replace(cut, block=block, features=x, seed_index=index, targets=targets))
-        made.update({k: forms.placed(v, device) for k, v in made.items() if isinstance(v, Tensor)})
+        made.update({k: placed(v, device) for k, v in made.items() if isinstance(v, Tensor)})
         return self
 
     def cpu(self, *args: Any) -> "Batch":
@@ -249,8 +286,19 @@ class Batch(Data):
     def cuda(self, device: int | str | None = None, *args: Any, **kwargs: Any) -> "Batch":
         return self.to("cuda" if device is None else device)
 
-    def for_step(self, seed: int, share: float) -> "Batch":
-        """A copy that carries a training step's random seed and share of the loss."""
+    def for_step(self, seed: int, share: float, weights: Tensor | None = None) -> "Batch":
+        """A copy that carries a step's random seed and its factors on the loss."""
         other = copy.copy(self)
-        other.__dict__.update(step_seed=seed, loss_share=share)
+        other.__dict__.update(step_seed=seed, loss_share=share, loss_weights=weights)
         return other
+
+
+def _moved(x: Features, graph: "Graph", device: torch.device) -> Features:
+    """A graph's features stay on a GPU if they fit, and rows are then gathered there."""
+    if x is graph.features:
+        return graph.cached(("x", device), partial(forms.moved, x, device))
+    if isinstance(x, LazyRows) and x.store is graph.features:
+        store = graph.cached(("resident", device), partial(kept, x.store, device))
+        if store is not None:
+            return LazyRows(store, placed(x.index, device))
+    return forms.moved(x, device)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.graph.features import placed
+from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.rows import gathered
 
 # The columns of Block.totals: what arrives at a node in the whole message graph.
 COUNT, WEIGHT, LOOP_COUNT, LOOP_WEIGHT = range(4)
@@ -35,7 +36,7 @@ class Block(Cached):
         """The block of a complete message graph."""
         totals = torch.zeros(csr.num_rows, 4, dtype=torch.float64)
         totals[:, COUNT] = csr.counts
-        loops = (csr.row == csr.col).nonzero().squeeze(1)
+        loops = csr.loops()
         if weight is None:
             totals[:, WEIGHT] = csr.counts
             totals[:, LOOP_COUNT:] = torch.bincount(csr.col[loops], minlength=csr.num_rows)[:, None]
@@ -56,6 +57,19 @@ class Block(Cached):
     def degree(self, weighted: bool = False) -> Tensor:
         """``[num_src]`` in-degrees in the whole message graph, whatever was sampled."""
         return self.totals[:, WEIGHT if weighted else COUNT]
+
+    def totals_without(self, slots: Tensor, nodes: Tensor) -> Tensor:
+        """The totals of ``nodes``, if the edges in ``slots`` were not there."""
+        totals = gathered(self.totals, nodes)
+        if len(slots):
+            row = self.csr.rows_of(slots)
+            weight = None if self.weight is None else self.weight[slots]
+            lost = _edge_totals(row == self.csr.col[slots], weight, totals)
+            rows, inverse = row.unique(return_inverse=True)
+            place = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
+            hit = rows[place] == nodes
+            totals[hit] = _less(self.totals[rows], inverse, lost)[place[hit]]
+        return totals
 
     def degree_without_loops(self) -> Tensor:
         """``[num_src]`` the edges from other nodes in the whole message graph."""
@@ -93,10 +107,10 @@ class Block(Cached):
     def keep(self, mask: Tensor) -> "Block":
         """Only the edges where ``mask`` is true. The others leave the degrees too."""
         dropped = self._select(self.csr.keep(~mask), ~mask, self.totals)
-        lost = edge_totals(dropped.csr.row == dropped.csr.col, dropped.weight, self.totals)
+        lost = _edge_totals(dropped.csr.row == dropped.csr.col, dropped.weight, self.totals)
         if dropped.sample_weight is not None:
             lost *= dropped.sample_weight[:, None]
-        return self._select(self.csr.keep(mask), mask, less(self.totals, dropped.csr.row, lost))
+        return self._select(self.csr.keep(mask), mask, _less(self.totals, dropped.csr.row, lost))
 
     def _select(self, csr: CSR, edges: Tensor | slice, totals: Tensor) -> "Block":
         weight, sample_weight = (
@@ -119,7 +133,7 @@ class Block(Cached):
         return self.cached(device, move)
 
 
-def edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor:
+def _edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor:
     """``[edges, 4]``: what each edge adds to its destination's totals."""
     own = like.new_ones(len(is_loop), 2)
     if weight is not None:
@@ -127,7 +141,7 @@ def edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor:
     return torch.cat([own, own * is_loop[:, None]], 1)
 
 
-def less(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
+def _less(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
     """``totals`` without ``lost``. A node left with no edge has exact zeros, not rounding."""
     totals = totals.index_add(0, rows, lost, alpha=-1)
     return totals * (totals[:, (COUNT, COUNT, LOOP_COUNT, LOOP_COUNT)] > 0.5)

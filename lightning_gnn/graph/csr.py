@@ -6,8 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn.graph.cache import Cached
-from lightning_gnn.jit import array, kernel
+from lightning_gnn.graph import kernels
+from lightning_gnn.graph.cache import Cached, digest
+from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.rows import gathered
+from lightning_gnn.jit import array
 
 _local = threading.local()
 
@@ -34,7 +37,7 @@ class CSR(Cached):
     def from_pairs(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["CSR", Tensor]:
         """Sort pairs by row, stably. Also returns the pair that each slot came from."""
         if row.is_cpu:
-            rowptr, order = map(torch.from_numpy, _counting_sort(array(row.int()), num_rows))
+            rowptr, order = map(torch.from_numpy, kernels.counting_sort(array(row.int()), num_rows))
         else:
             rowptr, order = (
                 pointers(torch.bincount(row, minlength=num_rows)),
@@ -54,9 +57,26 @@ class CSR(Cached):
     @property
     def row(self) -> Tensor:
         """``[slots]`` int32: the row of each slot."""
-        return self.cached(
-            "row", lambda: torch.repeat_interleave(self.counts.int(), output_size=self.num_edges)
-        )
+
+        def make() -> Tensor:
+            if self.col.is_cpu:
+                return torch.from_numpy(kernels.rows(array(self.rowptr), self.num_edges))
+            return torch.repeat_interleave(self.counts.int(), output_size=self.num_edges)
+
+        return self.cached("row", make)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the structure. For the CPU."""
+        return self.cached("fingerprint", lambda: digest({"rowptr": self.rowptr, "col": self.col}))
+
+    def rows_of(self, slots: Tensor) -> Tensor:
+        """The rows of a few slots, without making :attr:`row` for all."""
+        return torch.searchsorted(self.rowptr, slots, right=True) - 1
+
+    def loops(self) -> Tensor:
+        """The slots on the diagonal. For the CPU."""
+        return torch.from_numpy(kernels.diagonal(array(self.rowptr), array(self.col)))
 
     def transposed(self) -> tuple["CSR", Tensor]:
         """The transpose, and for each of its slots the slot here."""
@@ -74,9 +94,13 @@ class CSR(Cached):
 
     def take(self, rows: Tensor) -> tuple["CSR", Tensor]:
         """The given rows in their order, and the slots that they came from."""
-        starts = self.rowptr[rows]
-        counts = self.rowptr[rows + 1] - starts
+        starts = gathered(self.rowptr[:-1], rows)
+        counts = gathered(self.rowptr[1:], rows) - starts
         rowptr = pointers(counts)
+        if self.col.is_cpu:
+            found = kernels.take(*map(array, (rowptr, self.col, starts)))
+            col, slots = map(torch.from_numpy, found)
+            return CSR(rowptr, col, self.num_cols), slots
         slots = torch.repeat_interleave(starts - rowptr[:-1], counts)
         slots += torch.arange(len(slots), device=self.device)
         return CSR(rowptr, self.col[slots], self.num_cols), slots
@@ -95,9 +119,15 @@ class CSR(Cached):
         diagonal = torch.arange(self.num_rows, dtype=torch.int32, device=self.device)
         return CSR(rowptr, torch.cat([self.col, diagonal])[origin], self.num_cols), origin
 
-    def among(self, nodes: Tensor) -> tuple["CSR", Tensor]:
-        """The slots between distinct ``nodes``, renumbered in their order, and their origin."""
-        found = _induce(array(self.rowptr), array(self.col), array(nodes), blank(self.num_cols))
+    def among(self, nodes: Tensor, groups: Tensor | None = None) -> tuple["CSR", Tensor]:
+        """The slots between distinct ``nodes``, renumbered in their order, and their origin.
+
+        With ``groups``, pointers into ``nodes``, each group is on its own, and a node may be in
+        several.
+        """
+        groups = torch.tensor([0, len(nodes)]) if groups is None else groups
+        arrays = map(array, (self.rowptr, self.col, nodes, groups))
+        found = kernels.induce(*arrays, blank(self.num_cols))
         rowptr, col, slots = map(torch.from_numpy, found)
         return CSR(rowptr, col, len(nodes)), slots
 
@@ -105,7 +135,8 @@ class CSR(Cached):
         if device == self.device:
             return self
         return self.cached(
-            device, lambda: CSR(self.rowptr.to(device), self.col.to(device), self.num_cols)
+            device,
+            lambda: CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols),
         )
 
 
@@ -120,40 +151,3 @@ def blank(size: int) -> np.ndarray:
     if table is None or len(table) < size:
         table = _local.table = np.full(size, -1, np.int32)
     return table
-
-
-@kernel
-def _counting_sort(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    pointer = np.zeros(size + 2, np.int64)
-    for key in keys:
-        pointer[key + 2] += 1
-    for i in range(2, size + 2):
-        pointer[i] += pointer[i - 1]
-    order = np.empty(len(keys), np.int64)
-    for i in range(len(keys)):
-        order[pointer[keys[i] + 1]] = i
-        pointer[keys[i] + 1] += 1
-    return pointer[: size + 1], order
-
-
-@kernel
-def _induce(
-    rowptr: np.ndarray, col: np.ndarray, nodes: np.ndarray, local: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    most = 0
-    for node in nodes:
-        most += rowptr[node + 1] - rowptr[node]
-    new_rowptr = np.zeros(len(nodes) + 1, np.int64)
-    new_col, slots = np.empty(most, np.int32), np.empty(most, np.int64)
-    for i in range(len(nodes)):
-        local[nodes[i]] = i
-    count = 0
-    for i in range(len(nodes)):
-        for slot in range(rowptr[nodes[i]], rowptr[nodes[i] + 1]):
-            if local[col[slot]] >= 0:
-                new_col[count], slots[count] = local[col[slot]], slot
-                count += 1
-        new_rowptr[i + 1] = count
-    for node in nodes:
-        local[node] = -1
-    return new_rowptr, new_col[:count].copy(), slots[:count].copy()

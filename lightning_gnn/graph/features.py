@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.rows import gathered
 
 # Features at most this dense and at least this wide are faster as sparse rows.
 SPARSE_DENSITY = 0.15
@@ -57,10 +59,16 @@ def stored(x: Tensor) -> Tensor | SparseRows:
 def dense(x: Features) -> Tensor:
     """``x`` as an ordinary tensor."""
     if isinstance(x, LazyRows):
-        return x.store.index_select(0, x.index)
+        return gathered(x.store, x.index)
     if isinstance(x, SparseRows):
         return x.values.new_zeros(x.shape).index_put((x.csr.row, x.csr.col), x.values)
     return x
+
+
+def widened(x: Features) -> Tensor:
+    """``x`` as an ordinary tensor. Half precision is for storage, and layers expect more."""
+    rows = dense(x)
+    return rows.float() if rows.dtype is torch.float16 else rows
 
 
 def take(x: Features, index: Tensor) -> Features:
@@ -79,12 +87,6 @@ def head(x: Features, rows: int) -> Features:
         csr = x.csr.head(rows, x.csr.num_cols)
         return SparseRows(csr, x.values[: csr.num_edges])
     return LazyRows(x.store, x.index[:rows]) if isinstance(x, LazyRows) else x[:rows]
-
-
-def placed(tensor: Tensor, device: torch.device) -> Tensor:
-    """``tensor`` on a device. Apple's GPUs have no double precision."""
-    narrow = device.type == "mps" and tensor.dtype is torch.float64
-    return (tensor.float() if narrow else tensor).to(device)
 
 
 def moved(x: Features, device: torch.device | None, dtype: torch.dtype | None = None) -> Features:

@@ -1,7 +1,6 @@
 """The immutable store."""
 
 import copy
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph import features, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
-from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.cache import Cached, digest
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.pyg import graph_arguments
@@ -107,7 +106,8 @@ class Graph(Cached):
             num_features=0 if self.features is None else self.features.shape[1],
             num_edge_features=0 if attr is None else attr.shape[1:].numel(),
             weighted=weight is not None,
-            negative_weights=weight is not None and bool((weight < 0).any()),
+            negative_weights=weight is not None
+            and self.cached("negative_weights", lambda: bool(weight.min() < 0)),
         )
 
     @property
@@ -207,16 +207,6 @@ class Graph(Cached):
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, graphs={self.num_graphs})"
-
-
-def digest(tensors: Mapping[str, Tensor | None]) -> str:
-    """A hash of named tensors."""
-    state = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        if tensor is not None and tensor.numel():
-            state.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
-            state.update(tensor.to_dense().contiguous().flatten().view(torch.uint8).numpy().data)
-    return state.hexdigest()[:16]
 
 
 def _merged(attrs: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:

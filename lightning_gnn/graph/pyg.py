@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, Dataset
 
 from lightning_gnn.errors import InputError, check_choice, warn
+from lightning_gnn.graph.adjacency import with_edge_index
 from lightning_gnn.graph.validate import as_tensor, checked_edges
 
 _ROLES = {
@@ -60,15 +61,17 @@ def _parts(data: Any) -> list[Data]:
     parts = list(data) if many else [data]
     if not parts:
         raise InputError("The data set holds no graph. Check its files and filters.")
-    for part in parts:
+    for i, part in enumerate(parts):
         if not isinstance(part, Data):
             convertible = hasattr(part, "to_homogeneous")
             remedy = "Convert it with to_homogeneous()." if convertible else "Pass a PyG Data."
             raise InputError(f"A {type(part).__name__} cannot be read as a graph. {remedy}")
-        if part.edge_index is None:
+        if "adj_t" in part:
+            parts[i] = with_edge_index(part)
+        elif part.edge_index is None:
             raise InputError(
-                f"The data has no edge_index, only {sorted(part.keys())}. Set edge_index; for a "
-                "graph without edges, to torch.empty(2, 0, dtype=torch.long)."
+                f"The data has no edge_index or adj_t, only {sorted(part.keys())}. Set edge_index; "
+                "for a graph without edges, to torch.empty(2, 0, dtype=torch.long)."
             )
     return parts
 

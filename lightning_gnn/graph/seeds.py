@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph.validate import as_indices, as_tensor
+from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.validate import as_indices, as_tensor, check_nodes
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
@@ -21,6 +25,9 @@ class Seeds:
         time: ``[seeds]`` cut-off times, for samplers that declare ``respects_time``.
         hide: Ids (``e_id``) of edges that must carry no message and count in no degree.
         targets: Tensors that the objective reads back as ``batch.targets``.
+
+    Attributes:
+        region: The nodes that the sampler proposed for this step, which the loader passes back.
     """
 
     def __init__(
@@ -34,6 +41,7 @@ class Seeds:
         self.time = None if time is None else as_tensor("Seeds.time", time)
         self.hide = None if hide is None else as_indices("Seeds.hide", hide)
         self.targets = dict(targets or {})
+        self.region: Tensor | None = None
         if self.time is not None and self.time.shape != self.nodes.shape:
             raise InputError(
                 f"Seeds.time has shape {list(self.time.shape)} for {len(self.nodes)} seeds. "
@@ -45,7 +53,7 @@ class Seeds:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(Cached):
     """One part of a split.
 
     Attributes:
@@ -63,6 +71,29 @@ class Stage:
     def __len__(self) -> int:
         return len(self.items)
 
+    def within(self, region: Tensor) -> Tensor:
+        """The positions of the items whose nodes all lie in a region of distinct nodes."""
+        ends = self.items.view(len(self), -1)
+
+        def by_node() -> CSR:
+            size = self.graph.num_nodes
+            check_nodes("Stage.items", ends, size)
+            return CSR.from_pairs(ends[:, 0], torch.arange(len(self)), size, len(self))[0]
+
+        def positions() -> Tensor | None:
+            """Where no node has two items, one number a node is enough, and faster."""
+            rows = by_node()
+            if rows.counts.max() > 1:
+                return None
+            return torch.full((rows.num_rows,), -1).int().index_put_((rows.row,), rows.col)
+
+        if (single := self.cached("positions", positions)) is None:
+            found = self.cached("by_node", by_node).take(region)[0].col.long()
+        else:
+            places = single.numpy().take(region.numpy())
+            found = torch.from_numpy(places[places >= 0].astype(np.int64))
+        return found[torch.isin(ends[found, 1:], region).all(1)] if ends.shape[1] > 1 else found
+
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
@@ -72,7 +103,11 @@ class Proposal:
         items: Positions in the stage's items.
         share: The factor on this step's mean loss that keeps ranks with unequal counts exact.
             A rank with nothing to do gets one item at share 0.
+        region: The nodes that the step will see, if the sampler chooses them before the items.
+        weights: ``[items]`` factors on the items' losses, where some are drawn more often.
     """
 
     items: Tensor
     share: float = 1.0
+    region: Tensor | None = None
+    weights: Tensor | None = None

@@ -1,5 +1,6 @@
 """Checks on the arrays that make a graph. Kernels do not check bounds, so these must."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ def as_tensor(name: str, value: Any) -> Tensor:
         return torch.sparse_coo_tensor(index, coo.data, coo.shape, check_invariants=True)
     if hasattr(value, "as_tensor"):  # PyG's EdgeIndex
         value = value.as_tensor()
+    if isinstance(value, np.memmap) and value.dtype.kind in "fiub" and value.dtype.isnative:
+        return shared(value)
     try:
         tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
     except (TypeError, ValueError) as error:
@@ -28,6 +31,13 @@ def as_tensor(name: str, value: Any) -> Tensor:
             f"{name} is not an array of numbers ({error}). Encode it as numbers of one shape."
         ) from error
     return tensor.detach().cpu()
+
+
+def shared(mapped: np.ndarray) -> Tensor:
+    """A memory-mapped array as a tensor, without reading it. Nothing here writes to it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*not writable.*")
+        return torch.from_numpy(mapped)
 
 
 def as_indices(name: str, value: Any) -> Tensor:
@@ -44,8 +54,9 @@ def as_indices(name: str, value: Any) -> Tensor:
 
 def check_nodes(name: str, nodes: Tensor, num_nodes: int) -> None:
     """Refuse indices of nodes that do not exist."""
-    outside = (nodes < 0) | (nodes >= num_nodes)
-    if outside.any():
+    low, high = torch.aminmax(nodes) if nodes.numel() else (0, -1)
+    if low < 0 or high >= num_nodes:
+        outside = (nodes < 0) | (nodes >= num_nodes)
         raise InputError(
             f"{name} names node {int(nodes[outside][0])}, but the graph has the nodes 0 to "
             f"{num_nodes - 1}. Use indices in that range."
@@ -54,7 +65,11 @@ def check_nodes(name: str, nodes: Tensor, num_nodes: int) -> None:
 
 def checked_edges(value: Any, num_nodes: int | None) -> tuple[Tensor, int]:
     """``edge_index`` and the number of nodes, which is inferred if it is None."""
-    edges = as_tensor("edge_index", value)
+    if hasattr(value, "coo") or (edges := as_tensor("edge_index", value)).layout != torch.strided:
+        raise InputError(
+            "edge_index is a sparse matrix, which leaves its direction open. Pass "
+            "Graph.from_pyg(Data(x=x, adj_t=matrix)), in which a row is a destination."
+        )
     if edges.numel() == 0:
         edges = torch.empty(2, 0, dtype=torch.long)
     if edges.dim() != 2 or len(edges) != 2 or not _is_integer(edges):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from lightning_gnn.jit import kernel
-from lightning_gnn.ops.simd import axpy, dot, gather, prefetch, scaled
+from lightning_gnn.simd import axpy, dot, gather, prefetch, scaled
 
 # How many edges ahead a source's row is fetched, and the size from which that pays.
 AHEAD = 6

@@ -1,7 +1,17 @@
 """Samplers choose the part of the graph that a step sees."""
 
 from lightning_gnn.samplers.base import Sampler
+from lightning_gnn.samplers.cluster import ClusterSampler
 from lightning_gnn.samplers.full import FullSampler
+from lightning_gnn.samplers.layerwise import LayerwiseSampler
 from lightning_gnn.samplers.neighbor import NeighborSampler
+from lightning_gnn.samplers.subgraph import SubgraphSampler
 
-__all__ = ["FullSampler", "NeighborSampler", "Sampler"]
+__all__ = [
+    "ClusterSampler",
+    "FullSampler",
+    "LayerwiseSampler",
+    "NeighborSampler",
+    "Sampler",
+    "SubgraphSampler",
+]

@@ -1,7 +1,8 @@
 """The base class of samplers."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,6 +11,25 @@ from lightning_gnn.component import Component
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.validate import check_nodes
+
+
+def derive(*numbers: int) -> int:
+    """A seed that is independent of those derived from any other numbers."""
+    sequence = np.random.SeedSequence([len(numbers), *(number % 2**64 for number in numbers)])
+    return int(sequence.generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+class Plan(Sequence[Proposal]):
+    """An epoch's steps, each of which is made when it is read, on a loader's thread."""
+
+    def __init__(self, steps: int, propose: Callable[[int], Proposal]) -> None:
+        self._steps, self._propose = range(steps), propose
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: Any) -> Proposal:  # type: ignore[override]
+        return self._propose(self._steps[index])
 
 
 class Sampler(Component, ABC):
@@ -22,11 +42,16 @@ class Sampler(Component, ABC):
         batch_size: Items a step on each rank; None for all of them.
         respects_time: Whether ``Seeds.time`` is honoured. Otherwise such seeds are refused.
         whole_graph: Whether every batch holds all edges, and so costs nothing to draw.
+        defines_model: Whether evaluation samples too. What a seed gets must then depend on the
+            random seed and on itself, never on the other seeds of its batch.
+        threadsafe: Whether :meth:`draw` may run beside a training step.
     """
 
     group = "samplers"
     respects_time: ClassVar[bool] = False
     whole_graph: ClassVar[bool] = False
+    defines_model: bool = False
+    threadsafe: bool = True
     batch_size: int | None = None
 
     @abstractmethod
@@ -46,26 +71,45 @@ class Sampler(Component, ABC):
                 "them later edges. Use a sampler that respects time."
             )
         check_nodes("Seeds.nodes", seeds.nodes, graph.num_nodes)
+        if seeds.region is not None:
+            check_nodes("The region", seeds.region, graph.num_nodes)
         return self.draw(graph, seeds, seed)
 
     def for_depth(self, hops: int | None) -> "Sampler":
         """The sampler to use for an encoder of this depth; None is unbounded."""
         return self
 
+    def prepare(self, graph: Graph, reads: frozenset[str] = frozenset()) -> dict[str, Any]:
+        """Before training: check the graph, and compute what all batches share.
+
+        Args:
+            graph: The message graph of training.
+            reads: The edge attributes that the encoder reads.
+
+        Returns:
+            Plain data for the run's summary and protocol.
+        """
+        return {}
+
     def num_steps(self, stage: Stage, ranks: int = 1) -> int:
         """The steps in an epoch, which are the same on every rank."""
         return -(-len(stage) // (self.batch_size * ranks)) if self.batch_size else 1
 
-    def plan(self, stage: Stage, seed: int, rank: int = 0, ranks: int = 1) -> list[Proposal]:
+    def plan(self, stage: Stage, seed: int, rank: int = 0, ranks: int = 1) -> Sequence[Proposal]:
         """One rank's steps of an epoch. All ranks together cover each item once."""
-        if self.batch_size is None:
-            steps = [torch.arange(len(stage))]
-        else:
-            order = torch.from_numpy(np.random.default_rng(seed).permutation(len(stage)))
-            steps = list(order.split(self.batch_size * ranks))
-        return [
-            Proposal(own, len(own) * ranks / len(step))
-            if len(own := step[rank::ranks])
-            else Proposal(step[:1], 0.0)
-            for step in steps
-        ]
+        size = self.batch_size * ranks if self.batch_size else len(stage)
+        shuffled = np.random.default_rng(seed).permutation if self.batch_size else np.arange
+        order = torch.from_numpy(shuffled(len(stage)))
+
+        def propose(index: int) -> Proposal:
+            step = order[index * size : (index + 1) * size]
+            own = step[rank::ranks]
+            return (
+                Proposal(own, len(own) * ranks / len(step)) if len(own) else Proposal(step[:1], 0)
+            )
+
+        return Plan(self.num_steps(stage, ranks), propose)
+
+    def _with(self, **options: Any) -> Self:
+        """The same sampler with some other options."""
+        return type(self)(**self._init_args | options)

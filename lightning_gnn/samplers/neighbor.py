@@ -1,22 +1,20 @@
 """Neighbour sampling."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy import ndarray as Array
 
 from lightning_gnn.errors import InputError, check_count, warn
-from lightning_gnn.graph import CSR, Batch, Graph, Seeds
-from lightning_gnn.graph.csr import blank
-from lightning_gnn.jit import array
-from lightning_gnn.samplers.base import Sampler
-from lightning_gnn.samplers.neighbor_kernels import draw_slots, renumber
-
-DEFAULT_FANOUTS = (15, 10, 5)
+from lightning_gnn.graph import Batch, Graph, Seeds
+from lightning_gnn.samplers import backends
+from lightning_gnn.samplers.base import Sampler, derive
+from lightning_gnn.samplers.hops import DEFAULT_FANOUTS, checked_counts, expand, for_hops
 
 
 class NeighborSampler(Sampler):
-    """Draws incoming edges hop by hop, uniformly and without replacement (Hamilton et al. 2017).
+    """Draws incoming edges hop by hop (Hamilton et al. 2017).
 
     A node's edges are drawn once, at the hop that first reaches it, and serve every layer. Each
     gets the sampling weight degree / drawn.
@@ -25,75 +23,89 @@ class NeighborSampler(Sampler):
         fanouts: Edges drawn for each node, starting at the seeds; -1 takes all. By default 15,
             10, then 5, for as many hops as the encoder has layers.
         batch_size: Items in a step, on each device.
+        replace: Draw with replacement, so that every node with an edge gets its whole fan-out.
+        weighted: Draw an edge with a probability ``q`` in proportion to its ``edge_weight``. One
+            of weight 0 is never drawn.
+        importance: With ``weighted``, make the sampling weight ``1 / (q drawn)``. That is
+            unbiased with ``replace`` only.
+        backend: ``pyg`` draws with pyg-lib.
     """
 
-    def __init__(self, fanouts: list[int] | None = None, batch_size: int = 512) -> None:
+    def __init__(
+        self,
+        fanouts: list[int] | None = None,
+        batch_size: int = 512,
+        replace: bool = False,
+        weighted: bool = False,
+        importance: bool = False,
+        backend: Literal["native", "pyg"] = "native",
+    ) -> None:
         check_count("batch_size", batch_size)
-        if fanouts is not None and not (
-            isinstance(fanouts, list | tuple)
-            and all(isinstance(f, int | np.integer) and (f >= 1 or f == -1) for f in fanouts)
-        ):
+        if importance and not weighted:
             raise InputError(
-                f"fanouts={fanouts!r} cannot work. Give a list with one integer a hop, each "
-                "positive or -1 for all neighbours, such as [15, 10]."
+                "importance has no effect alone: an even draw is always corrected. Set "
+                "weighted=True too, or leave importance out."
             )
-        self.fanouts = list(DEFAULT_FANOUTS[:2] if fanouts is None else map(int, fanouts))
+        self.fanouts = checked_counts("fanouts", fanouts, DEFAULT_FANOUTS)
         self.batch_size: int = batch_size
-        self._adapts = fanouts is None
+        self.replace, self.weighted, self.importance = replace, weighted, importance
+        self._backend = backends.find(backend)
+        self.threadsafe = self._backend.threadsafe
 
     def for_depth(self, hops: int | None) -> Sampler:
-        given = len(self.fanouts)
-        if self._adapts:
-            fanouts = [DEFAULT_FANOUTS[min(hop, 2)] for hop in range(2 if hops is None else hops)]
-            options: dict[str, Any] = {**self._init_args, "fanouts": fanouts}
-            return type(self)(**options)
-        if hops == given or (hops is None and given):
-            return self
-        if hops is None:
-            raise InputError("fanouts=[] samples no neighbour. Give some, such as [15, 10].")
-        message = (
-            f"The encoder looks {hops} hop(s) far, but fanouts={self.fanouts} samples {given}. "
-            "Give one fan-out for each layer, or leave fanouts out."
-        )
-        if given < hops:
-            raise InputError(message)
-        warn(f"{message} The extra hops are sampled and never used.")
-        return self
+        given = self._init_args.get("fanouts", self.fanouts)
+        fanouts = for_hops("fanouts", given, DEFAULT_FANOUTS, hops)
+        return self._with(fanouts=fanouts) if given is None else self
+
+    def prepare(self, graph: Graph, reads: frozenset[str] = frozenset()) -> dict[str, Any]:
+        self._check(graph)
+        if self.importance and not self.replace:
+            warn("The importance correction is unbiased only with replacement. Set replace=True.")
+        if self.weighted and not self.importance and "edge_weight" in reads:
+            warn(
+                "Edge weights count twice in training, in the draw and in the encoder, but once "
+                "in evaluation. Set importance=True and replace=True on the sampler."
+            )
+        return {}
 
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
-        rowptr, col = array(graph.csr.rowptr), array(graph.csr.col)
-        hidden, key = array(graph.slots_of(seeds.hide)), np.uint64(seed % 2**64)
-        local = blank(graph.num_nodes)
-        hops = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
-        cols, found = [np.empty(0, np.int32)], []
-        try:
-            seed_index, frontier = renumber(array(seeds.nodes.int()), local, 0)
-            found.append(frontier)
-            reach = [len(frontier)]
-            for fanout in self.fanouts:
-                hops.append(draw_slots(rowptr, frontier, fanout, hidden, key))
-                sources, frontier = renumber(col[hops[-1][1]], local, reach[-1])
-                found.append(frontier)
-                cols.append(sources)
-                reach.append(reach[-1] + len(frontier))
-            nodes = np.concatenate(found)
-        except BaseException:
-            local[:] = -1
-            raise
-        local[nodes] = -1
+        self._check(graph)
 
-        counts, slots, weights = (np.concatenate(parts) for parts in zip(*hops, strict=True))
-        pointer = np.full(len(nodes) + 1, len(slots), np.int64)
-        pointer[0] = 0
-        np.cumsum(counts, out=pointer[1 : len(counts) + 1])
-        exact = all(fanout == -1 for fanout in self.fanouts)
-        return Batch.sampled(
-            graph,
-            seeds,
-            nodes=torch.from_numpy(nodes),
-            csr=CSR(torch.from_numpy(pointer), torch.from_numpy(np.concatenate(cols)), len(nodes)),
-            slots=torch.from_numpy(slots),
-            seed_index=torch.from_numpy(seed_index).long(),
-            reach=tuple(reach),
-            sample_weight=None if exact else torch.from_numpy(weights),
+        def hop(index: int, nodes: Array, hidden: Array, _: Array) -> backends.Drawn:
+            # Our kernels hash the node into the seed. A generator needs another seed each hop.
+            own = seed if self.threadsafe else derive(seed, index)
+            fanout = self.fanouts[index]
+            if self.weighted and fanout > 0:
+                return self._by_weight(graph, nodes, fanout, hidden, own)
+            return self._backend.draw_evenly(graph.csr, nodes, fanout, self.replace, hidden, own)
+
+        return expand(graph, seeds, self.fanouts, hop)
+
+    def _check(self, graph: Graph) -> None:
+        if self.weighted and "edge_weight" not in graph.edge_attrs:
+            raise InputError("weighted=True, but the graph has no edge_weight. Leave weighted out.")
+        if self.weighted and graph.spec.negative_weights:
+            raise InputError(
+                "weighted=True, but the graph has negative edge weights, which cannot be chances. "
+                "Map them to positive numbers, or leave weighted out."
+            )
+
+    def _by_weight(
+        self, graph: Graph, nodes: Array, fanout: int, hidden: Array, seed: int
+    ) -> backends.Drawn:
+        rows, slots = backends.visible_rows(graph.csr, nodes, hidden)
+        degrees, weight = rows.counts.numpy(), graph.edge_attrs["edge_weight"][slots]
+        if not (positive := weight > 0).all():  # pyg-lib would draw the others when it runs short
+            rows, slots, weight = rows.keep(positive), slots[positive], weight[positive]
+        counts, drawn = self._backend.draw_by_weight(
+            rows, weight, nodes, fanout, self.replace, seed
         )
+        if self.importance:
+            sums = torch.zeros(len(nodes), dtype=torch.float64)
+            sums.index_add_(0, rows.row, weight.double())
+            scale = np.repeat(sums.numpy() / counts.clip(1), counts) / weight.numpy()[drawn]
+            if not self.replace:  # a row that is taken whole needs no correction
+                scale[np.repeat(counts == rows.counts.numpy(), counts)] = 1
+        else:
+            scale = np.repeat(degrees / counts.clip(1), counts)
+        return counts, slots.numpy()[drawn], scale.astype(np.float32)

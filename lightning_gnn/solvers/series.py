@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_gnn.errors import check_range
 from lightning_gnn.ops.polynomial import polynomial
 from lightning_gnn.solvers.base import Solver, equal_steps
-from lightning_gnn.solvers.equation import Diffusion
+from lightning_gnn.solvers.equation import Budget, Diffusion
 from lightning_gnn.solvers.recompute import recomputed
 
 
@@ -50,22 +50,30 @@ def flow(equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance
 def _series(
     equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float
 ) -> Tensor:
-    rate, forced = equation.rate.cpu().double(), equation.forcing is not None
+    inputs = [x] if equation.forcing is None else [x, equation.forcing]
+    rate, share = equation.rate.cpu().double(), tolerance * span / equation.time
+    table = coefficients(rate, span, share, len(inputs) > 1, equation.budget)
+    return polynomial(equation.csr, weights, inputs, table)
+
+
+def coefficients(
+    rate: Tensor, span: float, tolerance: float, forced: bool, budget: Budget
+) -> Tensor:
+    """``[powers, 1 or 2]`` the factors on ``A^k X(0)`` and, if ``forced``, on ``A^k F``."""
     mean = rate * span
-    equation.budget.spend(known := int(mean.detach()))  # refuses a huge time before any work
-    degree = _degree(float(mean.detach()), tolerance * span / equation.time, forced)
-    equation.budget.spend(degree - known)
+    budget.spend(known := int(mean.detach()))  # refuses a huge time before any work
+    degree = _degree(float(mean.detach()), tolerance, forced)
+    budget.spend(degree - known)
 
     # In log space, because exp(-mean) underflows for a large mean. What lies beyond the last term
     # is added to it, so the weights keep their exact sums: constants and ranges are preserved.
     k = torch.arange(degree, dtype=torch.float64)
     exactly = (k * mean.log() - mean - torch.lgamma(k + 1)).exp()
-    columns, inputs = [torch.cat([exactly, (1 - exactly.sum()).clamp(min=0)[None]])], [x]
-    if equation.forcing is not None:
+    columns = [torch.cat([exactly, (1 - exactly.sum()).clamp(min=0)[None]])]
+    if forced:
         beyond = 1 - exactly.cumsum(0)
         columns.append(torch.cat([beyond, (mean - beyond.sum())[None]]) / rate)
-        inputs.append(equation.forcing)
-    return polynomial(equation.csr, weights, inputs, torch.stack(columns, 1))
+    return torch.stack(columns, 1)
 
 
 def _degree(mean: float, tolerance: float, forced: bool) -> int:

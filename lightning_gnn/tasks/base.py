@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_gnn.component import Component
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
-from lightning_gnn.graph.graph import digest
+from lightning_gnn.graph.cache import digest
 
 Rows = dict[str, Tensor]
 """Tensors with one row for each item."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lightning_gnn.errors import InputError
+from lightning_gnn.files import replacing
 
 KEY = "lightning_gnn"
 FORMAT = 1
@@ -62,10 +63,5 @@ def check_shapes(stored: dict[str, torch.Tensor], own: dict[str, torch.Tensor]) 
 
 def write(checkpoint: dict[str, Any], path: Path) -> None:
     """Save so that ``path`` is always a whole file, even if the process is killed."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            torch.save(checkpoint, file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path, "wb") as file:
+        torch.save(checkpoint, file)

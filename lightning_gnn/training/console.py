@@ -69,19 +69,32 @@ def show_summary(trainer: L.Trainer, model: Any) -> None:
     how.append("inductive" if split.protocol.get("inductive") else None)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + model.device.type
-    options = data.sampler.config()["init_args"].items()
+    sampler = [data.sampler.plugin_name(), *_chosen_options(data.sampler)]
+    facts = (_fact(name, value) for name, value in data.sampling.items())
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_row("Graph", ", ".join(shape))
     table.add_row("Task", f"{model.task.plugin_name()}: {split.summary}")
     table.add_row("Split", f"{counts} ({'; '.join(filter(None, how))})")
-    table.add_row(
-        "Sampler", ", ".join([data.sampler.plugin_name(), *(f"{k}={v}" for k, v in options)])
-    )
+    table.add_row("Sampler", "; ".join(filter(None, [", ".join(sampler), ", ".join(facts)])))
+    if data.evaluated != "whole":
+        ways = {"layerwise": "exact, layer by layer", "sampled": "through the sampler"}
+        table.add_row("Scoring", ways[data.evaluated])
     table.add_row(
         "Model", f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
     )
     console().print(table)
+
+
+def _chosen_options(sampler: Any) -> list[str]:
+    options = sampler.config()["init_args"].items()
+    return [f"{k}={v}" for k, v in options if v is not None and v is not False and v != "native"]
+
+
+def _fact(name: str, value: Any) -> str:
+    """A sampler's floats are shares."""
+    shown = f"{value:.1%} of" if isinstance(value, float) else value
+    return f"{shown} {name.replace('_', ' ')}"
 
 
 def show_metrics(metrics: Mapping[str, float], note: str) -> None:

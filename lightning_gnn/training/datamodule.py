@@ -1,7 +1,8 @@
 """The LightningDataModule: dataset + sampler + task."""
 
+import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import lightning as L
 import torch
@@ -10,26 +11,32 @@ from lightning_gnn.datasets import Dataset
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, check_count, warn
 from lightning_gnn.graph import Graph, GraphSpec, Stage
-from lightning_gnn.samplers import FullSampler, NeighborSampler, Sampler
+from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import NodeTask, Split, Task
-from lightning_gnn.training.loader import Loader
-
-# Up to these sizes the default is to train on the whole graph.
-FULL_BATCH_NODES = 100_000
-FULL_BATCH_EDGES = 5_000_000
+from lightning_gnn.training import pairing
+from lightning_gnn.training.evaluation import Evaluation
+from lightning_gnn.training.loader import EvaluationLoader, Loader
+from lightning_gnn.training.ranks import Ranks
 
 
 class GraphDataModule(L.LightningDataModule):
-    """Loads a graph, splits it, and makes batches. Evaluation always uses the whole graph.
+    """Loads a graph, splits it, and makes batches. Evaluation is exact, whatever trains.
 
     Args:
         dataset: A dataset plugin. In Python also a ``Graph``, or a PyG ``Data`` or ``Dataset``.
         task: By default the model's.
         sampler: For training. By default ``full`` up to 100,000 nodes and 5 million edges, and
-            ``neighbor`` beyond.
+            beyond that ``neighbor``, or ``cluster`` for an encoder of unbounded depth (GRAND).
         add_reverse_edges: Add the reverse of each edge that lacks it.
-        num_workers: Threads that sample beside the training step. They change no batch.
+        num_workers: Threads that sample beside the training step. They change no batch. By default
+            1, if the sampler allows it.
         seed: Of the order of batches, the sampling and the dropout. By default the global seed.
+        evaluation: ``whole`` runs the encoder on all of the graph at once, and ``layerwise`` one
+            layer at a time in chunks, with the same result. ``auto`` goes by ``memory_limit``.
+        memory_limit: The GB that a process may plan to use in evaluation. By default half of a
+            GPU's memory, and a quarter of the machine's for all its processes together.
+        spill_dir: Where layers' vectors go that exceed that, or that processes share. By default
+            the system's folder for temporary files.
     """
 
     def __init__(
@@ -38,11 +45,15 @@ class GraphDataModule(L.LightningDataModule):
         task: Task | str | None = None,
         sampler: Sampler | str | None = None,
         add_reverse_edges: bool = False,
-        num_workers: int = 1,
+        num_workers: int | None = None,
         seed: int | None = None,
+        evaluation: Literal["auto", "whole", "layerwise"] = "auto",
+        memory_limit: float | None = None,
+        spill_dir: str | None = None,
     ) -> None:
         super().__init__()
-        check_count("num_workers", num_workers, 0)
+        if num_workers is not None:
+            check_count("num_workers", num_workers, 0)
         if seed is not None:
             check_count("seed", seed, 0)
         described = isinstance(dataset, Dataset | str | dict)
@@ -56,6 +67,10 @@ class GraphDataModule(L.LightningDataModule):
         self._graph: Graph | None = None
         self._split: Split | None = None
         self._paired: Sampler | None = None
+        self._encoder: Encoder | None = None
+        self._evaluation = Evaluation(evaluation, memory_limit, spill_dir and os.fspath(spill_dir))
+        self.sampling: dict[str, Any] = {}
+        self.evaluated = "whole"
 
     @property
     def task(self) -> Task:
@@ -87,10 +102,8 @@ class GraphDataModule(L.LightningDataModule):
         """The sampler that trains."""
         if chosen := self._paired or self._sampler:
             return chosen
-        small = (
-            self.graph.num_nodes <= FULL_BATCH_NODES and self.graph.num_edges <= FULL_BATCH_EDGES
-        )
-        return FullSampler() if small else NeighborSampler()
+        bounded = self._encoder is None or self._encoder.hops is not None
+        return pairing.default_sampler(self.graph, bounded)
 
     @property
     def seed(self) -> int:
@@ -115,46 +128,50 @@ class GraphDataModule(L.LightningDataModule):
             )
         return task
 
-    def pair(self, encoder: Encoder) -> None:
-        """Suit the sampler to an encoder before training, and warn of what will not work well."""
-        self._paired, self._seed = None, self._own_seed
-        self._paired = self.sampler.for_depth(encoder.hops)
-        self._seed = self.trainer.strategy.broadcast(self.seed) if self.trainer else self.seed
-        if not (self._paired.whole_graph or encoder.corrects_sampling):
-            warn(
-                f"The encoder {encoder.plugin_name()} ignores sampling weights and whole-graph "
-                "degrees. If its layers sum or normalise by degree, sampled training and exact "
-                "evaluation differ in scale. gcn, sage and gin correct for this."
-            )
-        stage = self.split.stages["train"]
-        seeds = self.task.seeds(stage, FullSampler().plan(stage, 0)[0], 0).nodes
-        if encoder.hops != 0 and not stage.graph.block.degree_without_loops()[seeds].any():
-            warn(
-                "No training seed has an incoming edge, so the graph cannot inform it: messages "
-                "flow from edge_index[0] to edge_index[1]. Set add_reverse_edges=True "
-                "(--data.add_reverse_edges true) to let them flow both ways."
-            )
+    def pair(self, encoder: Encoder, training: bool = True) -> None:
+        """Suit sampler and evaluation to an encoder, and warn of what will not work well."""
+        self._encoder = encoder
+        if training:
+            self._paired, self._seed = None, self._own_seed
+            self._paired = sampler = self.sampler.for_depth(encoder.hops)
+            self._seed = self.trainer.strategy.broadcast(self.seed) if self.trainer else self.seed
+            stage, ranks = self.split.stages["train"], Ranks.of(self.trainer)
+            self.sampling = pairing.prepare(sampler, encoder, self.task, stage, ranks)
+            if self.num_workers and not sampler.threadsafe:
+                warn(
+                    f"num_workers={self.num_workers} has no effect: with these options the sampler "
+                    "draws from torch's generator, and so cannot run beside a step. Leave it out."
+                )
+        self.evaluated = self._evaluation.choose(self.graph, self.sampler, encoder, self.trainer)
 
     def train_dataloader(self) -> Loader:
-        loader = Loader(self.split.stages["train"], self.task, self.sampler, self.seed)
-        loader.workers = self.num_workers
-        if trainer := self.trainer:
-            loader.rank, loader.ranks = trainer.global_rank, trainer.world_size
-            loader.trainer = trainer
+        stage, ranks = self.split.stages["train"], Ranks.of(self.trainer)
+        place = self.trainer, self._workers, ranks.rank, ranks.size
+        return Loader(stage, self.task, self.sampler, self.seed, *place)
+
+    def val_dataloader(self) -> EvaluationLoader:
+        return self._evaluating(self.split.stages["val"])
+
+    def test_dataloader(self) -> EvaluationLoader:
+        return self._evaluating(self.split.stages["test"])
+
+    def predict_dataloader(self) -> EvaluationLoader:
+        return self._evaluating(self.task.predict_stage(self.graph))
+
+    def _evaluating(self, stage: Stage) -> EvaluationLoader:
+        if self._encoder is None:
+            self.evaluated = self._evaluation.choose(self.graph, self.sampler, None, None)
+        loader = self._evaluation.loader(
+            self.evaluated, stage, self.task, self.sampler, self.trainer
+        )
+        if self.evaluated == "sampled":
+            loader.workers, loader.trainer = self._workers, self.trainer
         return loader
 
-    def val_dataloader(self) -> Loader:
-        return self._exact(self.split.stages["val"])
-
-    def test_dataloader(self) -> Loader:
-        return self._exact(self.split.stages["test"])
-
-    def predict_dataloader(self) -> Loader:
-        return self._exact(self.task.predict_stage(self.graph))
-
-    def _exact(self, stage: Stage) -> Loader:
-        """Every rank scores all items, so a result depends on no count of devices."""
-        return Loader(stage, self.task, FullSampler())
+    @property
+    def _workers(self) -> int:
+        wanted = 1 if self.num_workers is None else self.num_workers
+        return wanted if self.sampler.threadsafe else 0
 
     def config(self) -> dict[str, Any]:
         """The arguments as plain data, but for the task. A Python object's dataset is None."""
@@ -164,11 +181,19 @@ class GraphDataModule(L.LightningDataModule):
             "add_reverse_edges": self.add_reverse_edges,
             "num_workers": self.num_workers,
             "seed": self._own_seed,
+            "evaluation": self._evaluation.mode,
+            "memory_limit": self._evaluation.memory_limit,
+            "spill_dir": self._evaluation.spill_dir,
         }
 
     def fingerprints(self) -> dict[str, str]:
         """Hashes of the graph and the split, by which a checkpoint notices other data."""
         return {"graph": self.graph.fingerprint, "split": self.split.fingerprint}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned rank loads a described graph itself, so a store is mapped and not copied."""
+        loaded = {} if self.dataset is None else {"_graph": None, "_split": None}
+        return vars(self) | loaded | {"_encoder": None}
 
     def state_dict(self) -> dict[str, Any]:
         return {"seed": self.seed}

@@ -1,18 +1,17 @@
 """The run folder and its text files."""
 
-import csv
 import itertools
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
-from torch import Tensor
 
 from lightning_gnn.errors import InputError
+from lightning_gnn.files import replacing
 
 CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
@@ -51,18 +50,6 @@ def released_on_failure(folder: Path | None) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[str]]:
-    """Write a text file that appears whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def check_writable(folder: Path) -> None:
     """Refuse, before any work, a folder that takes no files."""
     try:
@@ -92,16 +79,3 @@ def write_result(folder: Path, result: Mapping[str, Any]) -> None:
     with replacing(folder / "result.json") as file:
         json.dump({"format": RESULT_FORMAT, **result}, file, indent=2)
         file.write("\n")
-
-
-def write_predictions(path: Path, batches: list[dict[str, Tensor]]) -> int:
-    """Write columns as CSV, and return the number of rows."""
-    with replacing(path) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(batches[0])
-        for batch in batches:
-            for chunk in zip(*(column.split(65_536) for column in batch.values()), strict=True):
-                writer.writerows(
-                    zip(*(column.numpy().astype(str) for column in chunk), strict=True)
-                )
-    return sum(len(batch["id"]) for batch in batches)

@@ -1,27 +1,28 @@
 """Turns a sampler and a task into batches."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import lightning as L
-import numpy as np
+import torch
 
-from lightning_gnn.graph import Batch, Proposal, Stage
+from lightning_gnn.graph import Batch, Proposal, Seeds, Stage
+from lightning_gnn.graph.devices import beside_the_step
 from lightning_gnn.samplers import Sampler
+from lightning_gnn.samplers.base import derive
 from lightning_gnn.tasks import Task
+from lightning_gnn.training.ranks import Ranks
 
-
-def derive(*numbers: int) -> int:
-    """A seed that is independent of those derived from any other numbers."""
-    sequence = np.random.SeedSequence([len(numbers), *numbers])
-    return int(sequence.generate_state(1, np.uint64)[0] >> np.uint64(1))
+# Seeds every draw in evaluation, so that a score depends on no run's seed.
+EVALUATION_SEED = 0
 
 
 @dataclass
 class Loader:
-    """Sized, and each batch is a function of seed, epoch, index and rank.
+    """For training. Sized, and each batch is a function of seed, epoch, index and rank.
 
     Attributes:
         trainer: Knows the epoch, and how many of its steps are done. Without one, each pass
@@ -56,26 +57,82 @@ class Loader:
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch, from the step ``start`` on."""
         plan = self.graph_sampler.plan(self.stage, derive(self.seed, epoch), self.rank, self.ranks)
-        steps = [(epoch, index, proposal) for index, proposal in enumerate(plan)][start:]
-        if not self.workers or len(steps) < 2:
-            yield from (self._batch(*step) for step in steps)
-            return
-        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="lightning-gnn-loader")
-        ahead: deque[Future[Batch]] = deque()
-        try:
-            for step in steps:
-                ahead.append(pool.submit(self._batch, *step))
-                if len(ahead) > self.workers:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
-    def _batch(self, epoch: int, index: int, proposal: Proposal) -> Batch:
-        for_task, for_sampler, for_step = (
-            derive(self.seed, epoch, index, self.rank, use) for use in range(3)
-        )
-        seeds = self.task.seeds(self.stage, proposal, for_task)
-        batch = self.graph_sampler.sample(self.stage.graph, seeds, for_sampler)
-        return batch.for_step(for_step, proposal.share)
+        def make(index: int) -> Batch:
+            for_task, for_sampler, for_step = (
+                derive(self.seed, epoch, index, self.rank, use) for use in range(3)
+            )
+            proposal = plan[index]
+            seeds = self.task.seeds(self.stage, proposal, for_task)
+            seeds.region = proposal.region
+            batch = self.graph_sampler.sample(self.stage.graph, seeds, for_sampler)
+            return batch.for_step(for_step, proposal.share, proposal.weights)
+
+        return _ahead(make, range(start, len(plan)), self.workers, self.trainer)
+
+
+@dataclass
+class EvaluationLoader:
+    """A stage's items in their order, each once over all ranks, in equally many steps a rank.
+
+    Attributes:
+        cut: Makes the batch for a step's seeds.
+        size: The most items in a rank's step.
+    """
+
+    stage: Stage
+    task: Task
+    cut: Callable[[Seeds], Batch]
+    size: int
+    ranks: Ranks
+    workers: int = 0
+    trainer: L.Trainer | None = None
+
+    def __len__(self) -> int:
+        return -(-len(self.stage) // (self.size * self.ranks.size))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return _ahead(self._batch, range(len(self)), self.workers, self.trainer)
+
+    def _batch(self, index: int) -> Batch:
+        step = self.size * self.ranks.size
+        items = torch.arange(index * step, min((index + 1) * step, len(self.stage)))
+        own = items.tensor_split(self.ranks.size)[self.ranks.rank]
+        # A rank without a batch would leave the others waiting. Its row is dropped again.
+        proposal = Proposal(own) if len(own) else Proposal(items[:1], 0)
+        seeds = self.task.seeds(self.stage, proposal, EVALUATION_SEED)
+        return self.cut(seeds).for_step(EVALUATION_SEED, proposal.share)
+
+
+def _ahead(
+    make: Callable[[int], Batch], steps: range, workers: int, trainer: L.Trainer | None
+) -> Iterator[Batch]:
+    """``make`` for each step. Threads work ahead, and copy to a GPU while it computes."""
+    if not workers or len(steps) < 2:
+        yield from map(make, steps)
+        return
+    if trainer is not None and trainer.strategy.root_device.type == "cuda":
+        make = partial(_on_device, make, trainer.strategy.root_device)
+    yield from _in_threads(make, steps, workers)
+
+
+def _on_device(make: Callable[[int], Batch], device: torch.device, index: int) -> Batch:
+    batch = make(index)
+    with beside_the_step(device):
+        return batch.to(device)
+
+
+def _in_threads(
+    make: Callable[[int], Batch], steps: Iterable[int], workers: int
+) -> Iterator[Batch]:
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="lightning-gnn-loader")
+    ahead: deque[Future[Batch]] = deque()
+    try:
+        for step in steps:
+            ahead.append(pool.submit(make, step))
+            if len(ahead) > workers:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -21,6 +21,7 @@ from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.training import checkpoints, optimizers, provenance, scoring
 from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.ranks import Ranks
 
 
 class GraphModule(L.LightningModule):
@@ -71,7 +72,8 @@ class GraphModule(L.LightningModule):
         self.spec: GraphSpec | None = None
         self.latest: dict[str, scoring.Score] = {}
         self._rows: list[Rows] = []
-        self._sums: dict[str, Any] = {}
+        self._lookup: Any = None
+        self.tally = scoring.Tally()
 
     @property
     def task(self) -> Task:
@@ -97,6 +99,11 @@ class GraphModule(L.LightningModule):
         data = getattr(self._trainer, "datamodule", None)
         return data if isinstance(data, GraphDataModule) else None
 
+    @property
+    def _ranks(self) -> Ranks:
+        """Only our own data is known to be sharded."""
+        return Ranks.of(self._trainer if self._data else None)
+
     def share_task(self, data: GraphDataModule, training: bool) -> None:
         """Let whichever side was given no task take the other's."""
         self._task = data.agree_on_task(self._task, training)
@@ -114,8 +121,7 @@ class GraphModule(L.LightningModule):
         self.share_task(data, training=stage == "fit")
         unlabelled = stage == "predict" and self.spec is not None
         self.build(data.graph.spec if unlabelled else data.spec)
-        if stage == "fit":
-            data.pair(self.encoder)
+        data.pair(self.encoder, training=stage == "fit")
         provenance.warn_of_other_data(self.encoder.origin, data, scored=not unlabelled)
 
     def configure_optimizers(self) -> Any:
@@ -156,18 +162,18 @@ class GraphModule(L.LightningModule):
             on_cpu = self.device.type == "cpu"
             (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(batch.step_seed)
         losses = self.objective(self.encoder, batch)["loss"]
+        weights = batch.loss_weights
+        loss = (losses if weights is None else losses * weights).mean()
         count = len(losses) if batch.loss_share else 0
-        sums = {"loss": losses.detach().mean(), **self.encoder.statistics(), "items": 1}
-        self._sums = {name: self._sums.get(name, 0) + count * value for name, value in sums.items()}
-        return losses.mean() * batch.loss_share
+        mass = count if weights is None else count * weights.mean()
+        self.tally.add(count * loss.detach(), mass, self.encoder.statistics())
+        if self.trainer.world_size > 1:  # a parameter that one rank does not use would hang all
+            loss = loss + 0 * sum(p.flatten()[:1].sum() for p in self.parameters())
+        return loss * batch.loss_share
 
     def on_train_epoch_end(self) -> None:
-        if not self._sums:
+        if not (means := self.tally.close(Ranks.of(self.trainer))):
             return
-        totals = torch.tensor([float(value) for value in self._sums.values()], device=self.device)
-        *sums, items = self.trainer.strategy.reduce(totals, reduce_op="sum").tolist()
-        means = {name: total / items for name, total in zip(self._sums, sums, strict=False)}
-        self._sums = {}
         scoring.check_finite(
             torch.tensor(means["loss"]), f"training loss of epoch {self.current_epoch}"
         )
@@ -178,15 +184,28 @@ class GraphModule(L.LightningModule):
             self.choose_on_validation(data)
 
     def validation_step(self, batch: Batch, index: int) -> None:
-        self._rows.append(self.objective(self.encoder, batch))
+        self._rows.append(self._evaluated(batch))
 
     def test_step(self, batch: Batch, index: int) -> None:
-        self._rows.append(self.objective(self.encoder, batch))
+        self._rows.append(self._evaluated(batch))
 
     def predict_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        """The columns of the prediction file."""
-        rows = scoring.joined([self.objective(self.encoder, batch)])
+        """The columns of the prediction file. Every rank returns those of all ranks."""
+        rows = scoring.joined([self._evaluated(batch)])
         return {"id": rows["id"], **self.objective.predictions(rows)}
+
+    def _evaluated(self, batch: Batch) -> Rows:
+        self._lookup = batch.lookup
+        return self._ranks.rows(self.objective(self.encoder, batch), batch.loss_share)
+
+    def _release(self) -> None:
+        """Vectors that were computed layer by layer belong to the weights of that moment."""
+        if self._lookup is not None:
+            self._lookup.release()
+        self._lookup = None
+
+    def on_predict_end(self) -> None:
+        self._release()
 
     def on_validation_epoch_end(self) -> None:
         fitting = self.trainer.state.fn == TrainerFn.FITTING
@@ -203,12 +222,13 @@ class GraphModule(L.LightningModule):
     def choose_on_validation(self, data: GraphDataModule) -> bool:
         """Adopt the best of the encoder's alternatives, such as GRAND's times, if it has any."""
         was_training = self.training
-        chosen = scoring.choose(self.eval(), data.val_dataloader())
+        chosen = scoring.choose(self.eval(), data.val_dataloader(), self._ranks)
         self.train(was_training)
         return chosen
 
     def _score(self, stage: str, calibrate: bool) -> None:
         parts, self._rows = self._rows, []
+        self._release()
         if parts:
             self.latest[stage] = scoring.score(self.objective, parts, self.monitor, calibrate)
             self._log(stage, self.latest[stage].metrics)
@@ -249,6 +269,7 @@ class GraphModule(L.LightningModule):
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
             provenance.check_same_data(self.encoder.origin, data.fingerprints())
             provenance.check_options(stored["model"], self.config(), resuming=True)
+            provenance.warn_of_other_batches(self.encoder.origin, data)
             for state in checkpoint.get("lr_schedulers", []):
                 optimizers.check_span(state, self.trainer.max_epochs, self.scheduler_args or {})
         elif self.spec != spec:  # built from other data, but the weights need their own scaling

@@ -11,7 +11,13 @@ def origin_of(data: GraphDataModule) -> dict[str, Any]:
     return {
         "data": data.config(),
         "fingerprints": data.fingerprints(),
-        "training": {"seed": data.seed, "sampler": data.sampler.config()},
+        "training": {
+            "seed": data.seed,
+            "sampler": data.sampler.config(),
+            "sampling": data.sampling,
+            "devices": data.trainer.world_size if data.trainer else 1,
+        },
+        "sampled_evaluation": data.sampler.defines_model,
     }
 
 
@@ -30,6 +36,15 @@ def warn_of_other_data(origin: dict[str, Any], data: GraphDataModule, scored: bo
     """Other data is welcome, but not the same graph with another split or direction."""
     if not origin:
         return
+    sampled = origin.get("sampled_evaluation", False)
+    if sampled or data.sampler.defines_model:
+        then, now = origin["training"]["sampler"], data.sampler.config()
+        if _without_batch_size(then) != _without_batch_size(now):
+            warn(
+                f"The model was trained with the sampler {then['class_path']} {then['init_args']}, "
+                f"and now gets {now['class_path']} {now['init_args']}. One of them samples in "
+                "evaluation too, so this is another model. Give the data the sampler of training."
+            )
     if origin["fingerprints"]["graph"] != data.graph.fingerprint:
         if (then := origin["data"]["add_reverse_edges"]) != data.add_reverse_edges:
             warn(
@@ -41,6 +56,20 @@ def warn_of_other_data(origin: dict[str, Any], data: GraphDataModule, scored: bo
             "The encoder was trained on this graph with another split, so it may have seen the "
             "labels that it is now scored on. Use the split of its training, or a new encoder."
         )
+
+
+def warn_of_other_batches(origin: dict[str, Any], data: GraphDataModule) -> None:
+    """A run may go on with other batches, but is then not the run that was stopped."""
+    then, now = origin.get("training", {}), origin_of(data)["training"]
+    if then.get("devices", now["devices"]) != now["devices"]:
+        warn(
+            f"The run had {then['devices']} device(s) and goes on with {now['devices']}, so its "
+            "batches differ from here on, and an epoch that was cut may miss or repeat items."
+        )
+
+
+def _without_batch_size(sampler: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    return sampler["class_path"], sampler["init_args"] | {"batch_size": None}
 
 
 def check_options(then: dict[str, Any], now: dict[str, Any], resuming: bool) -> None:

@@ -10,8 +10,11 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_gnn.errors import warn
+from lightning_gnn.files import replacing
 from lightning_gnn.training import checkpoints
-from lightning_gnn.training.folder import replacing, write_config
+from lightning_gnn.training.folder import write_config
+from lightning_gnn.training.interruption import StopRequest, leave
+from lightning_gnn.training.ranks import Ranks
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -40,6 +43,8 @@ def run_settings(checkpoint: dict[str, Any], new_limit: bool = False) -> dict[st
 class Recorder(Checkpoint):
     """After each epoch: a row of ``metrics.csv``, ``last.ckpt``, and ``best.ckpt`` if it is.
 
+    At SIGTERM or Ctrl-C it writes ``last.ckpt`` after the next optimizer step, and ends the run.
+
     Args:
         folder: The run folder, which ranks other than 0 learn from that one.
         patience: Stop after this many validations without a better one.
@@ -53,6 +58,8 @@ class Recorder(Checkpoint):
         self._rows: list[dict[str, Any]] = []
         self._columns: list[str] = []
         self._validated = False
+        self._stop = StopRequest()
+        self._tally: dict[str, float] = {}
 
     def path(self, name: str) -> Path:
         assert self.folder is not None
@@ -68,6 +75,7 @@ class Recorder(Checkpoint):
             "best_rank": self.best_rank,
             "best_epoch": self.best_epoch,
             "waited": self.waited,
+            "tally": self._tally,
             "settings": own | {"trainer": simple},
         }
 
@@ -75,8 +83,11 @@ class Recorder(Checkpoint):
         vars(self).update(
             {name: state_dict[name] for name in ("best_rank", "best_epoch", "waited")}
         )
+        self._tally = state_dict.get("tally", {})
 
-    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+    def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        self._stop.listen()
+        pl_module.tally.sums, self._tally = self._tally if trainer.is_global_zero else {}, {}
         if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
             warn(f"{self.path('best.ckpt')} is missing, so the best epoch is chosen from here on.")
             self.best_rank, self.waited = None, 0
@@ -86,6 +97,28 @@ class Recorder(Checkpoint):
             with self.path("metrics.csv").open(newline="") as file:
                 rows = list(csv.DictReader(file))
             self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
+
+    def on_train_batch_end(  # type: ignore[override]
+        self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        # A checkpoint holds no gradients, and Lightning skips a validation that was due at one.
+        left, window = trainer.num_training_batches - index - 1, trainer.accumulate_grad_batches
+        if (index + 1) % window or left < 1 or (index + 1) % (trainer.val_check_batch or 1) == 0:
+            return
+        number = self._stop.agreed(trainer)
+        # Evaluation layer by layer can outlast the time that a scheduler leaves after SIGTERM.
+        if number or (left <= window and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]
+            self._tally = pl_module.tally.pool(Ranks.of(trainer))
+            trainer.save_checkpoint(self.path("last.ckpt"), weights_only=False)
+            self._tally = {}
+        if number:
+            leave(trainer, number, self.path("last.ckpt"))
+
+    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._stop.stop_listening()
+
+    def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
+        self._stop.stop_listening()
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
@@ -108,6 +141,8 @@ class Recorder(Checkpoint):
         if trainer.is_global_zero:
             self._append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
         trainer.save_checkpoint(self.path("last.ckpt"), weights_only=False)
+        if number := self._stop.agreed(trainer):
+            leave(trainer, number, self.path("last.ckpt"))
 
     def _append(self, row: dict[str, Any]) -> None:
         self._rows.append(row)

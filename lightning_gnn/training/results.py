@@ -11,9 +11,14 @@ import lightning as L
 
 from lightning_gnn.training import console, folder
 from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.interruption import supervising
 from lightning_gnn.training.module import GraphModule
 
 _PACKAGES = ("lightning-gnn", "torch", "lightning", "torch_geometric")
+_EVALUATION = {
+    False: "exact, on the whole message graph",
+    True: "through the sampler, which is part of the model, with fixed draws",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,8 @@ def evaluate(
     for stage in stages:
         model.latest.pop(stage, None)
         method = trainer.validate if stage == "val" else trainer.test
-        logged = method(model, datamodule=data, verbose=False)
+        with supervising(trainer):
+            logged = method(model, datamodule=data, verbose=False)
         metrics |= {key: v for key, v in (logged[0] if logged else {}).items() if "/" in key}
         if score := model.latest.get(stage):  # in full precision, unless it ran in other processes
             metrics |= {f"{stage}/{name}": value for name, value in score.metrics.items()}
@@ -58,7 +64,7 @@ def evaluate(
         "task": data.task.plugin_name(),
         **data.split.protocol,
         **model.encoder.origin.get("training", {}),
-        "evaluation": "exact, on the whole message graph",
+        "evaluation": _EVALUATION[data.sampler.defines_model],
         **monitor,
         **chosen,
         **model.encoder.protocol(),

@@ -15,6 +15,7 @@ from lightning_gnn.component import plain
 from lightning_gnn.errors import InputError, check_count, check_range, warn
 from lightning_gnn.training import checkpoints, console, folder
 from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.interruption import supervising
 from lightning_gnn.training.module import GraphModule
 from lightning_gnn.training.recorder import AtomicCheckpointIO, Recorder, run_settings
 from lightning_gnn.training.results import Result, evaluate
@@ -112,7 +113,7 @@ class Run:
             )
         callbacks, plugins = (
             with_progress(arguments)["callbacks"],
-            _listed(arguments.get("plugins")),
+            listed(arguments.get("plugins")),
         )
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
@@ -141,7 +142,8 @@ class Run:
                 folder.check_writable(self.recorder.path(""))
             model.share_task(data, training=True)
             self.recorder.config = config | {"model": model.config(), "data": data.config()}
-            trainer.fit(model, datamodule=data, ckpt_path=self.ckpt_path)
+            with supervising(trainer):
+                trainer.fit(model, datamodule=data, ckpt_path=self.ckpt_path)
             epoch = self._restore_best(trainer, model, data)
         chosen = {"best_epoch": epoch, "seed": seed}
         return evaluate(trainer, model, data, ("val", "test"), self.recorder.folder, chosen)
@@ -160,6 +162,7 @@ class Run:
             )
         model.load_state_dict(kept["state_dict"])
         model.encoder.origin = kept[checkpoints.KEY]["origin"]
+        data.pair(model.encoder, training=False)  # after ddp_spawn, only the ranks have
         if model.choose_on_validation(data) and best is not None:
             checkpoints.write(best | {"state_dict": model.state_dict()}, path)
         return kept["epoch"]
@@ -167,7 +170,7 @@ class Run:
 
 def with_progress(arguments: dict[str, Any]) -> dict[str, Any]:
     """Arguments of ``Trainer`` with our progress bar, unless they have one or want none."""
-    callbacks = _listed(arguments.get("callbacks"))
+    callbacks = listed(arguments.get("callbacks"))
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if arguments.get("enable_progress_bar") is not False and not own_bar:
         callbacks.append(console.RunProgress())
@@ -182,5 +185,5 @@ def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
         raise InputError(f"The Trainer cannot be made: {error}") from error
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_gnn.errors import InputError, suggest
 from lightning_gnn.graph import Batch
 from lightning_gnn.tasks.base import Objective, Rows
+from lightning_gnn.training.ranks import Ranks
 
 if TYPE_CHECKING:
     from lightning_gnn.training.module import GraphModule
@@ -28,6 +29,33 @@ class Score:
     metrics: dict[str, float]
     monitor: str
     rank: list[float]
+
+
+class Tally:
+    """One rank's sums over the training steps of an epoch."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Any] = {}
+
+    def add(self, loss: Tensor, items: Tensor | int, statistics: dict[str, float]) -> None:
+        """Note a step's summed loss, for so many items. Nothing waits for the device."""
+        step = {name: items * value for name, value in statistics.items()}
+        for name, value in {"loss": loss, "items": items, **step}.items():
+            self.sums[name] = self.sums.get(name, 0) + value
+
+    def pool(self, ranks: Ranks) -> dict[str, float]:
+        """The sums over all ranks, which rank 0 alone holds from now on."""
+        parts = ranks.gather({name: float(value) for name, value in self.sums.items()})
+        names = dict.fromkeys(name for part in parts for name in part)
+        pooled = {name: sum(part.get(name, 0.0) for part in parts) for name in names}
+        self.sums = dict(pooled) if ranks.rank == 0 else {}
+        return pooled
+
+    def close(self, ranks: Ranks) -> dict[str, float]:
+        """The epoch's means, or none if it had no item."""
+        pooled, self.sums = self.pool(ranks), {}
+        items = pooled.pop("items", 0)
+        return {name: total / items for name, total in pooled.items()} if items else {}
 
 
 def check_finite(values: Tensor, what: str) -> None:
@@ -65,16 +93,16 @@ def score(objective: Objective, parts: list[Rows], monitor: str | None, calibrat
 
 
 @torch.no_grad()
-def choose(model: "GraphModule", batches: Iterable[Batch]) -> bool:
+def choose(model: "GraphModule", batches: Iterable[Batch], ranks: Ranks) -> bool:
     """Adopt the encoder's alternative that scores best on these batches. False if it has none."""
     found: dict[Any, list[Rows]] = {}
     for batch in batches:
         batch = batch.to(model.device)
         for setting, vectors in model.encoder.alternatives(batch):
             rows = model.objective(lambda _, vectors=vectors: vectors, batch)
-            found.setdefault(setting, []).append(rows)
-    if not found:
-        return False
+            found.setdefault(setting, []).append(ranks.rows(rows, batch.loss_share))
+        if not found:
+            return False
     best = max(found, key=lambda s: score(model.objective, found[s], model.monitor, True).rank)
     model.encoder.adopt(best)
     model.objective.calibrate(joined(found[best]))

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from lightning_gnn import ops
 from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.grand.attention import SCORES, Attention
+from lightning_gnn.encoders.grand.passes import series_passes
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.norms import make_norm
+from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.solvers import Diffusion, Solver
@@ -193,7 +195,7 @@ class GRAND(Encoder):
         return self.time * float(self.time_factor) if self.select_time else self.time
 
     def encode(self, batch: Batch) -> Tensor:
-        return self._output(batch, self.diffuse(batch))
+        return self.output(batch, self.diffuse(batch))
 
     def diffuse(self, batch: Batch, time: float | None = None) -> Tensor:
         """``[nodes, hidden + augment]`` the state of every node of the batch at ``time``."""
@@ -201,11 +203,11 @@ class GRAND(Encoder):
         if time is None:
             time = self.time if self.training else self.evaluation_time
         check_range("time", time, ends="[)")
-        x = self._initial(batch)
+        x = self.initial(batch)
         if time == 0:
             return x
         with torch.autocast(x.device.type, enabled=False):
-            equation = self._equation(self._wiring(batch.induced(), x), x, time)
+            equation = self._equation(self.wiring(batch.induced(), x), x, time)
             return integrate(self.solver, equation, x, self.gradient, like=self.time)
 
     @torch.no_grad()
@@ -213,7 +215,7 @@ class GRAND(Encoder):
         """``A`` at ``time``, under the user's ids. Edges that were dropped are absent."""
         batch = batch.induced()
         x = self.diffuse(batch, 0.0)
-        wiring = self._wiring(batch, x)
+        wiring = self.wiring(batch, x)
         heads = self.attention(wiring, x if self.variant == "l" else self.diffuse(batch, time))
         e_id = torch.cat([batch.e_id, batch.e_id.new_full((1,), -1)])[wiring.origin]
         order = torch.where(e_id < 0, torch.iinfo(e_id.dtype).max, e_id).argsort(stable=True)
@@ -223,12 +225,12 @@ class GRAND(Encoder):
     def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
         if not self.select_time:
             return
-        x, times = self._initial(batch), [self.time * factor for factor in TIME_FACTORS]
-        equation = self._equation(self._wiring(batch.induced(), x), x, times[-1])
+        x, times = self.initial(batch), [self.time * factor for factor in TIME_FACTORS]
+        equation = self._equation(self.wiring(batch.induced(), x), x, times[-1])
         equation.budget.limit *= len(times)  # each stop adds work; evaluation has its own budget
         states = trajectory(self.solver, equation, x, times, like=self.time)
         for factor, state in zip(TIME_FACTORS, states, strict=True):
-            yield factor, self._output(batch, state)
+            yield factor, self.output(batch, state)
 
     def adopt(self, setting: Any) -> None:
         if self.select_time:
@@ -244,18 +246,30 @@ class GRAND(Encoder):
             "attention_evaluations": attentions,
         } | self._kept
 
-    def _initial(self, batch: Batch) -> Tensor:
+    def passes(self) -> list[Pass] | None:
+        return series_passes(self)
+
+    def rate(self, dtype: torch.dtype) -> Tensor:
+        """``r``."""
+        if self.learn_rate:
+            return self.rate_logit.to(dtype).sigmoid()
+        return self._precision.new_ones((), dtype=dtype)
+
+    def initial(self, batch: Batch) -> Tensor:
+        """``X(0)``."""
         x = ops.linear(
             ops.dropout(self.inputs(batch), self.input_dropout, self.training), self.input
         )
         dtype = self._precision.dtype
         return self.input_norm(x.to(dtype)).to(torch.promote_types(dtype, torch.float32))
 
-    def _output(self, batch: Batch, state: Tensor) -> Tensor:
+    def output(self, batch: Batch, state: Tensor) -> Tensor:
+        """The seeds' vectors from the nodes' states."""
         out = batch.at_seeds(state)[:, : self.hidden].relu().to(self._precision.dtype)
         return ops.dropout(out, self.dropout, self.training)
 
-    def _wiring(self, batch: Batch, x: Tensor) -> Wiring:
+    def wiring(self, batch: Batch, x: Tensor) -> Wiring:
+        """The edges that the state ``X(0)`` diffuses along."""
         block, by_rows = batch.block, self.normalize == "rows"
 
         def make() -> Wiring:
@@ -296,7 +310,7 @@ class GRAND(Encoder):
         return Diffusion(
             wiring.csr,
             weights(x) if linear else weights,
-            self.rate_logit.to(x.dtype).sigmoid() if self.learn_rate else x.new_ones(()),
+            self.rate(x.dtype),
             forcing,
             time,
             self.normalize == "rows",

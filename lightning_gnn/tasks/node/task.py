@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
+from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Split, Task
 from lightning_gnn.tasks.labels import KINDS, Labels
@@ -114,8 +115,9 @@ class NodeTask(Task):
         return Stage("predict", graph, torch.arange(graph.num_nodes), {"id": graph.n_id})
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
-        targets = {name: values[proposal.items] for name, values in stage.targets.items()}
-        return Seeds(stage.items[proposal.items], targets=targets)
+        items = proposal.items
+        targets = {name: gathered(values, items) for name, values in stage.targets.items()}
+        return Seeds(gathered(stage.items, items), targets=targets)
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         if "kind" not in spec.targets:

@@ -1,0 +1,110 @@
+"""The files of a store: a manifest, and the arrays that it lists."""
+
+import hashlib
+import json
+import os
+import re
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_gnn.errors import InputError
+from lightning_gnn.files import cache_folder
+from lightning_gnn.graph.validate import shared
+
+FORMAT = 1
+MANIFEST = "store.json"
+CHUNK_BYTES = 1 << 26
+_REMEDY = "Copy the store again, or make it again with lightning-gnn convert."
+
+
+def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: torch.dtype) -> dict:
+    """Write a ``.npy`` file in chunks, and return its entry in the manifest."""
+    path = folder / f"{number:02}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:40]}.npy"
+    kind = torch.empty(0, dtype=dtype).numpy().dtype
+    header = {"descr": kind.str, "fortran_order": False, "shape": tuple(values.shape)}
+    rows, checksum = max(1, CHUNK_BYTES * len(values) // max(1, values.nbytes)), 0
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, len(values), rows):
+            chunk = values[start : start + rows].to(dtype).contiguous()
+            if dtype.itemsize < values.dtype.itemsize and chunk.isinf().any():
+                raise InputError(
+                    f"Some features are beyond {torch.finfo(dtype).max:g}, the range of "
+                    f"{kind.name}. Scale them, or store them in a higher precision."
+                )
+            data = chunk.flatten().view(torch.uint8).numpy().data
+            checksum = zlib.crc32(data, checksum)
+            file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    stat = path.stat()
+    described = {"file": path.name, "dtype": kind.str, "shape": list(values.shape)}
+    return described | {"bytes": stat.st_size, "crc32": checksum, "mtime_ns": stat.st_mtime_ns}
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The manifest, if this release can read its format."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        what = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise InputError(
+            f"{folder} is not a store: {what}. Give the folder that lightning-gnn convert wrote."
+        )
+    try:
+        manifest = json.loads(path.read_text(encoding="utf-8"))
+        newer = manifest["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is cut off or damaged ({error}). {_REMEDY}") from error
+    if newer:
+        raise InputError(
+            f"The store {folder} has format {manifest['format']}, but this lightning-gnn reads up "
+            f"to {FORMAT}. Upgrade lightning-gnn."
+        )
+    return manifest
+
+
+def map_array(folder: Path, entry: dict[str, Any]) -> Tensor:
+    """An array, of which nothing is read unless its file's date differs from the manifest's."""
+    path = folder / Path(entry["file"]).name
+    if not path.is_file():
+        raise InputError(f"The store {folder} lacks {path.name}. {_REMEDY}")
+    stat = path.stat()
+    if stat.st_size != entry["bytes"]:
+        raise InputError(
+            f"{path} is cut off or changed: it has {stat.st_size:,} bytes, not "
+            f"{entry['bytes']:,}. {_REMEDY}"
+        )
+    try:
+        try:  # pages stay shared until a program writes to one, which then changes no file
+            values = np.load(path, mmap_mode="c", allow_pickle=False)
+        except OSError:  # the system grants no such mapping that is larger than its memory
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be mapped ({error}). {_REMEDY}") from error
+    same = (values.dtype.str, list(values.shape)) == (entry["dtype"], entry["shape"])
+    if not (same and (stat.st_mtime_ns == entry["mtime_ns"] or _intact(path, values, entry))):
+        raise InputError(f"{path} was changed after the store was written. {_REMEDY}")
+    return shared(values)
+
+
+def _intact(path: Path, values: np.ndarray, entry: dict[str, Any]) -> bool:
+    """Check a copied or touched file once. The kernels trust the indices that they are given."""
+    stat = path.stat()
+    stamp = f"{path.resolve()} {stat.st_mtime_ns} {stat.st_ctime_ns} {entry['crc32']}"
+    marker = cache_folder() / f"intact-{hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]}"
+    with suppress(OSError):
+        if marker.exists():
+            return True
+    content = values.reshape(-1).view("u1").data
+    if not values.flags.c_contiguous or zlib.crc32(content) != entry["crc32"]:
+        return False
+    with suppress(OSError):  # without a cache it is checked each time
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    return True

@@ -1,0 +1,52 @@
+"""Copies to an accelerator."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+# The share of a GPU's free memory that the features of a whole graph may take.
+RESIDENT_SHARE = 0.5
+
+_local = threading.local()
+
+
+def placed(tensor: Tensor, device: torch.device) -> Tensor:
+    """``tensor`` on a device. Apple's GPUs have no double precision."""
+    if device.type == "mps" and tensor.dtype is torch.float64:
+        tensor = tensor.float()
+    consumer = getattr(_local, "consumer", None)
+    if consumer is None or not tensor.is_cpu or device.type == "cpu":
+        return tensor.to(device)
+    copy = tensor.pin_memory().to(device, non_blocking=True)
+    copy.record_stream(consumer)  # else its memory could be reused while the step still reads it
+    return copy
+
+
+def kept(tensor: Tensor, device: torch.device) -> Tensor | None:
+    """A copy that is to stay on a GPU, or None if it would leave too little room.
+
+    It is not pinned, since torch never gives pinned memory back.
+    """
+    if device.type != "cuda" or tensor.nbytes > RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        return None
+    return tensor.to(device)
+
+
+@contextmanager
+def beside_the_step(device: torch.device) -> Iterator[None]:
+    """In a loader's thread: copy through pinned memory on a stream of its own, and wait for it."""
+    if device.type != "cuda":
+        yield
+        return
+    if not hasattr(_local, "stream"):
+        _local.stream = torch.cuda.Stream(device)
+    _local.consumer = torch.cuda.default_stream(device)
+    try:
+        with torch.cuda.device(device), torch.cuda.stream(_local.stream):
+            yield
+        _local.stream.synchronize()
+    finally:
+        _local.consumer = None

@@ -1,0 +1,104 @@
+"""The compiled loops of the CSR. Unsigned indices spare Numba a test for negative ones."""
+
+import numpy as np
+from numpy import ndarray as Array
+
+from lightning_gnn.jit import kernel
+from lightning_gnn.simd import prefetch
+
+# How many rows ahead their columns are fetched, and how many of them.
+ROWS_AHEAD = 8
+COLUMNS_AHEAD = 64
+
+
+@kernel
+def counting_sort(keys: Array, size: int) -> tuple[Array, Array]:
+    pointer = np.zeros(size + 2, np.int64)
+    for key in keys:
+        pointer[key + 2] += 1
+    for i in range(2, size + 2):
+        pointer[i] += pointer[i - 1]
+    order = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        order[pointer[keys[i] + 1]] = i
+        pointer[keys[i] + 1] += 1
+    return pointer[: size + 1], order
+
+
+@kernel
+def diagonal(rowptr: Array, col: Array) -> Array:
+    found = [np.int64(0) for _ in range(0)]
+    for row in range(len(rowptr) - 1):
+        for slot in range(rowptr[row], rowptr[row + 1]):
+            if col[slot] == row:
+                found.append(np.int64(slot))
+    return np.array(found)
+
+
+@kernel
+def rows(rowptr: Array, count: int) -> Array:
+    """The row of each slot. Marks and a running sum have no branch that depends on a row."""
+    out = np.zeros(count + 1, np.int32)
+    for end in rowptr[1:]:
+        out[np.uint64(end)] += 1
+    total = np.int32(0)
+    for slot in range(count):
+        total += out[slot]
+        out[slot] = total
+    return out[:count]
+
+
+@kernel
+def take(rowptr: Array, col: Array, starts: Array) -> tuple[Array, Array]:
+    """The columns and slots of new rows ``rowptr``, which begin at ``starts`` in ``col``."""
+    taken, slots = np.empty(rowptr[-1], np.int32), np.empty(rowptr[-1], np.int64)
+    for i in range(len(starts)):
+        prefetch(col, starts[min(i + ROWS_AHEAD, len(starts) - 1)], 1)
+        for slot in range(rowptr[i], rowptr[i + 1]):
+            origin = starts[i] - rowptr[i] + slot
+            taken[np.uint64(slot)], slots[np.uint64(slot)] = col[np.uint64(origin)], origin
+    return taken, slots
+
+
+@kernel
+def _members(col: Array, start: int, end: int, bits: Array, slots: Array, count: int) -> int:
+    for slot in range(np.uint64(start), np.uint64(end)):
+        source = np.uint32(col[slot])
+        slots[np.uint64(count)] = slot  # without a branch, which would be taken at random
+        count += np.int64(bits[source >> np.uint32(6)] >> np.uint64(source & 63) & np.uint64(1))
+    return count
+
+
+@kernel
+def induce(
+    rowptr: Array, col: Array, nodes: Array, groups: Array, local: Array
+) -> tuple[Array, Array, Array]:
+    """The edges within each group ``nodes[groups[g] : groups[g + 1]]``, whose nodes are distinct.
+
+    Most edges lead outside, so a bit for each node, which stays in the cache, sifts them first.
+    """
+    starts, ends = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    for i in range(len(nodes)):
+        starts[i], ends[i] = rowptr[np.uint64(nodes[i])], rowptr[np.uint64(nodes[i] + 1)]
+    bits, pointer = np.zeros(len(rowptr) // 64 + 1, np.uint64), np.zeros(len(nodes) + 1, np.int64)
+    room = min((ends - starts).sum(), 32 * len(nodes)) + 1
+    sources, slots, count = np.empty(room, np.int32), np.empty(room, np.int64), 0
+    for group in range(len(groups) - 1):
+        own, done = range(groups[group], groups[group + 1]), count
+        for i in own:
+            bits[nodes[i] >> 6] |= np.uint64(1) << np.uint64(nodes[i] & 63)
+        for i in own:
+            ahead = min(i + ROWS_AHEAD, len(nodes) - 1)
+            prefetch(col, starts[ahead], min(ends[ahead] - starts[ahead] + 15, COLUMNS_AHEAD))
+            if count + ends[i] - starts[i] >= room:
+                room = 2 * (count + ends[i] - starts[i])
+                slots = np.concatenate((slots[:count], np.empty(room - count, np.int64)))
+                sources = np.concatenate((sources[:done], np.empty(room - done, np.int32)))
+            count = pointer[i + 1] = _members(col, starts[i], ends[i], bits, slots, count)
+        for i in own:
+            local[nodes[i]] = i
+        for k in range(done, count):
+            sources[np.uint64(k)] = local[np.uint32(col[np.uint64(slots[np.uint64(k)])])]
+        for i in own:
+            local[nodes[i]], bits[nodes[i] >> 6] = -1, 0
+    return pointer, sources[:count], slots[:count]

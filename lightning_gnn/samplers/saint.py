@@ -1,0 +1,121 @@
+"""GraphSAINT's random regions, and the factors that make training on them unbiased."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_gnn.files import cached_array
+from lightning_gnn.graph import CSR, Graph
+from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.rows import gathered
+from lightning_gnn.jit import array
+from lightning_gnn.samplers import kernels
+from lightning_gnn.samplers.backends import Native
+from lightning_gnn.samplers.base import derive
+
+# Regions that are drawn to learn their mean size.
+PILOT_DRAWS = 8
+
+
+class Regions(Cached, ABC):
+    """A distribution over sets of nodes, each from ``draws`` independent draws."""
+
+    def __init__(self, graph: Graph, draws: int) -> None:
+        self.csr, self.size, self.draws = graph.csr, graph.num_nodes, draws
+
+    @abstractmethod
+    def visits(self, seed: int) -> np.ndarray:
+        """The nodes of one region, with repeats."""
+
+    @property
+    @abstractmethod
+    def loss_weights(self) -> Tensor:
+        """``[nodes]`` 1 / P(the node is in a region)."""
+
+    @abstractmethod
+    def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
+        """For the edges of a region, 1 / P(the source is in a region | the destination is)."""
+
+    def draw(self, seed: int) -> Tensor:
+        """The sorted nodes of one region."""
+        found = np.sort(self.visits(seed), axis=None)
+        return torch.from_numpy(found[np.diff(found, prepend=-1) > 0])
+
+    @property
+    def mean_size(self) -> float:
+        def measure() -> float:
+            return sum(len(self.draw(derive(i))) for i in range(PILOT_DRAWS)) / PILOT_DRAWS
+
+        return self.cached("mean_size", measure)
+
+
+class NodeRegions(Regions):
+    """Nodes drawn by in-degree + 1, so that each has a chance. The factors are exact."""
+
+    def visits(self, seed: int) -> np.ndarray:
+        # A point is a node, or an edge that stands for its destination.
+        edges = self.csr.num_edges
+        points = np.random.default_rng(seed).integers(-self.size, edges, size=self.draws)
+        return np.concatenate([-1 - points[points < 0], array(self.csr.row)[points[points >= 0]]])
+
+    @property
+    def loss_weights(self) -> Tensor:
+        def make() -> Tensor:
+            return (-1 / torch.expm1(self.draws * torch.log1p(-self._shares))).float()
+
+        return self.cached("loss", make)
+
+    def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
+        arrays = map(array, (csr.row, csr.col, gathered(self._shares, nodes)))
+        return torch.from_numpy(kernels.inverse_chances(*arrays, self.draws))
+
+    @property
+    def _shares(self) -> Tensor:
+        total = self.csr.num_edges + self.size
+        return self.cached("shares", lambda: (self.csr.counts + 1).double() / total)
+
+
+class WalkRegions(Regions):
+    """Walks from uniform roots. The factors are counted on regions drawn before training.
+
+    A count ``c`` out of ``n`` gives ``(n + 1) / (c + 1)``, which is finite for what was never
+    drawn. Its mean is ``(1 - (1 - p)^(n + 1)) / p``: nearly ``1 / p`` once ``n p`` is above 3.
+    """
+
+    def __init__(
+        self, graph: Graph, draws: int, length: int, coverage: int, backend: Native
+    ) -> None:
+        super().__init__(graph, draws)
+        self.length, self.coverage, self.backend = length, coverage, backend
+
+    def visits(self, seed: int) -> np.ndarray:
+        roots = np.random.default_rng(seed).integers(self.size, size=self.draws)
+        return self.backend.walk(self.csr, roots, self.length, seed)
+
+    @property
+    def loss_weights(self) -> Tensor:
+        return self._factors[: self.size]
+
+    def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
+        return gathered(self._factors[self.size :], slots)
+
+    @property
+    def _factors(self) -> Tensor:
+        options = (self.csr.fingerprint, self.draws, self.length, self.coverage, self.backend.name)
+        name = "saint-1-" + "-".join(map(str, options))
+        return self.cached("factors", lambda: torch.from_numpy(cached_array(name, self._count)))
+
+    def _count(self) -> np.ndarray:
+        rounds = math.ceil(self.coverage * self.size / self.mean_size)
+        factors = np.ones(self.size + self.csr.num_edges, np.float32)
+        nodes, edges = factors[: self.size], factors[self.size :]
+        for i in range(rounds):
+            region = self.draw(derive(i))
+            nodes[array(region)] += 1
+            edges[array(self.backend.induce(self.csr, region)[1])] += 1
+        np.divide(np.repeat(nodes, array(self.csr.counts)), edges, out=edges)
+        np.divide(rounds + 1, nodes, out=nodes)
+        return factors

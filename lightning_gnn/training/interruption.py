@@ -1,0 +1,113 @@
+"""Stop a run at SIGTERM or Ctrl-C, at a point from which it resumes exactly."""
+
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import lightning as L
+import torch
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
+
+from lightning_gnn.errors import InputError
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class StopRequest:
+    """Notes a signal, and nothing more.
+
+    Lightning's own handler exits with status 0, saves nothing, and can hang the ranks, because it
+    talks to them at whatever point each one is.
+    """
+
+    def __init__(self) -> None:
+        self.number = 0
+        self._former: dict[int, Any] = {}
+        self._interrupts = 0
+
+    def listen(self) -> None:
+        self._former = _handle(self._note)
+
+    def stop_listening(self) -> None:
+        _restore(self._former)
+        self._former = {}
+
+    def agreed(self, trainer: L.Trainer) -> int:
+        """A signal that any rank has had, or 0."""
+        if trainer.world_size == 1:
+            return self.number
+        own = torch.tensor(self.number, device=trainer.strategy.root_device)
+        return int(trainer.strategy.reduce(own, reduce_op="max"))
+
+    def _note(self, number: int, frame: Any) -> None:
+        self._interrupts += number == signal.SIGINT
+        if self._interrupts > 1:
+            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            with suppress(OSError):
+                os.write(2, b"\nSaving at the next step. Ctrl-C again stops without saving.\n")
+        self.number = self.number or number
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(StopRequest())
+
+
+def leave(trainer: L.Trainer, number: int, checkpoint: Any) -> None:
+    """End every rank with the status that the signal itself would have given."""
+    if trainer.is_global_zero:
+        if (bar := trainer.progress_bar_callback) is not None:
+            bar.on_exception(trainer, trainer.lightning_module, SystemExit())
+        print(
+            f"Stopped by {signal.Signals(number).name} after step {trainer.global_step:,}. "
+            f"Continue with: lightning-gnn fit --ckpt_path {checkpoint}",
+            file=sys.stderr,
+            flush=True,
+        )
+    trainer.strategy.barrier()
+    raise SystemExit(128 + number)
+
+
+@contextmanager
+def supervising(trainer: L.Trainer) -> Iterator[None]:
+    """In a process that spawns the ranks: pass signals on to them, and their verdict back."""
+    launcher = trainer.strategy.launcher
+    if not isinstance(launcher, _MultiProcessingLauncher):
+        yield
+        return
+
+    def pass_on(number: int, frame: Any) -> None:
+        for process in launcher.procs:
+            process.terminate()
+
+    former = _handle(pass_on)
+    try:
+        yield
+    except ProcessExitedException as error:
+        number = -error.exit_code if error.exit_code < 0 else error.exit_code - 128
+        if number not in SIGNALS:
+            raise
+        raise SystemExit(128 + number) from None
+    except ProcessRaisedException as error:
+        found = re.search(r"^[\w.]+\.InputError: (.*)\Z", str(error).rstrip(), re.MULTILINE)
+        if found is None:
+            raise
+        raise InputError(found[1]) from None
+    finally:
+        _restore(former)
+
+
+def _handle(handler: Any) -> dict[int, Any]:
+    """Take both signals, and return their former handlers. Only the main thread can."""
+    main = threading.current_thread() is threading.main_thread()
+    return {number: signal.signal(number, handler) for number in SIGNALS if main}
+
+
+def _restore(former: dict[int, Any]) -> None:
+    for number, handler in former.items():
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,56 @@
+"""Suit a sampler to an encoder and a task, and say what will not work well."""
+
+from typing import Any
+
+from lightning_gnn.encoders import Encoder
+from lightning_gnn.errors import warn
+from lightning_gnn.graph import Graph, Stage
+from lightning_gnn.samplers import ClusterSampler, FullSampler, NeighborSampler, Sampler
+from lightning_gnn.tasks import Task
+from lightning_gnn.training.ranks import Ranks
+
+# Up to these sizes the default is to train on the whole graph.
+FULL_BATCH_NODES = 100_000
+FULL_BATCH_EDGES = 5_000_000
+
+
+def default_sampler(graph: Graph, bounded: bool) -> Sampler:
+    """An unbounded encoder loses most at the rim of a sampled neighbourhood, so it gets parts."""
+    if graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES:
+        return FullSampler()
+    return NeighborSampler() if bounded else ClusterSampler()
+
+
+def prepare(
+    sampler: Sampler, encoder: Encoder, task: Task, stage: Stage, ranks: Ranks
+) -> dict[str, Any]:
+    """Warn of a poor pairing, and return what the sampler found out about the graph."""
+    name = encoder.plugin_name()
+    if not (sampler.whole_graph or sampler.defines_model or encoder.corrects_sampling):
+        warn(
+            f"The encoder {name} ignores sampling weights and whole-graph degrees. If its layers "
+            "sum or normalise by degree, sampled training and exact evaluation differ in scale. "
+            "gcn, sage and gin correct for this."
+        )
+    if sampler.defines_model and encoder.couples_graphs:
+        warn(
+            f"With these options {name} lets the subgraphs of a batch affect each other, so scores "
+            "depend slightly on the batch size and the number of devices. Use a fixed-step solver."
+        )
+    if sampler.whole_graph and ranks.size > 1 and ranks.rank == 0:
+        warn(
+            f"Each of the {ranks.size} devices computes the whole graph and takes a share of the "
+            "training items, so training will not be faster than on one. For speed, choose a "
+            "sampler such as neighbor or cluster."
+        )
+    seeds = task.seeds(stage, FullSampler().plan(stage, 0)[0], 0).nodes
+    if encoder.hops != 0 and not stage.graph.block.degree_without_loops()[seeds].any():
+        warn(
+            "No training seed has an incoming edge, so the graph cannot inform it: messages "
+            "flow from edge_index[0] to edge_index[1]. Set add_reverse_edges=True "
+            "(--data.add_reverse_edges true) to let them flow both ways."
+        )
+    facts = sampler.prepare(stage.graph, encoder.reads)
+    if (parts := facts.get("parts", ranks.size)) < ranks.size and ranks.rank == 0:
+        warn(f"There are {parts} part(s) for {ranks.size} devices, so some idle. Use more parts.")
+    return facts
