@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,7 +21,7 @@ RECIPES = [
     (path.stem, flags)
     for path in sorted(ROOT.glob("recipes/*.py"))
     for flags in EXTRA.get(path.stem, [""])
-    if path.stem not in LIBRARIES
+    if path.stem not in {*LIBRARIES, "photo_samplers"}
 ]
 
 
@@ -44,6 +45,13 @@ def test_recipe(program, data_root, name, flags):
     printed = program(f"recipes/{name}.py", *brief, *flags.split())
     assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
     assert Path("out/seed-0/result.json").exists() or Path(f"out/{name}.png").exists()
+
+
+def test_the_recipe_that_compares_samplers(data_root):
+    brief = f"--root {data_root('amazon')} --seeds 1 --epochs 1 --out out --samplers cluster"
+    line = [sys.executable, ROOT / "recipes/photo_samplers.py", *brief.split()]
+    assert re.match(r"cluster +val [\d.]+ +test .* MB", subprocess.check_output(line, text=True))
+    assert Path("out/cluster/seed-0/result.json").exists()
 
 
 @pytest.mark.parametrize("variant", ["l", "nl"])

@@ -64,7 +64,7 @@ def leave(trainer: L.Trainer, number: int, checkpoint: Any) -> None:
         if (bar := trainer.progress_bar_callback) is not None:
             bar.on_exception(trainer, trainer.lightning_module, SystemExit())
         print(
-            f"Stopped by {signal.Signals(number).name} after step {trainer.global_step:,}. "
+            f"Stopped by a signal, and saved after step {trainer.global_step:,}. "
             f"Continue with: lightning-gnn fit --ckpt_path {checkpoint}",
             file=sys.stderr,
             flush=True,
@@ -81,7 +81,11 @@ def supervising(trainer: L.Trainer) -> Iterator[None]:
         yield
         return
 
+    received: list[int] = []
+
     def pass_on(number: int, frame: Any) -> None:
+        # Always as SIGTERM: a terminal sends Ctrl-C to the ranks too, and a second would not save.
+        received.append(number)
         for process in launcher.procs:
             process.terminate()
 
@@ -92,7 +96,7 @@ def supervising(trainer: L.Trainer) -> Iterator[None]:
         number = -error.exit_code if error.exit_code < 0 else error.exit_code - 128
         if number not in SIGNALS:
             raise
-        raise SystemExit(128 + number) from None
+        raise SystemExit(128 + [*received, number][0]) from None
     except ProcessRaisedException as error:
         found = re.search(r"^[\w.]+\.InputError: (.*)\Z", str(error).rstrip(), re.MULTILINE)
         if found is None:

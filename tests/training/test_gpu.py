@@ -1,0 +1,40 @@
+"""Transfers. The tests on a GPU skip without one."""
+
+import pytest
+import torch
+from helpers import SMALL_SAMPLERS, label, random_graph, sampler, small_data, small_run
+
+from lightning_gnn import Seeds
+from lightning_gnn.graph import batch as batches
+from lightning_gnn.graph import devices
+from lightning_gnn.graph.features import LazyRows
+from lightning_gnn.samplers import NeighborSampler
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_features_that_fit_are_copied_once(fits, monkeypatch):
+    copies = []
+    monkeypatch.setattr(
+        batches, "kept", lambda x, to: copies.append(1) or (x.to(to) if fits else None)
+    )
+    graph = random_graph()
+    for seed in range(3):
+        batch = NeighborSampler([2]).sample(graph, Seeds([seed])).to("meta")
+        assert isinstance(batch.features, LazyRows) == fits
+        assert (batch.x.is_meta, batch.x.shape) == (True, (batch.num_nodes, 5))
+    assert len(copies) == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("share", [0.0, 0.5])
+@pytest.mark.parametrize("case", SMALL_SAMPLERS, ids=label)
+def test_a_gpu_trains_like_the_cpu(case, share, monkeypatch):
+    monkeypatch.setattr(devices, "RESIDENT_SHARE", share)
+
+    def metrics(accelerator):
+        way = "auto" if share or sampler(case).defines_model else "layerwise"
+        data = small_data(sampler=sampler(case), num_workers=2, evaluation=way)
+        encoder = {"class_path": "sage", "init_args": {"dropout": 0.0}}
+        return small_run(accelerator, encoder, data, accelerator=accelerator, devices=1)[1].metrics
+
+    assert metrics("cuda")["test/loss"] == pytest.approx(metrics("cpu")["test/loss"], rel=0.02)
