@@ -23,6 +23,11 @@ def warn(message: str) -> None:
     warnings.warn(message, GraphWarning, stacklevel=3)
 
 
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that a terminal obeys none."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to ``name``, or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}

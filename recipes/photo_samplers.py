@@ -63,24 +63,24 @@ class StepMemory(L.Callback):
 def study(
     name: str, args: argparse.Namespace, out: Path
 ) -> tuple[list[float], list[float], float, int]:
-    """All seeds of one sampler: validation and test accuracies, seconds a run, and bytes."""
+    """All seeds of one sampler: validation and test accuracies, CPU seconds a run, bytes."""
     (sampler, epochs), photo = SAMPLERS[name], Amazon(args.root, "Photo")[0]
     val, test, seconds, memory = [], [], [], StepMemory()
     for seed in range(args.seeds):
         encoder = GraphSAGE(hidden=128, dropout=0.5, norm="layer", residual=True)
         model = GraphModule(encoder, lr=0.005, weight_decay=5e-4, scheduler="cosine")
         options = {"max_epochs": args.epochs or epochs, "callbacks": [memory] * (seed == 0)}
-        data, start = GraphDataModule(photo, sampler=sampler), time.perf_counter()
+        data, start = GraphDataModule(photo, sampler=sampler), time.process_time()
         folder = out / name / f"seed-{seed}"
         metrics = run(model, data, folder, seed=seed, enable_progress_bar=False, **options).metrics
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
         val.append(100 * metrics["val/accuracy"])
         test.append(100 * metrics["test/accuracy"])
     return val, test, statistics.median(seconds), memory.peak
 
 
 if __name__ == "__main__":
-    flags = parser(__doc__, epochs=None, seeds=5)
+    flags = parser(__doc__, epochs=None, seeds=3)
     flags.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
     args = flags.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -91,7 +91,7 @@ if __name__ == "__main__":
                 val, test, seconds, peak = job.result()
             print(
                 f"{name:<11} val {statistics.mean(val):.2f}  test {statistics.mean(test):.2f} +- "
-                f"{statistics.pstdev(test):.2f}  {seconds:5.1f} s a run  {peak / 1e6:4.0f} MB  "
+                f"{statistics.pstdev(test):.2f}  {seconds:5.1f} CPU s a run  {peak / 1e6:4.0f} MB  "
                 f"seeds: {' '.join(f'{each:.1f}' for each in test)}",
                 flush=True,
             )

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import lightning_gnn
-from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.errors import InputError, printable, suggest
 
 __all__ = ["main"]
 
@@ -43,8 +43,7 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         _dispatch(arguments)
     except InputError as error:
-        text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
-        print(f"error: {text}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         raise SystemExit(2) from None
 
 

@@ -71,7 +71,12 @@ class GraphCLI(LightningCLI):
             "--ckpt_path", type=str | None, help=_CHECKPOINT_HELP[self.command == "fit"]
         )
         if self.command == "predict":
-            parser.add_argument("--output", default="predictions.csv", help="The file to write.")
+            parser.add_argument(
+                "--output", default="predictions.csv", help="A .csv or .parquet file."
+            )
+            parser.add_argument(
+                "--embeddings", type=bool, default=False, help="Also write the encoder's vectors."
+            )
         else:
             where = " By default a new one under runs/." if self.command == "fit" else ""
             parser.add_argument("--out", type=str | None, help=f"A new or empty folder.{where}")

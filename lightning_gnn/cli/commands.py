@@ -41,7 +41,7 @@ def test(cli: "GraphCLI") -> None:
 
 
 def predict(cli: "GraphCLI") -> None:
-    writer = PredictionWriter(Path(cli.config["output"]).expanduser())
+    writer = PredictionWriter(cli.config["output"], cli.config["embeddings"])
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         folder.check_writable(writer.path.parent)
     model, data = _parts(cli)

@@ -32,6 +32,8 @@ def settings(
     block = checkpoint[checkpoints.KEY]
     given = block["origin"].get("data", {})
     data = {k: v for k, v in given.items() if v is not None and (resuming or k not in _MACHINE)}
+    if "unstored" in data.get("dataset", {}):  # such as data frames
+        del data["dataset"]
     config = {"model": block["model"], "data": data}
     if resuming:
         config |= run_settings(checkpoint, any(a.startswith("--trainer.max_") for a in arguments))
@@ -45,7 +47,7 @@ def check_data_is_named(
     """Ask for data that was not stored."""
     stored = checkpoint[checkpoints.KEY]["origin"].get("data", {}).get("dataset")
     default = data.config()["dataset"] == GraphDataModule().config()["dataset"]
-    if stored is None and default and not _names_data(arguments):
+    if (stored is None or "unstored" in stored) and default and not _names_data(arguments):
         raise InputError(
             "The model was trained on a Python object, which a checkpoint does not hold. "
             "Name the data with --data.dataset, or load the checkpoint in Python."
@@ -60,13 +62,15 @@ class SameData(L.Callback):
 
     def setup(self, trainer: Any, pl_module: L.LightningModule, stage: str) -> None:
         data = trainer.datamodule
+        if (spec := getattr(pl_module, "spec", None)) is not None:
+            data.follow(spec, labelled=stage != "predict")
         then, now = self.origin.get("data", {}), data.config()
         keys = ("dataset", "add_reverse_edges")
         if now["dataset"] is None or any(then.get(key) != now[key] for key in keys):
             return
         if not self.named:
-            provenance.check_same_data(self.origin, {"graph": data.graph.fingerprint})
-        elif data.graph.fingerprint != self.origin["fingerprints"]["graph"]:
+            provenance.check_same_data(self.origin, {"graph": data.source.fingerprint})
+        elif data.source.fingerprint != self.origin["fingerprints"]["graph"]:
             warn("The data has changed since the model was trained on it.")
 
 

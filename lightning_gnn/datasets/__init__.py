@@ -5,5 +5,13 @@ from lightning_gnn.datasets.digits import DigitsDataset
 from lightning_gnn.datasets.pyg import PyGDataset
 from lightning_gnn.datasets.store import StoreDataset
 from lightning_gnn.datasets.synthetic import SyntheticDataset
+from lightning_gnn.datasets.tables import TablesDataset
 
-__all__ = ["Dataset", "DigitsDataset", "PyGDataset", "StoreDataset", "SyntheticDataset"]
+__all__ = [
+    "Dataset",
+    "DigitsDataset",
+    "PyGDataset",
+    "StoreDataset",
+    "SyntheticDataset",
+    "TablesDataset",
+]

@@ -6,8 +6,10 @@ from lightning_gnn.encoders.gcn import GCN
 from lightning_gnn.encoders.gin import GIN
 from lightning_gnn.encoders.grand import GRAND
 from lightning_gnn.encoders.mlp import MLP
+from lightning_gnn.encoders.mpnn import MPNN
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.pyg import PyGEncoder
+from lightning_gnn.encoders.rgcn import RGCN
 from lightning_gnn.encoders.sage import GraphSAGE
 from lightning_gnn.encoders.stack import LayerStack
 
@@ -17,6 +19,8 @@ __all__ = [
     "GIN",
     "GRAND",
     "MLP",
+    "MPNN",
+    "RGCN",
     "Encoder",
     "GraphSAGE",
     "LayerStack",

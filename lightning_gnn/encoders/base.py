@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lightning_gnn.component import Component
+from lightning_gnn.encoders.inputs import FilledInputs
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.features import Features, moved
+
+# The width of the inputs of nodes without features, for an encoder that has no ``hidden``.
+FILLED_WIDTH = 64
 
 
 class Encoder(Component, nn.Module, ABC):
@@ -23,7 +28,7 @@ class Encoder(Component, nn.Module, ABC):
     Attributes:
         out_dim: The width of the vectors, known once the encoder is built.
         hops: How far a message travels; None if there is no bound.
-        reads: Which of ``edge_weight`` and ``edge_attr`` change the output.
+        reads: Which of ``edge_weight``, ``edge_attr`` and ``edge_type`` change the output.
         corrects_sampling: Whether the sampling weights and whole-graph degrees are applied.
         couples_graphs: Whether one graph of a batch can change another's output in evaluation.
         spec: What the encoder was built for; None before :meth:`build`.
@@ -48,7 +53,7 @@ class Encoder(Component, nn.Module, ABC):
 
     @abstractmethod
     def make_weights(self, spec: GraphSpec) -> None:
-        """Create the parameters. Called once."""
+        """Create the parameters, once. ``spec.num_features`` is the width of :meth:`inputs`."""
 
     @abstractmethod
     def encode(self, batch: Batch) -> Tensor:
@@ -58,7 +63,11 @@ class Encoder(Component, nn.Module, ABC):
         """Make the weights for this data, unless they exist; then only check that they fit."""
         self.check(spec)
         if self.spec is None:
-            self.make_weights(spec)
+            width = spec.num_features
+            if spec.featureless_nodes:
+                width = getattr(self, "hidden", FILLED_WIDTH)
+                self.filled = FilledInputs(spec, width)
+            self.make_weights(replace(spec, num_features=width))
             self.to(self._precision).train(self.training)
             self.spec = spec
         return self
@@ -66,21 +75,15 @@ class Encoder(Component, nn.Module, ABC):
     def check(self, spec: GraphSpec) -> None:
         """Refuse data that the encoder cannot take, and warn of what it would ignore."""
         name = self.plugin_name()
-        if not spec.num_features:
-            raise InputError(
-                f"The graph has no node features, which {name} needs. Give it x: for example "
-                "torch.eye(num_nodes).to_sparse() to learn a vector for each node, or degrees."
-            )
-        self._check_width(spec.num_features)
+        self._check_fit(spec)
         if self.spec is not None and self.spec.weighted == spec.weighted:
             return  # warned when it was built
         if self.hops != 0 and spec.weighted and "edge_weight" not in self.reads:
             warn(f"The graph has edge weights, which {name} ignores. gcn and grand use them.")
         if self.hops != 0 and spec.num_edge_features and "edge_attr" not in self.reads:
-            warn(
-                f"The graph has edge features, which {name} ignores. The encoder pyg passes them "
-                "to a convolution that takes them, such as GINEConv."
-            )
+            warn(f"The graph has edge features, which {name} ignores. mpnn, gat and gin use them.")
+        if self.hops != 0 and spec.num_relations > 1 and "edge_type" not in self.reads:
+            warn(f"The graph has relations, which {name} treats alike. rgcn and mpnn do not.")
 
     def forward(self, batch: Batch) -> Tensor:
         """One row for each seed, in the seeds' order."""
@@ -98,12 +101,22 @@ class Encoder(Component, nn.Module, ABC):
                 f"An encoder takes a Batch, not a {type(batch).__name__}. "
                 "Pass Graph.from_pyg(data).as_batch(), or what a sampler returns."
             )
-        self._check_width(0 if batch.features is None else batch.features.shape[1])
+        width = 0 if batch.features is None else batch.features.shape[1]
+        self._check_fit(replace(batch.graph.spec, num_features=width))
 
     def inputs(self, batch: Batch) -> Features:
         """The batch's features in their cheapest form and the encoder's precision."""
-        assert batch.features is not None
-        return moved(batch.features, None, self._precision.dtype)
+        x = None if batch.features is None else moved(batch.features, None, self._precision.dtype)
+        if self.spec is not None and self.spec.featureless_nodes:
+            return self.filled(batch, x)
+        assert x is not None
+        return x
+
+    @property
+    def transductive(self) -> bool:
+        """Whether the model has learned vectors for nodes, and so cannot take new ones."""
+        spec = self.spec
+        return spec is not None and spec.featureless_nodes > 0 and spec.featureless == "embeddings"
 
     def passes(self) -> list[Pass] | None:
         """Sweeps over the nodes whose last gives exactly :meth:`encode`'s vectors in evaluation.
@@ -127,9 +140,24 @@ class Encoder(Component, nn.Module, ABC):
         """Figures about the latest forward pass, to be logged."""
         return {}
 
-    def _check_width(self, width: int) -> None:
-        if self.spec is not None and width != self.spec.num_features:
+    def _check_fit(self, found: GraphSpec) -> None:
+        if (own := self.spec) is None:
+            return
+        if own.schema and found.schema and own.schema != found.schema:
             raise InputError(
-                f"The model was built for {self.spec.num_features} features a node, but this "
-                f"data has {width}. Use data with the model's features, or train a new model."
+                "The graph's types or feature columns differ from the model's in order or scale. "
+                "GraphDataModule adapts them; without one, pass graph.aligned(encoder.spec)."
             )
+        widths = [("features a node", own.num_features, found.num_features)]
+        if "edge_attr" in self.reads:
+            widths.append(("features an edge", own.num_edge_features, found.num_edge_features))
+        if "edge_type" in self.reads and found.num_relations > max(1, own.num_relations):
+            widths.append(("relations", own.num_relations, found.num_relations))
+        if "edge_type" in self.reads and own.num_relations > 1 and not found.num_relations:
+            widths.append(("relations", own.num_relations, 0))
+        for what, then, now in widths:
+            if then != now:
+                raise InputError(
+                    f"The model was built for {then} {what}, but this data has {now}. Use data "
+                    "like the model's, or train a new model."
+                )

@@ -10,7 +10,7 @@ from torch.nn.functional import leaky_relu
 from lightning_gnn import ops
 from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import InputError, check_count, check_range
-from lightning_gnn.graph import CSR, Block, GraphSpec
+from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
 
 
@@ -18,7 +18,8 @@ class GAT(LayerStack):
     """Graph attention network (Velickovic et al. 2018), or GATv2 (Brody et al. 2022).
 
     Each head averages ``W x_j`` over incoming edges with the softmax of
-    ``LeakyReLU(a . W x_i + b . W x_j)``; in v2, of ``a . LeakyReLU(V x_i + W x_j)``.
+    ``LeakyReLU(a . W x_i + b . W x_j)``; in v2, of ``a . LeakyReLU(V x_i + W x_j)``. Edge features
+    add a linear term inside the LeakyReLU, which is 0 on self-loops.
 
     Args:
         heads: The number of heads.
@@ -29,6 +30,8 @@ class GAT(LayerStack):
         negative_slope: Of the LeakyReLU.
         self_loops: Let each node attend to itself.
     """
+
+    reads = frozenset({"edge_attr"})
 
     def __init__(
         self,
@@ -55,11 +58,14 @@ class GAT(LayerStack):
         self.attention_dropout, self.negative_slope = attention_dropout, negative_slope
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
-        return GATLayer(in_dim, out_dim, self)
+        return GATLayer(in_dim, out_dim, self, spec.num_edge_features)
+
+    def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
+        return self.convs[index](x, block, self.edge_features(batch, block))
 
 
 class GATLayer(nn.Module):
-    def __init__(self, in_dim: int, out_dim: int, options: GAT) -> None:
+    def __init__(self, in_dim: int, out_dim: int, options: GAT, edge_dim: int) -> None:
         super().__init__()
         self.heads, self.v2, self.concat = options.heads, options.v2, options.concat
         self.dropout, self.slope = options.attention_dropout, options.negative_slope
@@ -76,34 +82,52 @@ class GATLayer(nn.Module):
         ]
         self.vectors = nn.Parameter(torch.stack(vectors))
         self.bias = nn.Parameter(torch.zeros(out_dim))
+        if edge_dim:
+            self.edge = nn.Linear(edge_dim, self.heads * (size if self.v2 else 1), bias=False)
 
-    def forward(self, x: Features, block: Block) -> Tensor:
+    def forward(self, x: Features, block: Block, attr: Tensor | None = None) -> Tensor:
         edges = block.with_self_loops() if self.self_loops else block
+        if attr is not None and self.self_loops:
+            attr = block.on_self_looped(attr)
         values = ops.linear(x, self.source)
-        attention = self.attention(x, values, edges)
+        attention = self.attention(x, values, edges, attr)
         out = ops.spmm(edges.csr, values, ops.dropout(attention, self.dropout, self.training))
         if not self.concat:
             out = out.unflatten(1, (self.heads, len(self.bias))).mean(1)
         return out.add_(self.bias)
 
-    def attention(self, x: Features, values: Tensor, edges: Block) -> Tensor:
+    def attention(
+        self, x: Features, values: Tensor, edges: Block, attr: Tensor | None = None
+    ) -> Tensor:
         """``[edges, heads]``, summing to 1 over each node's incoming edges."""
-        scores = self._scores(x, values, edges.csr)
+        scores = self._scores(x, values, edges.csr, attr)
         if edges.sample_weight is not None:
             # Else the self-loop, which is never sampled away, would outweigh its exact share.
             scores = scores + edges.sample_weight.log()[:, None]
         return ops.edge_softmax(edges.csr, scores)
 
-    def _scores(self, x: Features, values: Tensor, csr: CSR) -> Tensor:
+    def _scores(self, x: Features, values: Tensor, csr: CSR, attr: Tensor | None) -> Tensor:
         if self.v2:
             targets = ops.linear(head(x, csr.num_rows), self.target)
-            return ops.edge_apply(csr, partial(_v2, self.slope), targets, values, self.vectors[0])
+            given = targets, values, self.vectors[0]
+            if attr is None:
+                return ops.edge_apply(csr, partial(_v2, self.slope), *given)
+            function = partial(_v2_with_edges, self.slope)
+            return ops.edge_apply(csr, function, *given, self.edge.weight, edges=[attr])
         # One product with a block-diagonal matrix gives every head's two halves of the score.
         blocks = torch.diag_embed(self.vectors.transpose(1, 2)).permute(2, 1, 0, 3)
         halves = values.to(blocks.dtype) @ blocks.reshape(values.shape[1], 2 * self.heads)
         scores = ops.edge_sum(csr, halves[: csr.num_rows, : self.heads], halves[:, self.heads :])
+        if attr is not None:
+            scores = scores + self.edge(attr)
         return leaky_relu(scores, self.slope, inplace=True)
 
 
 def _v2(slope: float, dst: Tensor, src: Tensor, vector: Tensor) -> Tensor:
     return (leaky_relu(dst + src, slope).unflatten(1, vector.shape) * vector).sum(2)
+
+
+def _v2_with_edges(
+    slope: float, dst: Tensor, src: Tensor, attr: Tensor, vector: Tensor, edge: Tensor
+) -> Tensor:
+    return _v2(slope, torch.addmm(dst, attr, edge.t()), src, vector)

@@ -121,6 +121,13 @@ class LayerStack(Encoder):
         """Call a layer's convolution. Override this to hand it more of the batch."""
         return self.convs[index](x, block)
 
+    def edge_features(self, batch: Batch, block: Block) -> Tensor | None:
+        """``[edges, features]`` for a block, whose edges are the batch's first; or None."""
+        if self.spec is None or not self.spec.num_edge_features:
+            return None
+        rows = batch.edge_attr[: block.csr.num_edges]
+        return rows.reshape(len(rows), self.spec.num_edge_features).to(self._precision.dtype)
+
     def step(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
         """One whole layer, from the block's sources to its destinations."""
         x = head(x, block.num_src)

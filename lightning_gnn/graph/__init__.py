@@ -4,7 +4,19 @@ from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.graph import Graph
+from lightning_gnn.graph.schema import Names, Schema
 from lightning_gnn.graph.seeds import Proposal, Seeds, Stage
 from lightning_gnn.graph.spec import GraphSpec
 
-__all__ = ["CSR", "Batch", "Block", "Graph", "GraphSpec", "Proposal", "Seeds", "Stage"]
+__all__ = [
+    "CSR",
+    "Batch",
+    "Block",
+    "Graph",
+    "GraphSpec",
+    "Names",
+    "Proposal",
+    "Schema",
+    "Seeds",
+    "Stage",
+]

@@ -13,7 +13,7 @@ from lightning_gnn.graph.validate import as_tensor
 
 def with_edge_index(data: Data) -> Data:
     """A copy with ``edge_index`` in place of ``adj_t``, whose values become weights or features."""
-    edges, values, shape = _entries(data.adj_t)
+    edges, values, shape = entries(data.adj_t)
     size = len(data.x) if "x" in data else data.num_nodes
     if shape != (size, size):
         raise InputError(
@@ -38,7 +38,7 @@ def with_edge_index(data: Data) -> Data:
     return data
 
 
-def _entries(matrix: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
+def entries(matrix: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
     """The edges in the stored order, which the edge attributes follow, and repeats kept."""
     if hasattr(matrix, "coo"):  # torch_sparse.SparseTensor
         row, col, values = matrix.cpu().coo()

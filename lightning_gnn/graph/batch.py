@@ -17,6 +17,7 @@ from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import kept, placed
 from lightning_gnn.graph.features import Features, LazyRows
 from lightning_gnn.graph.lazy import LazyMapping
+from lightning_gnn.graph.relations import relation_degrees
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.seeds import Seeds
 
@@ -206,6 +207,16 @@ class Batch(Data):
     def targets(self) -> dict[str, Tensor]:
         """The tensors that the task put into ``Seeds.targets``."""
         return self._cut.targets
+
+    def relation_degrees(self) -> Tensor:
+        """``[edges]`` how many edges of the same type reach each one's destination in the graph."""
+        cut = self._cut
+        return cut.block.cached(
+            "relation_degrees",
+            lambda: placed(
+                relation_degrees(cut.graph, cut.slots, cut.hidden), cut.block.csr.device
+            ),
+        )
 
     def at_seeds(self, rows: Tensor) -> Tensor:
         """The seeds' rows, in their order."""

@@ -84,9 +84,19 @@ class Block(Cached):
         """The block in which every node has exactly one self-loop, with degrees to match."""
         return self.cached("loops", self._with_self_loops)
 
-    def _with_self_loops(self) -> "Block":
+    def on_self_looped(self, values: Tensor) -> Tensor:
+        """``[edges, ...]`` values in the order of :meth:`with_self_loops`, with 0 on the loops."""
+        others, _, origin = self.cached("looped", self._looped)
+        return torch.cat([values[others], values.new_zeros(self.num_dst, *values.shape[1:])])[
+            origin
+        ]
+
+    def _looped(self) -> tuple[Tensor, CSR, Tensor]:
         others = self.csr.row != self.csr.col
-        csr, origin = self.csr.keep(others).with_loops(others.new_ones(self.num_dst))
+        return others, *self.csr.keep(others).with_loops(others.new_ones(self.num_dst))
+
+    def _with_self_loops(self) -> "Block":
+        others, csr, origin = self._looped()
         loop = self.loop_weight()
         ones = torch.ones_like(loop)
         own = torch.stack([ones, loop], 1)

@@ -2,19 +2,25 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lightning_gnn import registry
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import features, validate
+from lightning_gnn.graph import align, features, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.cache import Cached, digest
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.pyg import graph_arguments
+from lightning_gnn.graph.reverse import survey
+from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.schema import Names, Schema, text_arrays
 from lightning_gnn.graph.seeds import Seeds
 from lightning_gnn.graph.spec import GraphSpec
 
@@ -36,6 +42,8 @@ class Graph(Cached):
         edge_attrs: More tensors with a row for each edge, such as ``edge_type``.
         graph_attrs: Tensors with a row for each graph of a collection.
         graph_ptr: ``[graphs + 1]``, the first node of each graph of a collection.
+        schema: The names of the types and the features. Datasets give it.
+        names: The user's ids and class names. Datasets give them.
 
     Attributes:
         csr: The edges by destination. ``edge_attrs`` and ``e_id`` follow its slots.
@@ -56,7 +64,10 @@ class Graph(Cached):
         edge_attrs: Mapping[str, Any] | None = None,
         graph_attrs: Mapping[str, Any] | None = None,
         graph_ptr: Any = None,
+        schema: Schema | None = None,
+        names: Names | None = None,
     ) -> None:
+        self.schema, self.names = schema or Schema(), names or Names()
         self.features = None if x is None else _checked_features(x, num_nodes)
         if self.features is not None:
             num_nodes = self.features.shape[0]
@@ -74,14 +85,20 @@ class Graph(Cached):
             per_edge["edge_weight"] = _checked_weights(per_edge["edge_weight"])
         if "edge_attr" in per_edge:
             validate.check_finite("edge_attr", "edge", per_edge["edge_attr"])
-        self.edge_attrs = {name: values[self.e_id] for name, values in per_edge.items()}
+        for attrs, name, known in (
+            (self.node_attrs, "node_type", self.schema.node_types),
+            (per_edge, "edge_type", self.schema.relations),
+        ):
+            if name in attrs:
+                attrs[name] = validate.checked_types(name, attrs[name], len(known))
+        self.edge_attrs = {name: gathered(values, self.e_id) for name, values in per_edge.items()}
 
         self.graph_ptr = None if graph_ptr is None else self._checked_pointers(graph_ptr)
         self.graph_attrs = validate.checked_attributes("graph", graph_attrs or {}, self.num_graphs)
 
     @classmethod
     def from_pyg(cls, data: Any, roles: Mapping[str, str | None] | None = None) -> "Graph":
-        """Convert a PyG ``Data`` or ``Dataset``; a dataset of many graphs becomes a collection.
+        """Convert a PyG ``Data``, ``HeteroData`` or ``Dataset``. Many graphs make a collection.
 
         Args:
             data: What to convert. It is left unchanged.
@@ -89,6 +106,16 @@ class Graph(Cached):
                 ones, or None to leave one out. A role is never guessed from a length.
         """
         return cls(**graph_arguments(data, roles or {}))
+
+    @staticmethod
+    def from_networkx(graph: Any, **options: Any) -> "Graph":
+        """Convert a NetworkX graph, whose attributes are read as the columns of two tables.
+
+        Args:
+            graph: What to convert. Its nodes become the ids, as text.
+            options: Of the dataset ``tables``, such as ``label`` and ``features``.
+        """
+        return registry.load("datasets", "tables")(graph, **options).load()
 
     @property
     def num_edges(self) -> int:
@@ -101,14 +128,32 @@ class Graph(Cached):
     @property
     def spec(self) -> GraphSpec:
         """What an encoder is built from."""
+        return self.cached("spec", self._spec)
+
+    def _spec(self) -> GraphSpec:
         weight, attr = self.block.weight, self.edge_attrs.get("edge_attr")
+        types, rows = self.edge_attrs.get("edge_type"), self.embedding_rows
         return GraphSpec(
+            num_relations=len(self.schema.relations) or self._count("relations", types),
+            featureless_nodes=self._count("featureless_nodes", rows),
+            featureless="embeddings" if self.graph_ptr is None else "degree",
+            schema=self.schema.text,
             num_features=0 if self.features is None else self.features.shape[1],
             num_edge_features=0 if attr is None else attr.shape[1:].numel(),
             weighted=weight is not None,
             negative_weights=weight is not None
             and self.cached("negative_weights", lambda: bool(weight.min() < 0)),
         )
+
+    def _count(self, key: str, codes: Tensor | None) -> int:
+        return self.cached(
+            key, lambda: 0 if codes is None or not len(codes) else int(codes.max()) + 1
+        )
+
+    @property
+    def embedding_rows(self) -> Tensor | None:
+        """``[nodes]`` numbers the nodes without features, with -1 for others; None if all have."""
+        return self.node_attrs.get("embedding_row", self.n_id if self.features is None else None)
 
     @property
     def block(self) -> Block:
@@ -143,6 +188,10 @@ class Graph(Cached):
             graphs = {f"graph.{name}": value for name, value in self.graph_attrs.items()}
             masks = ("train_mask", "val_mask", "test_mask")
             nodes = {name: value for name, value in self.node_attrs.items() if name not in masks}
+            if self.names.ids is not None:
+                words = self.schema.text + repr((self.names.classes, self.names.graphs))
+                parts["words"] = torch.frombuffer(bytearray(words.encode()), dtype=torch.uint8)
+                parts["ids.ends"], parts["ids"] = text_arrays(self.names.ids)
             return digest(parts | nodes | self.edge_attrs | graphs)
 
         return self.cached("fingerprint", make)
@@ -175,13 +224,52 @@ class Graph(Cached):
             part.graph_ptr = torch.searchsorted(nodes, self.graph_ptr)
         return part
 
+    def identify(self, nodes: Tensor) -> dict[str, Any]:
+        """The user's ``id`` of some nodes, and their ``type`` and ``graph`` if these have names."""
+        own, ids = self.n_id[nodes], self.names.ids
+        columns = {"id": own if ids is None else ids.take(own.numpy())}
+        for key, names, index in (
+            ("type", self.schema.node_types, self.node_attrs.get("node_type")),
+            ("graph", self.names.graphs, self.graph_index),
+        ):
+            if names and index is not None:
+                columns[key] = pa.array(names, pa.large_string()).take(index[nodes].numpy())
+        return columns
+
+    def aligned(self, spec: GraphSpec) -> "Graph":
+        """The graph with the types, columns, scaling and embedded nodes of a model's spec.
+
+        They are matched by name, so the order in the data does not matter.
+        """
+        graph = align.with_schema(self, Schema.parse(spec.schema))
+        if spec.featureless_nodes and spec.featureless == "embeddings":
+            return align.with_embedding_rows(graph, spec.embedded_ids, spec.featureless_nodes)
+        return graph
+
     def with_reverse_edges(self) -> "Graph":
-        """Add ``v -> u`` for each ``u -> v`` that lacks it, with the same attributes and id."""
-        row, col, size = self.csr.row.long(), self.csr.col.long(), self.num_nodes
-        lacking = (~torch.isin(col * size + row, row * size + col)).nonzero().squeeze(1)
-        rows, cols = torch.cat([row, col[lacking]]), torch.cat([col, row[lacking]])
-        csr, order = CSR.from_pairs(rows, cols, size, size)
-        return self._rewired(csr, torch.cat([torch.arange(self.num_edges), lacking])[order])
+        """Add ``v -> u`` for each ``u -> v`` that lacks it, with the same attributes and id.
+
+        With edge types, each relation gets a reverse relation instead, which holds all its edges.
+        """
+        if self.names.undirected:
+            return self
+        row, col, size = self.csr.row, self.csr.col, self.num_nodes
+        types, added = self.edge_attrs.get("edge_type"), torch.arange(self.num_edges)
+        if types is None:
+            times = [
+                self.edge_attrs[name].numpy() for name in self.edge_attrs.keys() & {"edge_time"}
+            ]
+            added = added[torch.from_numpy(survey(col.numpy(), row.numpy(), size, times)[0])]
+        csr, order = CSR.from_pairs(
+            torch.cat([row, col[added]]), torch.cat([col, row[added]]), size, size
+        )
+        other = self._rewired(csr, torch.cat([torch.arange(self.num_edges), added])[order])
+        if types is not None:
+            names = self.schema.relations or tuple(map(str, range(self.spec.num_relations)))
+            other.edge_attrs["edge_type"] += len(names) * (order >= self.num_edges)
+            relations = (*names, *(f"reverse of {name}" for name in names))
+            other.schema = replace(self.schema, relations=relations)
+        return other
 
     def _rewired(self, csr: CSR, slots: Tensor) -> "Graph":
         other = copy.copy(self)

@@ -65,7 +65,7 @@ def _members(col: Array, start: int, end: int, bits: Array, slots: Array, count:
     for slot in range(np.uint64(start), np.uint64(end)):
         source = np.uint32(col[slot])
         slots[np.uint64(count)] = slot  # without a branch, which would be taken at random
-        count += np.int64(bits[source >> np.uint32(6)] >> np.uint64(source & 63) & np.uint64(1))
+        count += (bits[source >> np.uint32(6)] >> np.uint64(source & 63) & np.uint64(1)) != 0
     return count
 
 

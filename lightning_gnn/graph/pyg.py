@@ -1,15 +1,17 @@
 """Read PyG's containers."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data, Dataset
+from torch_geometric.data import Batch, Data, Dataset, HeteroData
 
 from lightning_gnn.errors import InputError, check_choice, warn
 from lightning_gnn.graph.adjacency import with_edge_index
-from lightning_gnn.graph.validate import as_tensor, checked_edges
+from lightning_gnn.graph.hetero import hetero_arguments
+from lightning_gnn.graph.validate import as_indices, as_tensor, check_nodes, checked_edges
 
 _ROLES = {
     **dict.fromkeys(["x", "y", "pos", "train_mask", "val_mask", "test_mask"], "node"),
@@ -20,6 +22,10 @@ _ROLES = {
 
 def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any]:
     """The arguments of ``Graph`` for a ``Data``, or a ``Dataset`` or list of them."""
+    if isinstance(data, Dataset) and len(data) == 1:
+        data = data[0]
+    if isinstance(data, HeteroData):
+        return hetero_arguments(data, roles)
     parts = _parts(data)
     first, sizes = parts[0], [_num_nodes(part) for part in parts]
     for name, role in roles.items():
@@ -73,7 +79,22 @@ def _parts(data: Any) -> list[Data]:
                 f"The data has no edge_index or adj_t, only {sorted(part.keys())}. Set edge_index; "
                 "for a graph without edges, to torch.empty(2, 0, dtype=torch.long)."
             )
+        if "train_idx" in part and "train_y" in part and "y" not in part:
+            parts[i] = _with_masks(parts[i])
     return parts
+
+
+def _with_masks(data: Data) -> Data:
+    """PyG's ``Entities`` lists the labelled nodes of each stage, and their labels apart."""
+    data, size = copy.copy(data), _num_nodes(data)
+    data.y = torch.full((size,), -1)
+    for stage in ("train", "val", "test"):
+        if f"{stage}_idx" in data and f"{stage}_y" in data:
+            nodes = as_indices(f"{stage}_idx", data.pop(f"{stage}_idx"))
+            check_nodes(f"{stage}_idx", nodes, size)
+            data.y[nodes] = as_indices(f"{stage}_y", data.pop(f"{stage}_y"))
+            data[f"{stage}_mask"] = torch.zeros(size, dtype=torch.bool).index_fill_(0, nodes, True)
+    return data
 
 
 def _num_nodes(data: Data) -> int:

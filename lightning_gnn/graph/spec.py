@@ -13,6 +13,11 @@ class GraphSpec:
         num_edge_features: The width of the edge features; 0 if there are none.
         weighted: Whether some edge has a weight other than 1.
         negative_weights: Whether some edge weight is below 0.
+        num_relations: The number of values of ``edge_type``; 0 if there is none.
+        featureless_nodes: How many nodes have no features.
+        featureless: What these get: learned ``embeddings``, or vectors by ``degree``.
+        schema: JSON of the names and scaling of types and features; "" if they have none.
+        embedded_ids: JSON of the user's id for each learned embedding; "" if there are none.
         targets: What the task found out about its labels, in the task's own keys.
     """
 
@@ -21,3 +26,8 @@ class GraphSpec:
     weighted: bool = False
     negative_weights: bool = False
     targets: dict[str, Any] = field(default_factory=dict)
+    num_relations: int = 0
+    featureless_nodes: int = 0
+    featureless: str = "embeddings"
+    schema: str = field(default="", repr=False)
+    embedded_ids: str = field(default="", repr=False)

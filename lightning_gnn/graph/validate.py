@@ -12,6 +12,7 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph.features import SparseRows
 
 MAX_NODES = 2**31 - 1
+MAX_TYPES = 100_000
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -106,6 +107,17 @@ def checked_attributes(role: str, values: Mapping[str, Any], count: int) -> dict
                 f"row for each of the {count:,} {role}s. Correct it, or declare another role."
             )
     return tensors
+
+
+def checked_types(name: str, values: Tensor, known: int) -> Tensor:
+    """Types as int64 from 0, and below ``known`` if they have names."""
+    types = as_indices(name, values[:, 0] if values.shape[1:] == (1,) else values)
+    if len(types) and (types.min() < 0 or types.max() >= (known or MAX_TYPES)):
+        raise InputError(
+            f"{name} runs from {int(types.min())} to {int(types.max())}. Number the types from 0 "
+            f"to at most {(known or MAX_TYPES) - 1:,}."
+        )
+    return types
 
 
 def check_finite(name: str, role: str, x: Tensor | SparseRows) -> None:

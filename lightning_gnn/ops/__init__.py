@@ -1,7 +1,8 @@
 """Differentiable sparse operations. None keeps a tensor of size edges x width for backward."""
 
 from lightning_gnn.ops.backend import portable
-from lightning_gnn.ops.edgewise import edge_apply, edge_normalize, edge_softmax, edge_sum
+from lightning_gnn.ops.edgewise import edge_normalize, edge_softmax, edge_sum
+from lightning_gnn.ops.messages import edge_apply
 from lightning_gnn.ops.products import sddmm, spmm
 from lightning_gnn.ops.rows import dropout, linear, propagate
 

@@ -1,6 +1,5 @@
 """Operations on values that sit on edges."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -34,21 +33,6 @@ def edge_sum(csr: CSR, dst: Tensor, src: Tensor) -> Tensor:
     check_rows("src", src, csr.num_cols)
     dtype = backend.floating(dst, src)
     return _Spread.apply(dst.to(dtype), csr.row).add_(_Spread.apply(src.to(dtype), csr.col))
-
-
-def edge_apply(
-    csr: CSR, function: Callable[..., Tensor], dst: Tensor, src: Tensor, *parameters: Tensor
-) -> Tensor:
-    """``function(dst[row], src[col], *parameters)`` in chunks, computed again for backward.
-
-    ``function`` must be deterministic, treat each edge alone, and use no tensor that needs a
-    gradient other than its arguments.
-    """
-    check_rows("dst", dst, csr.num_rows)
-    check_rows("src", src, csr.num_cols)
-    dtype = backend.floating(dst, src)
-    with torch.autocast(dst.device.type, enabled=False):  # backward runs outside autocast
-        return _Apply.apply(csr, function, *(t.to(dtype) for t in (dst, src, *parameters)))
 
 
 def _groups(csr: CSR, over: End) -> tuple[Tensor, int]:
@@ -99,36 +83,3 @@ class _Softmax(torch.autograd.Function):
         flow = out * grad
         total = backend.group_sum(ctx.group, flow, ctx.size).index_select(0, ctx.group)
         return flow.addcmul_(out, total, value=-1), None, None
-
-
-class _Apply(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, csr: CSR, function: Any, dst: Tensor, src: Tensor, *parameters: Tensor
-    ) -> Tensor:
-        ctx.csr, ctx.function = csr, function
-        ctx.save_for_backward(dst, src, *parameters)
-        parts = list(backend.chunks(csr, src.shape[1])) or [slice(0)]
-        return torch.cat([function(*_ends(csr, dst, src, part), *parameters) for part in parts])
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        dst, src, *parameters = saved = ctx.saved_tensors
-        totals, csr = [tensor.new_zeros(tensor.shape) for tensor in saved], ctx.csr
-        for part in backend.chunks(csr, src.shape[1]):
-            inputs = [
-                t.detach().requires_grad_() for t in (*_ends(csr, dst, src, part), *parameters)
-            ]
-            with torch.enable_grad():
-                out = ctx.function(*inputs)
-            grads = torch.autograd.grad(out, inputs, grad[part], materialize_grads=True)
-            backend.group_add(totals[0], csr.row[part], grads[0])
-            backend.group_add(totals[1], csr.col[part], grads[1])
-            for total, addend in zip(totals[2:], grads[2:], strict=True):
-                total += addend
-        return None, None, *totals
-
-
-def _ends(csr: CSR, dst: Tensor, src: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-    return dst.index_select(0, csr.row[part]), src.index_select(0, csr.col[part])

@@ -61,8 +61,8 @@ class Objective(nn.Module, ABC):
         """The metrics of a whole stage's rows. One that is undefined for them is left out."""
 
     @abstractmethod
-    def predictions(self, rows: Rows) -> dict[str, Tensor]:
-        """The columns of the prediction file, each with one number an item."""
+    def predictions(self, rows: Rows) -> dict[str, Any]:
+        """The columns of the prediction file: tensors or Arrow arrays, with one entry an item."""
 
     def calibrate(self, rows: Rows) -> None:
         """Choose settings, such as a threshold, on validation rows. Called only while fitting."""
@@ -92,6 +92,10 @@ class Task(Component, ABC):
     @abstractmethod
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """A new objective for an encoder whose vectors have this width."""
+
+    def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
+        """The first columns of the prediction file, which say what each row is about."""
+        return {"id": rows["id"]}
 
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
         """Refuse labels that do not fit a model built for others. Both are ``Split.targets``."""

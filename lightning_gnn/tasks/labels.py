@@ -1,6 +1,6 @@
 """Read labels: their kind, which are missing, and what training says about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,11 +21,33 @@ class Labels:
         values: ``[items]`` classes with -1 for missing; ``[items, labels]`` of 0, 1 and -1; or
             ``[items, targets]`` with NaN for missing.
         width: The number of classes, labels or targets.
+        names: The user's for these, if there are any.
     """
 
     kind: str
     values: Tensor
     width: int
+    names: tuple[str, ...] = ()
+
+    @staticmethod
+    def named(y: Tensor, kind: str | None, names: tuple[str, ...]) -> "Labels":
+        """As :meth:`read`, for labels whose classes or columns may have names."""
+        if not names:
+            return Labels.read(y, kind)
+        if y.dim() > 1:
+            own = "regression" if y.is_floating_point() else "multilabel"
+            y = y if kind in (None, own) else y.double().where(y >= 0, torch.nan)
+            return replace(Labels.read(y, kind or own), names=names)
+        if kind == "regression":
+            try:
+                numbers = [*map(float, names), torch.nan]
+            except ValueError as error:
+                raise InputError(f"kind='regression' needs numbers as labels: {error}.") from error
+            return Labels.read(torch.tensor(numbers, dtype=torch.float64)[y], kind)
+        if kind == "multilabel":
+            y = torch.eye(len(names))[y].where(y[:, None] >= 0, -1)
+        found = Labels.read(y, kind or ("binary" if len(names) <= 2 else "multiclass"))
+        return replace(found, width=max(found.width, len(names)), names=names)
 
     @staticmethod
     def read(y: Tensor, kind: str | None, name: str = "y") -> "Labels":
@@ -70,6 +92,7 @@ class Labels:
     def describe(self, train: Tensor, class_weights: str | list[float] | None) -> dict[str, Any]:
         """What an objective is built from. Beyond kind and width it uses training labels only."""
         targets: dict[str, Any] = {"kind": self.kind, "width": self.width}
+        targets |= {"classes": list(self.names)} if self.names else {}
         y = self.values[train]
         if self.kind == "regression":
             if class_weights is not None:

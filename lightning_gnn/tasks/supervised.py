@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,6 +20,7 @@ class Supervised(Objective):
     def __init__(self, width: int, targets: dict[str, Any]) -> None:
         super().__init__()
         self.head = nn.Linear(width, targets["width"])
+        self.names: list[str] | None = targets.get("classes")
         weights = targets.get("class_weights")
         self.class_weights: Tensor | None
         self.register_buffer("class_weights", weights and torch.tensor(weights), persistent=False)
@@ -26,6 +28,10 @@ class Supervised(Objective):
     @abstractmethod
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         """``[items]``."""
+
+    def _columns(self, prefix: str, values: Tensor) -> dict[str, Tensor]:
+        names = self.names or range(values.shape[1])
+        return {f"{prefix}_{name}": column for name, column in zip(names, values.t(), strict=True)}
 
     def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
         output = self.head(encoder(batch).to(self.head.weight.dtype))
@@ -51,9 +57,11 @@ class Classification(Supervised):
         found = metrics.class_metrics(output.argmax(1), y, output.shape[1])
         return found | metrics.ranking_metrics(output.diff(), y[:, None]) if self.binary else found
 
-    def predictions(self, rows: Rows) -> dict[str, Tensor]:
+    def predictions(self, rows: Rows) -> dict[str, Any]:
         output = rows["output"]
-        return {"prediction": output.argmax(1), **_numbered("probability", output.softmax(1))}
+        best: Any = output.argmax(1)
+        best = pa.array(self.names).take(best.numpy()) if self.names else best
+        return {"prediction": best, **self._columns("probability", output.softmax(1))}
 
 
 class MultiLabel(Supervised):
@@ -83,9 +91,11 @@ class MultiLabel(Supervised):
         f1 = metrics.micro_f1(output > float(self.threshold), y)
         return {"f1": f1, **metrics.ranking_metrics(output, y)}
 
-    def predictions(self, rows: Rows) -> dict[str, Tensor]:
+    def predictions(self, rows: Rows) -> dict[str, Any]:
         chosen = (rows["output"] > float(self.threshold)).long()
-        return _numbered("prediction", chosen) | _numbered("probability", rows["output"].sigmoid())
+        return self._columns("prediction", chosen) | self._columns(
+            "probability", rows["output"].sigmoid()
+        )
 
 
 class Regression(Supervised):
@@ -106,12 +116,12 @@ class Regression(Supervised):
     def metrics(self, rows: Rows) -> dict[str, float]:
         return metrics.error_metrics(self._unscaled(rows), rows["y"])
 
-    def predictions(self, rows: Rows) -> dict[str, Tensor]:
+    def predictions(self, rows: Rows) -> dict[str, Any]:
         values = self._unscaled(rows)
         return (
             {"prediction": values[:, 0]}
             if values.shape[1] == 1
-            else _numbered("prediction", values)
+            else self._columns("prediction", values)
         )
 
     def _unscaled(self, rows: Rows) -> Tensor:
@@ -125,7 +135,3 @@ OBJECTIVES: dict[str, Callable[[int, dict[str, Any]], Supervised]] = {
     "multilabel": MultiLabel,
     "regression": Regression,
 }
-
-
-def _numbered(prefix: str, columns: Tensor) -> dict[str, Tensor]:
-    return {f"{prefix}_{i}": column for i, column in enumerate(columns.t())}

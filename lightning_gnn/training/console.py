@@ -14,7 +14,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from lightning_gnn.errors import GraphWarning
+from lightning_gnn.errors import GraphWarning, printable
 from lightning_gnn.graph.features import SparseRows
 
 
@@ -44,7 +44,9 @@ def show_warning(message: Warning | str, category: type[Warning], *place: Any, *
     """A ``warnings.showwarning`` for the command, where our source lines help nobody."""
     ours = issubclass(category, GraphWarning)
     text = (
-        f"warning: {message}\n" if ours else warnings.formatwarning(message, category, *place[:2])
+        f"warning: {printable(str(message))}\n"
+        if ours
+        else warnings.formatwarning(message, category, *place[:2])
     )
     sys.stderr.write(text)
 
@@ -60,6 +62,12 @@ def show_summary(trainer: L.Trainer, model: Any) -> None:
     shape.append(
         f"{spec.num_features:,} {'sparse ' * isinstance(graph.features, SparseRows)}features"
     )
+    for count, what in (
+        (len(graph.schema.node_types), "node types"),
+        (spec.num_relations, "relations"),
+        (spec.num_edge_features, "edge features"),
+    ):
+        shape += [f"{count:,} {what}"] * bool(count)
     if graph.num_graphs > 1:
         shape.append(f"{graph.num_graphs:,} graphs")
     if isolated := int((graph.block.degree_without_loops() == 0).sum()):
@@ -80,9 +88,12 @@ def show_summary(trainer: L.Trainer, model: Any) -> None:
     if data.evaluated != "whole":
         ways = {"layerwise": "exact, layer by layer", "sampled": "through the sampler"}
         table.add_row("Scoring", ways[data.evaluated])
-    table.add_row(
-        "Model", f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
-    )
+    about = f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
+    if model.encoder.transductive:
+        about += f"; transductive, with embeddings for {model.spec.featureless_nodes:,} nodes"
+    elif model.spec.featureless_nodes:
+        about += "; degrees as features"
+    table.add_row("Model", about)
     console().print(table)
 
 

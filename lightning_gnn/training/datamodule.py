@@ -9,11 +9,11 @@ import torch
 
 from lightning_gnn.datasets import Dataset
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import InputError, check_count, warn
-from lightning_gnn.graph import Graph, GraphSpec, Stage
+from lightning_gnn.errors import InputError, check_choice, check_count, warn
+from lightning_gnn.graph import Graph, GraphSpec, Schema, Stage
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import NodeTask, Split, Task
-from lightning_gnn.training import pairing
+from lightning_gnn.training import inputs, pairing
 from lightning_gnn.training.evaluation import Evaluation
 from lightning_gnn.training.loader import EvaluationLoader, Loader
 from lightning_gnn.training.ranks import Ranks
@@ -27,7 +27,8 @@ class GraphDataModule(L.LightningDataModule):
         task: By default the model's.
         sampler: For training. By default ``full`` up to 100,000 nodes and 5 million edges, and
             beyond that ``neighbor``, or ``cluster`` for an encoder of unbounded depth (GRAND).
-        add_reverse_edges: Add the reverse of each edge that lacks it.
+        add_reverse_edges: Add the reverse of each edge that lacks it; with relations, a reverse
+            relation for each.
         num_workers: Threads that sample beside the training step. They change no batch. By default
             1, if the sampler allows it.
         seed: Of the order of batches, the sampling and the dropout. By default the global seed.
@@ -37,6 +38,8 @@ class GraphDataModule(L.LightningDataModule):
             GPU's memory, and a quarter of the machine's for all its processes together.
         spill_dir: Where layers' vectors go that exceed that, or that processes share. By default
             the system's folder for temporary files.
+        featureless: What nodes without features get. ``embeddings`` are learned for each node, so
+            the model takes no new nodes; ``degree`` is the default in a collection of graphs.
     """
 
     def __init__(
@@ -50,10 +53,13 @@ class GraphDataModule(L.LightningDataModule):
         evaluation: Literal["auto", "whole", "layerwise"] = "auto",
         memory_limit: float | None = None,
         spill_dir: str | None = None,
+        featureless: Literal["embeddings", "degree"] | None = None,
     ) -> None:
         super().__init__()
         if num_workers is not None:
             check_count("num_workers", num_workers, 0)
+        check_choice("featureless", featureless, ("embeddings", "degree", None))
+        self.featureless = featureless
         if seed is not None:
             check_count("seed", seed, 0)
         described = isinstance(dataset, Dataset | str | dict)
@@ -64,7 +70,9 @@ class GraphDataModule(L.LightningDataModule):
         self.add_reverse_edges, self.num_workers = add_reverse_edges, num_workers
         self._own_seed = self._seed = seed
         self._adopted: Task = NodeTask()
+        self._source: Graph | None = None
         self._graph: Graph | None = None
+        self._followed: tuple[GraphSpec, bool] | None = None
         self._split: Split | None = None
         self._paired: Sampler | None = None
         self._encoder: Encoder | None = None
@@ -77,12 +85,28 @@ class GraphDataModule(L.LightningDataModule):
         return self._task or self._adopted
 
     @property
+    def source(self) -> Graph:
+        """The whole graph as the dataset gives it, loaded on first use."""
+        if self._source is None:
+            if self.dataset is None:
+                found: Any = self._given
+            elif self._followed is None:
+                found = self.dataset.load()
+            else:
+                spec, labelled = self._followed
+                found = self.dataset.load_for(Schema.parse(spec.schema), labelled)
+            graph = found if isinstance(found, Graph) else Graph.from_pyg(found)
+            self._source = graph.with_reverse_edges() if self.add_reverse_edges else graph
+        return self._source
+
+    @property
     def graph(self) -> Graph:
-        """The whole graph, loaded on first use."""
+        """The whole graph as the model sees it, in the model's order and scale."""
         if self._graph is None:
-            source = self._given if self.dataset is None else self.dataset.load()
-            graph = source if isinstance(source, Graph) else Graph.from_pyg(source)
-            self._graph = graph.with_reverse_edges() if self.add_reverse_edges else graph
+            if self._followed is None:
+                self._graph = inputs.for_new_model(self.source, self.task)
+            else:
+                self._graph = inputs.for_trained_model(self.source, *self._followed)
         return self._graph
 
     @property
@@ -95,7 +119,35 @@ class GraphDataModule(L.LightningDataModule):
     @property
     def spec(self) -> GraphSpec:
         """What a model for this data is built from."""
-        return replace(self.graph.spec, targets=self.split.targets)
+        return replace(self.input_spec, targets=self.split.targets)
+
+    @property
+    def input_spec(self) -> GraphSpec:
+        """:attr:`spec` without the labels, which data for predictions need not have."""
+        if self._followed is None:
+            return inputs.spec_of(self.graph, self.featureless)
+        own = self._followed[0]
+        if self.featureless not in (None, own.featureless):
+            raise InputError(
+                f"The model has featureless={own.featureless!r}. Leave that option out."
+            )
+        names = ("featureless", "featureless_nodes", "embedded_ids")
+        return replace(self.graph.spec, **{name: getattr(own, name) for name in names})
+
+    def follow(self, spec: GraphSpec | None, labelled: bool = True) -> None:
+        """Use the names and scaling of a built model's spec; or with None, this data's own.
+
+        Args:
+            spec: The model's.
+            labelled: Whether labels will be needed.
+        """
+        if spec is not None and self._followed is None and self._split and spec == self.spec:
+            return  # the model was built from this data
+        former, self._followed = self._followed, None if spec is None else (spec, labelled)
+        if former != self._followed:
+            self._graph = self._split = None
+            if self.dataset is not None and type(self.dataset).load_for is not Dataset.load_for:
+                self._source = None
 
     @property
     def sampler(self) -> Sampler:
@@ -110,7 +162,7 @@ class GraphDataModule(L.LightningDataModule):
         return torch.initial_seed() % 2**32 if self._seed is None else self._seed
 
     def prepare_data(self) -> None:
-        if self.dataset is not None and self._graph is None:
+        if self.dataset is not None and self._source is None:
             self.dataset.prepare()
 
     def agree_on_task(self, task: Task | None, training: bool) -> Task:
@@ -119,7 +171,7 @@ class GraphDataModule(L.LightningDataModule):
         task = task or own or NodeTask()
         if own is None:
             if task.config() != self.task.config():
-                self._split = None
+                self._split = self._graph = None
             self._adopted = task
         elif type(task) is not type(own) or (training and task.config() != own.config()):
             raise InputError(
@@ -184,15 +236,16 @@ class GraphDataModule(L.LightningDataModule):
             "evaluation": self._evaluation.mode,
             "memory_limit": self._evaluation.memory_limit,
             "spill_dir": self._evaluation.spill_dir,
+            "featureless": self.featureless,
         }
 
     def fingerprints(self) -> dict[str, str]:
         """Hashes of the graph and the split, by which a checkpoint notices other data."""
-        return {"graph": self.graph.fingerprint, "split": self.split.fingerprint}
+        return {"graph": self.source.fingerprint, "split": self.split.fingerprint}
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned rank loads a described graph itself, so a store is mapped and not copied."""
-        loaded = {} if self.dataset is None else {"_graph": None, "_split": None}
+        loaded = {} if self.dataset is None else dict.fromkeys(["_source", "_graph", "_split"])
         return vars(self) | loaded | {"_encoder": None}
 
     def state_dict(self) -> dict[str, Any]:

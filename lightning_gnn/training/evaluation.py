@@ -75,7 +75,7 @@ class Evaluation:
                 f"The task {task.plugin_name()} hides edges from some seeds in evaluation, so "
                 "their vectors cannot be shared layer by layer. Set evaluation='whole'."
             )
-        limits = evaluator.Limits(self._budget(None, ranks), self.spill_dir)
+        limits = evaluator.Limits(self._budget(None, ranks) / 2, self.spill_dir)
         vectors = evaluator.Vectors(graph, everything.nodes, limits, ranks)
 
         def look_up(seeds: Seeds) -> Batch:

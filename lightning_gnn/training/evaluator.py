@@ -55,7 +55,7 @@ def embed(encoder: Encoder, graph: Graph, chunk: int = 65_536) -> Tensor:
     try:
         if encoder.eval().passes() is None:
             return encoder(graph.as_batch().to(_device(encoder))).cpu()
-        limits = Limits(memory.budget(torch.device("cpu"), Ranks()), None, chunk)
+        limits = Limits(memory.budget(torch.device("cpu"), Ranks()) / 2, None, chunk)
         return Vectors(graph, torch.arange(graph.num_nodes), limits, Ranks()).compute(encoder).rows
     finally:
         encoder.train(was_training)

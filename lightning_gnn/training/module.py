@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import lightning as L
@@ -74,6 +74,7 @@ class GraphModule(L.LightningModule):
         self._rows: list[Rows] = []
         self._lookup: Any = None
         self.tally = scoring.Tally()
+        self.predicts_embeddings = False
 
     @property
     def task(self) -> Task:
@@ -120,9 +121,12 @@ class GraphModule(L.LightningModule):
             return
         self.share_task(data, training=stage == "fit")
         unlabelled = stage == "predict" and self.spec is not None
-        self.build(data.graph.spec if unlabelled else data.spec)
+        # A pretrained encoder fixes the inputs, and a new head takes this data's classes.
+        pretrained = self.encoder.spec and replace(self.encoder.spec, targets={})
+        data.follow(self.spec or pretrained, labelled=not unlabelled)
+        self.build(data.input_spec if unlabelled else data.spec)
         data.pair(self.encoder, training=stage == "fit")
-        provenance.warn_of_other_data(self.encoder.origin, data, scored=not unlabelled)
+        provenance.warn_of_other_data(self.encoder, data, scored=not unlabelled)
 
     def configure_optimizers(self) -> Any:
         arguments = {
@@ -184,19 +188,33 @@ class GraphModule(L.LightningModule):
             self.choose_on_validation(data)
 
     def validation_step(self, batch: Batch, index: int) -> None:
-        self._rows.append(self._evaluated(batch))
+        self._rows.append(self._gathered(self.objective(self.encoder, batch), batch))
 
     def test_step(self, batch: Batch, index: int) -> None:
-        self._rows.append(self._evaluated(batch))
+        self._rows.append(self._gathered(self.objective(self.encoder, batch), batch))
 
-    def predict_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        """The columns of the prediction file. Every rank returns those of all ranks."""
-        rows = scoring.joined([self._evaluated(batch)])
-        return {"id": rows["id"], **self.objective.predictions(rows)}
+    def predict_step(self, batch: Batch, index: int) -> dict[str, Any]:
+        """The columns of the prediction file: tensors, and Arrow arrays for text.
 
-    def _evaluated(self, batch: Batch) -> Rows:
+        Every rank returns the rows of all ranks.
+        """
+        vectors: list[Tensor] = []
+
+        def encoder(view: Batch) -> Tensor:
+            vectors.append(self.encoder(view))
+            return vectors[-1]
+
+        rows = self.objective(encoder, batch)
+        if self.predicts_embeddings:
+            rows["embedding"] = vectors[0].to(torch.promote_types(vectors[0].dtype, torch.float32))
+        rows = scoring.joined([self._gathered(rows, batch)])
+        columns = self.task.identify(batch.graph, rows) | self.objective.predictions(rows)
+        parts = rows["embedding"].unbind(1) if self.predicts_embeddings else ()
+        return columns | {f"embedding_{i}": values for i, values in enumerate(parts)}
+
+    def _gathered(self, rows: Rows, batch: Batch) -> Rows:
         self._lookup = batch.lookup
-        return self._ranks.rows(self.objective(self.encoder, batch), batch.loss_share)
+        return self._ranks.rows(rows, batch.loss_share)
 
     def _release(self) -> None:
         """Vectors that were computed layer by layer belong to the weights of that moment."""
@@ -273,8 +291,10 @@ class GraphModule(L.LightningModule):
             for state in checkpoint.get("lr_schedulers", []):
                 optimizers.check_span(state, self.trainer.max_epochs, self.scheduler_args or {})
         elif self.spec != spec:  # built from other data, but the weights need their own scaling
-            self.spec = None
+            self.spec, self.encoder.spec = None, spec
             self.build(spec)
+            if data is not None:
+                data.follow(spec, labelled=self.trainer.state.fn != TrainerFn.PREDICTING)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -37,6 +37,13 @@ def prepare(
             f"With these options {name} lets the subgraphs of a batch affect each other, so scores "
             "depend slightly on the batch size and the number of devices. Use a fixed-step solver."
         )
+    if encoder.transductive and encoder.spec and (rows := stage.graph.embedding_rows) is not None:
+        unseen = encoder.spec.featureless_nodes - int((rows >= 0).sum())
+        if unseen and not encoder.origin:
+            warn(
+                f"{unseen:,} nodes without features are not in the training graph, so their "
+                "embeddings stay random. Set featureless='degree', or give them features."
+            )
     if sampler.whole_graph and ranks.size > 1 and ranks.rank == 0:
         warn(
             f"Each of the {ranks.size} devices computes the whole graph and takes a share of the "

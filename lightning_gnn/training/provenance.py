@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.training.datamodule import GraphDataModule
 
@@ -32,9 +33,9 @@ def check_same_data(origin: dict[str, Any], found: dict[str, str]) -> None:
             )
 
 
-def warn_of_other_data(origin: dict[str, Any], data: GraphDataModule, scored: bool) -> None:
+def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) -> None:
     """Other data is welcome, but not the same graph with another split or direction."""
-    if not origin:
+    if not (origin := encoder.origin):
         return
     sampled = origin.get("sampled_evaluation", False)
     if sampled or data.sampler.defines_model:
@@ -45,7 +46,14 @@ def warn_of_other_data(origin: dict[str, Any], data: GraphDataModule, scored: bo
                 f"and now gets {now['class_path']} {now['init_args']}. One of them samples in "
                 "evaluation too, so this is another model. Give the data the sampler of training."
             )
-    if origin["fingerprints"]["graph"] != data.graph.fingerprint:
+    if origin["fingerprints"]["graph"] != data.source.fingerprint:
+        if encoder.transductive and not (
+            data.source.names.ids is not None and data.input_spec.embedded_ids
+        ):
+            warn(
+                "The model learned a vector for each node index of another graph. Its results "
+                "mean something only if each index here is the same node as there."
+            )
         if (then := origin["data"]["add_reverse_edges"]) != data.add_reverse_edges:
             warn(
                 f"The model was trained with add_reverse_edges={then}, but this data has "

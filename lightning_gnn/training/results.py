@@ -65,6 +65,7 @@ def evaluate(
         **data.split.protocol,
         **model.encoder.origin.get("training", {}),
         "evaluation": _EVALUATION[data.sampler.defines_model],
+        "transductive": model.encoder.transductive,
         **monitor,
         **chosen,
         **model.encoder.protocol(),

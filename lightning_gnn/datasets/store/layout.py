@@ -6,6 +6,7 @@ from torch import Tensor
 
 from lightning_gnn.graph import CSR, Block, Graph
 from lightning_gnn.graph.features import SparseRows
+from lightning_gnn.graph.schema import Names, Schema, from_text_arrays, text_arrays
 
 _ROLES = ("node", "edge", "graph")
 
@@ -20,12 +21,21 @@ def taken_apart(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
         arrays["x"] = x
     if graph.graph_ptr is not None:
         arrays["graph_ptr"] = graph.graph_ptr
+    if graph.names.ids is not None:
+        arrays["ids.ends"], arrays["ids"] = text_arrays(graph.names.ids)
     for role in _ROLES:
         attributes = getattr(graph, f"{role}_attrs")
         arrays |= {f"{role}.{name}": values.to_dense() for name, values in attributes.items()}
     spec = graph.spec
-    facts = {"nodes": graph.num_nodes, "edges": graph.num_edges, "features": spec.num_features}
-    return arrays, facts | {"weighted": spec.weighted, "negative_weights": spec.negative_weights}
+    facts: dict[str, Any] = {
+        "nodes": graph.num_nodes,
+        "edges": graph.num_edges,
+        "features": spec.num_features,
+    }
+    facts |= {"weighted": spec.weighted, "negative_weights": spec.negative_weights}
+    facts |= {"relations": spec.num_relations, "featureless_nodes": spec.featureless_nodes}
+    names = {name: getattr(graph.names, name) for name in ("classes", "graphs", "undirected")}
+    return arrays, facts | {"schema": graph.schema.text, "names": names}
 
 
 def put_together(arrays: dict[str, Tensor], facts: dict[str, Any]) -> Graph:
@@ -43,7 +53,11 @@ def put_together(arrays: dict[str, Tensor], facts: dict[str, Any]) -> Graph:
         setattr(graph, f"{role}_attrs", own)
     weight = graph.edge_attrs["edge_weight"] if facts["weighted"] else None
     block = Block(graph.csr, arrays["totals"], weight)
-    graph.remember(block=block, negative_weights=facts["negative_weights"])
+    known = ("negative_weights", "relations", "featureless_nodes")
+    graph.remember(block=block, **{name: facts[name] for name in known})
+    ids = from_text_arrays(arrays["ids.ends"], arrays["ids"]) if "ids" in arrays else None
+    names, graph.schema = facts["names"], Schema.parse(facts["schema"])
+    graph.names = Names(ids, tuple(names["classes"]), tuple(names["graphs"]), names["undirected"])
     if "fingerprints" in facts:
         graph.remember(fingerprint=facts["fingerprints"]["graph"])
         graph.csr.remember(fingerprint=facts["fingerprints"]["edges"])

@@ -9,7 +9,7 @@ from lightning_gnn.errors import InputError, check_choice, check_count, check_ra
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks import splits
-from lightning_gnn.tasks.base import Objective, Split, Task
+from lightning_gnn.tasks.base import Objective, Rows, Split, Task
 from lightning_gnn.tasks.labels import KINDS, Labels
 from lightning_gnn.tasks.node.masks import STAGES, read_masks
 from lightning_gnn.tasks.supervised import OBJECTIVES
@@ -82,9 +82,10 @@ class NodeTask(Task):
             found = "one label for each graph" if "y" in graph.graph_attrs else "no labels"
             raise InputError(
                 f"The task node needs a label y for each node, but the data has {found}. "
-                "Give it node labels, with -1 or NaN where they are not known."
+                "Give it node labels, with -1 or NaN where they are not known; for tables, set "
+                "--data.dataset.label."
             )
-        labels = Labels.read(graph.node_attrs["y"], self.kind)
+        labels = Labels.named(graph.node_attrs["y"], self.kind, graph.names.classes)
         parts, protocol = self._parts(graph, labels)
         for stage, nodes in zip(STAGES, parts, strict=True):
             if not len(nodes):
@@ -95,7 +96,7 @@ class NodeTask(Task):
                 )
         targets = labels.describe(parts[0], self.class_weights)
         if labels.classes is not None:
-            _warn_of_unseen_classes(labels.classes, parts)
+            _warn_of_unseen_classes(labels, parts)
 
         stages, held_out = {}, self._held_out(graph, parts, protocol)
         for i, (stage, nodes) in enumerate(zip(STAGES, parts, strict=True)):
@@ -112,7 +113,11 @@ class NodeTask(Task):
         return Split(stages, targets, protocol | {"inductive": self.inductive}, summary)
 
     def predict_stage(self, graph: Graph) -> Stage:
-        return Stage("predict", graph, torch.arange(graph.num_nodes), {"id": graph.n_id})
+        nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
+        return Stage("predict", graph, nodes, {"node": nodes})
+
+    def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
+        return graph.identify(rows["node"])
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
         items = proposal.items
@@ -193,12 +198,14 @@ class NodeTask(Task):
         ]
 
 
-def _warn_of_unseen_classes(classes: Tensor, parts: list[Tensor]) -> None:
+def _warn_of_unseen_classes(labels: Labels, parts: list[Tensor]) -> None:
+    classes = labels.values
     held_out = classes[torch.cat(parts[1:])].unique()
     unseen = held_out[~torch.isin(held_out, classes[parts[0]])].tolist()
     if unseen:
+        example = labels.names[unseen[0]] if labels.names else unseen[0]
         warn(
-            f"{len(unseen)} class(es), such as {unseen[0]}, occur in validation or test but not in "
+            f"{len(unseen)} class(es), such as {example!r}, occur in validation or test but not in "
             "training, so they cannot be predicted. split='stratified' puts every class there; "
             "if the labels are quantities, set kind='regression'."
         )

@@ -1,0 +1,57 @@
+"""Inputs for nodes that have no features."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_gnn import ops
+from lightning_gnn.errors import InputError, warn
+from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.graph.features import Features
+from lightning_gnn.graph.rows import gathered
+
+# Above this many learned numbers the optimizer, which updates all of them, dominates a step.
+LARGE_EMBEDDING = 50_000_000
+# Degrees up to this have a vector each; higher ones share one for each doubling.
+EXACT_DEGREES = 32
+
+
+class FilledInputs(nn.Module):
+    """A vector for each featureless node, or for each degree, plus a map of any features.
+
+    Degrees are those of the message graph, so held-out and hidden edges are not in them.
+    """
+
+    def __init__(self, spec: GraphSpec, width: int) -> None:
+        super().__init__()
+        self.by_node = spec.featureless == "embeddings"
+        rows = spec.featureless_nodes if self.by_node else EXACT_DEGREES + 32
+        if rows * width > LARGE_EMBEDDING:
+            warn(
+                f"{rows:,} nodes without features get {rows * width:,} learned numbers, which take "
+                f"{16 * rows * width / 1e9:.1f} GB with Adam and are all updated in each step. "
+                "Give them features, or set featureless='degree'."
+            )
+        self.vectors = nn.Parameter(torch.randn(rows, width) * (0.1 if self.by_node else 1))
+        self.linear = nn.Linear(spec.num_features, width, bias=False) if spec.num_features else None
+
+    def forward(self, batch: Batch, x: Features | None) -> Tensor:
+        out = self._by_node(batch) if self.by_node else self._by_degree(batch)
+        return out if x is None or self.linear is None else out + ops.linear(x, self.linear)
+
+    def _by_node(self, batch: Batch) -> Tensor:
+        own, device = batch.graph.embedding_rows, self.vectors.device
+        if own is None:
+            return self.vectors.new_zeros(batch.num_nodes, self.vectors.shape[1])
+        rows = gathered(own, batch.graph_nodes)
+        if len(rows) and rows.max() >= len(self.vectors):
+            raise InputError(
+                f"The model learned vectors for {len(self.vectors):,} nodes without features, and "
+                f"has none for node {int(batch.n_id[rows.argmax()])}. Train on this graph."
+            )
+        out = self.vectors.index_select(0, rows.clamp(min=0).to(device))
+        return out if (rows >= 0).all() else out * (rows >= 0).to(device)[:, None]
+
+    def _by_degree(self, batch: Batch) -> Tensor:
+        degree = batch.block.degree().round()
+        shared = EXACT_DEGREES + (degree.clamp(min=EXACT_DEGREES) / EXACT_DEGREES).log2().ceil()
+        return self.vectors.index_select(0, torch.minimum(degree, shared).long())

@@ -1,0 +1,30 @@
+"""Degrees by relation."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from lightning_gnn.graph.graph import Graph
+
+
+def relation_degrees(graph: "Graph", slots: Tensor | None, hidden: Tensor | None) -> Tensor:
+    """For each slot (None: all), the visible edges with its type and its destination."""
+    types, relations = graph.edge_attrs.get("edge_type"), max(1, graph.spec.num_relations)
+
+    def keys(rows: Tensor, own: Tensor | slice) -> Tensor:
+        return rows.long() * relations + (0 if types is None else types[own])
+
+    if slots is None:
+        _, group, counts = keys(graph.csr.row, slice(None)).unique(False, True, True)
+        return counts[group].float()
+    # From the rows at hand, so that a store's edges are not all read.
+    rows = graph.csr.rows_of(slots)
+    reached = rows.unique()
+    around, origin = graph.csr.take(reached)
+    found = keys(reached[around.row], origin)
+    if hidden is not None and len(hidden):
+        found = found[~torch.isin(origin, hidden)]
+    known, counts = found.unique(return_counts=True)
+    return counts[torch.searchsorted(known, keys(rows, slots))].float()
