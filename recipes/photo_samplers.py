@@ -1,17 +1,13 @@
 """One GraphSAGE under every sampler, on Amazon Photo at 60/20/20: accuracy, time and memory."""
 
-import argparse
 import statistics
 import tempfile
-import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
-import lightning as L
-import psutil
 from harness import parser
+from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch_geometric.datasets import Amazon
 
 from lightning_gnn import GraphDataModule, GraphModule, run
@@ -38,60 +34,45 @@ SAMPLERS = {
 }
 
 
-class StepMemory(L.Callback):
-    """The most resident memory during a training step, above that at the start of training."""
-
-    def on_train_start(self, *args: object) -> None:
-        process, self.stepping, self.peak = psutil.Process(), False, 0
-        idle = process.memory_info().rss
-
-        def watch() -> None:
-            while True:
-                time.sleep(0.002)
-                if self.stepping:
-                    self.peak = max(self.peak, process.memory_info().rss - idle)
-
-        threading.Thread(target=watch, daemon=True).start()
-
-    def on_train_batch_start(self, trainer: L.Trainer, *args: object) -> None:
-        self.stepping = trainer.current_epoch == 0  # evaluation has not yet grown the heap
-
-    def on_train_batch_end(self, *args: object) -> None:
-        self.stepping = False
+flags = parser(__doc__, epochs=None, seeds=3)
+flags.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
+args = flags.parse_args()
+photo = Amazon(args.root, "Photo")[0]
 
 
-def study(
-    name: str, args: argparse.Namespace, out: Path
-) -> tuple[list[float], list[float], float, int]:
-    """All seeds of one sampler: validation and test accuracies, CPU seconds a run, bytes."""
-    (sampler, epochs), photo = SAMPLERS[name], Amazon(args.root, "Photo")[0]
-    val, test, seconds, memory = [], [], [], StepMemory()
-    for seed in range(args.seeds):
-        encoder = GraphSAGE(hidden=128, dropout=0.5, norm="layer", residual=True)
-        model = GraphModule(encoder, lr=0.005, weight_decay=5e-4, scheduler="cosine")
-        options = {"max_epochs": args.epochs or epochs, "callbacks": [memory] * (seed == 0)}
-        data, start = GraphDataModule(photo, sampler=sampler), time.process_time()
-        folder = out / name / f"seed-{seed}"
-        metrics = run(model, data, folder, seed=seed, enable_progress_bar=False, **options).metrics
-        seconds.append(time.process_time() - start)
-        val.append(100 * metrics["val/accuracy"])
-        test.append(100 * metrics["test/accuracy"])
-    return val, test, statistics.median(seconds), memory.peak
+def step_bytes(model: GraphModule, data: GraphDataModule) -> float:
+    """What a training step keeps for its backward pass, on average over an epoch."""
+    kept: dict[tuple[int, int], Tensor] = {}
+    sizes = []
+
+    def note(tensor: Tensor) -> Tensor:
+        return kept.setdefault((tensor.data_ptr(), tensor.nbytes), tensor)
+
+    for batch in data.train_dataloader():
+        with saved_tensors_hooks(note, lambda tensor: tensor):
+            model.train().objective(model.encoder, batch)
+        sizes.append(sum(size for _, size in kept))
+        kept.clear()
+    return statistics.mean(sizes)
 
 
-if __name__ == "__main__":
-    flags = parser(__doc__, epochs=None, seeds=3)
-    flags.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
-    args = flags.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in args.samplers:
-            # A process for each, so that none inherits another's memory.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                job = pool.submit(study, name, args, args.out or Path(scratch))
-                val, test, seconds, peak = job.result()
-            print(
-                f"{name:<11} val {statistics.mean(val):.2f}  test {statistics.mean(test):.2f} +- "
-                f"{statistics.pstdev(test):.2f}  {seconds:5.1f} CPU s a run  {peak / 1e6:4.0f} MB  "
-                f"seeds: {' '.join(f'{each:.1f}' for each in test)}",
-                flush=True,
-            )
+with tempfile.TemporaryDirectory() as scratch:
+    for name in args.samplers:
+        (sampler, epochs), val, test, seconds = SAMPLERS[name], [], [], []
+        for seed in range(args.seeds):
+            encoder = GraphSAGE(hidden=128, dropout=0.5, norm="layer", residual=True)
+            model = GraphModule(encoder, lr=0.005, weight_decay=5e-4, scheduler="cosine")
+            data, start = GraphDataModule(photo, sampler=sampler), time.process_time()
+            out = (args.out or Path(scratch)) / name / f"seed-{seed}"
+            options = {"max_epochs": args.epochs or epochs, "enable_progress_bar": False}
+            metrics = run(model, data, out, seed=seed, **options).metrics
+            seconds.append(time.process_time() - start)
+            val.append(100 * metrics["val/accuracy"])
+            test.append(100 * metrics["test/accuracy"])
+        memory = step_bytes(model, GraphDataModule(photo, sampler=sampler.for_depth(2)))
+        print(
+            f"{name:<11} val {statistics.mean(val):.2f}  test {statistics.mean(test):.2f} +- "
+            f"{statistics.pstdev(test):.2f}  {statistics.median(seconds):5.1f} CPU s a run  "
+            f"{memory / 1e6:5.1f} MB a step  seeds: {' '.join(f'{each:.1f}' for each in test)}",
+            flush=True,
+        )

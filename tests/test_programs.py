@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -47,10 +46,10 @@ def test_recipe(program, data_root, name, flags):
     assert Path("out/seed-0/result.json").exists() or Path(f"out/{name}.png").exists()
 
 
-def test_the_recipe_that_compares_samplers(data_root):
+def test_the_recipe_that_compares_samplers(program, data_root):
     brief = f"--root {data_root('amazon')} --seeds 1 --epochs 1 --out out --samplers cluster"
-    line = [sys.executable, ROOT / "recipes/photo_samplers.py", *brief.split()]
-    assert re.match(r"cluster +val [\d.]+ +test .* MB", subprocess.check_output(line, text=True))
+    printed = program("recipes/photo_samplers.py", *brief.split())
+    assert re.match(r"cluster +val [\d.]+ +test .* MB", printed)
     assert Path("out/cluster/seed-0/result.json").exists()
 
 
@@ -64,7 +63,11 @@ def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant
 
 @pytest.mark.parametrize(
     "name",
-    ["layers", *(pytest.param(name, marks=NEEDS_PYG) for name in ("sampled_training", "samplers"))],
+    [
+        "layers",
+        "tables",
+        *(pytest.param(name, marks=NEEDS_PYG) for name in ("sampled_training", "samplers")),
+    ],
 )
 def test_benchmark(program, name):
     assert "ours" in program(f"benchmarks/{name}.py", "--nodes", 2000, "--rounds", 1)

@@ -17,7 +17,7 @@ from lightning_gnn.training import (
     results,
     runs,
 )
-from lightning_gnn.training.interruption import supervising
+from lightning_gnn.training.interruption import Stoppable, supervising
 from lightning_gnn.training.predictions import PredictionWriter
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def _score(cli: "GraphCLI", stage: str) -> None:
     if cli.config["out"] is not None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         out = folder.claim(cli.config["out"], stage, Path())
     source = {"ckpt_path": str(Path(cli.config["ckpt_path"]).resolve())}
-    with folder.released_on_failure(out):
+    with folder.held(out):
         results.evaluate(trainer, model, data, [stage], out, source)
     if out is not None:
         described = {"model": model.config(), "data": data.config()}
@@ -78,7 +78,7 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
 
 
 def _trainer(cli: "GraphCLI", *callbacks: L.Callback) -> L.Trainer:
-    return runs.make_trainer(runs.with_progress(_arguments(cli, *callbacks)))
+    return runs.make_trainer(runs.with_progress(_arguments(cli, Stoppable(), *callbacks)))
 
 
 def _arguments(cli: "GraphCLI", *callbacks: L.Callback) -> dict[str, Any]:

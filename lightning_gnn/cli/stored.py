@@ -62,15 +62,15 @@ class SameData(L.Callback):
 
     def setup(self, trainer: Any, pl_module: L.LightningModule, stage: str) -> None:
         data = trainer.datamodule
-        if (spec := getattr(pl_module, "spec", None)) is not None:
-            data.follow(spec, labelled=stage != "predict")
         then, now = self.origin.get("data", {}), data.config()
         keys = ("dataset", "add_reverse_edges")
         if now["dataset"] is None or any(then.get(key) != now[key] for key in keys):
             return
+        if (spec := getattr(pl_module, "spec", None)) is not None:
+            data.follow(spec, labelled=not self.named or stage != "predict")
         if not self.named:
             provenance.check_same_data(self.origin, {"graph": data.source.fingerprint})
-        elif data.source.fingerprint != self.origin["fingerprints"]["graph"]:
+        elif stage != "predict" and data.source.fingerprint != self.origin["fingerprints"]["graph"]:
             warn("The data has changed since the model was trained on it.")
 
 

@@ -31,7 +31,7 @@ class FilledInputs(nn.Module):
                 f"{16 * rows * width / 1e9:.1f} GB with Adam and are all updated in each step. "
                 "Give them features, or set featureless='degree'."
             )
-        self.vectors = nn.Parameter(torch.randn(rows, width) * (0.1 if self.by_node else 1))
+        self.vectors = nn.Parameter(0.1 * torch.randn(rows, width))
         self.linear = nn.Linear(spec.num_features, width, bias=False) if spec.num_features else None
 
     def forward(self, batch: Batch, x: Features | None) -> Tensor:

@@ -14,7 +14,7 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph import features as forms
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.graph.devices import kept, placed
+from lightning_gnn.graph.devices import fits, placed
 from lightning_gnn.graph.features import Features, LazyRows
 from lightning_gnn.graph.lazy import LazyMapping
 from lightning_gnn.graph.relations import relation_degrees
@@ -307,9 +307,17 @@ class Batch(Data):
 def _moved(x: Features, graph: "Graph", device: torch.device) -> Features:
     """A graph's features stay on a GPU if they fit, and rows are then gathered there."""
     if x is graph.features:
-        return graph.cached(("x", device), partial(forms.moved, x, device))
+        return graph.cached(("x", device), partial(_whole, x, device))
     if isinstance(x, LazyRows) and x.store is graph.features:
-        store = graph.cached(("resident", device), partial(kept, x.store, device))
-        if store is not None:
+        stays = graph.cached(("fits", device), partial(fits, x.store, device))
+        if stays:
+            store = graph.cached(("x", device), partial(_whole, x.store, device))
             return LazyRows(store, placed(x.index, device))
     return forms.moved(x, device)
+
+
+def _whole(x: Any, device: torch.device) -> Any:
+    """Not through pinned memory, which torch never gives back."""
+    return (
+        x.to(device) if device.type == "cuda" and isinstance(x, Tensor) else forms.moved(x, device)
+    )

@@ -25,14 +25,10 @@ def placed(tensor: Tensor, device: torch.device) -> Tensor:
     return copy
 
 
-def kept(tensor: Tensor, device: torch.device) -> Tensor | None:
-    """A copy that is to stay on a GPU, or None if it would leave too little room.
-
-    It is not pinned, since torch never gives pinned memory back.
-    """
-    if device.type != "cuda" or tensor.nbytes > RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-        return None
-    return tensor.to(device)
+def fits(tensor: Tensor, device: torch.device) -> bool:
+    """Whether a copy that stays on a GPU leaves enough room there."""
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+    return tensor.nbytes <= RESIDENT_SHARE * free
 
 
 @contextmanager

@@ -105,6 +105,8 @@ class Labels:
                 "All known labels have the same value, so there is nothing to learn. -1 marks "
                 "a missing label: if the classes are -1 and 1, map them to 0 and 1."
             )
+        if self.kind == "multilabel":
+            targets["log_odds"] = (((y == 1).sum(0) + 1) / ((y == 0).sum(0) + 1)).log().tolist()
         if class_weights is None:
             return targets
         return targets | {"class_weights": self._weights(y, class_weights).tolist()}

@@ -73,6 +73,9 @@ class MultiLabel(Supervised):
         super().__init__(width, targets)
         self.threshold: Tensor
         self.register_buffer("threshold", torch.zeros(()))  # a logit
+        # Most labels are rare. From a bias of 0, training would first spend the encoder on that.
+        if self.class_weights is None and "log_odds" in targets:
+            self.head.bias.data.copy_(torch.tensor(targets["log_odds"]))
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         losses = functional.binary_cross_entropy_with_logits(

@@ -143,8 +143,9 @@ class GraphDataModule(L.LightningDataModule):
         """
         if spec is not None and self._followed is None and self._split and spec == self.spec:
             return  # the model was built from this data
-        former, self._followed = self._followed, None if spec is None else (spec, labelled)
-        if former != self._followed:
+        former, wanted = self._followed, None if spec is None else (spec, labelled)
+        if former != wanted and former != (spec, True):  # labels that are there do no harm
+            self._followed = wanted
             self._graph = self._split = None
             if self.dataset is not None and type(self.dataset).load_for is not Dataset.load_for:
                 self._source = None

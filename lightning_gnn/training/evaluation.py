@@ -1,5 +1,6 @@
 """Choose how a stage is evaluated: whole, layer by layer, or through the model's own sampler."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -45,6 +46,8 @@ class Evaluation:
             return "sampled"
         if self.mode == "whole" or encoder is None:
             return "layerwise" if self.mode == "layerwise" else "whole"
+        if self.spill_dir is not None and not os.access(self.spill_dir, os.W_OK | os.X_OK):
+            raise InputError(f"spill_dir={self.spill_dir!r} is no writable folder. Choose another.")
         ranks, needed = Ranks.of(trainer), evaluator.whole_bytes(encoder, graph)
         if self.mode == "auto" and all(ranks.gather(needed <= self._budget(trainer, ranks))):
             return "whole"

@@ -129,7 +129,8 @@ class Vectors:
         if step.features and isinstance(self.graph.features, Tensor):
             widths.append(self.graph.features.shape[1])
         chunks = self._chunks(nodes, step.hops, max(widths))
-        for part in chunks[self.ranks.local_rank :: self.ranks.local_size]:
+        here = self.ranks.on_this_machine()
+        for part in chunks[here.index(self.ranks.rank) :: len(here)]:
             batch = sampler.sample(self.graph, Seeds(nodes[part]))
             batch = (batch if step.features else batch.without_features()).to(device)
             rows: list[Features] = [moved(t.of(batch.graph_nodes), device) for t in inputs]

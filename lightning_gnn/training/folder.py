@@ -4,50 +4,75 @@ import itertools
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import BaseFileLock, FileLock, Timeout
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.files import replacing
 
 CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
+MARK = ".running"
+
+_locks: dict[Path, BaseFileLock] = {}
 
 
 def claim(out: str | Path | None, name: str, root: Path) -> Path:
-    """A folder of this run's own: ``out``, which must be new or empty, or one under ``runs``."""
+    """A folder of this run's own: ``out``, which must be new or empty, or one under ``runs``.
+
+    One whose run was killed before it had any result counts as empty. Go on with :func:`held`.
+    """
     numbered = (root / "runs" / f"{name}-{number}" for number in itertools.count(1))
     for folder in numbered if out is None else [Path(out).expanduser()]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            if not any(folder.iterdir()):
-                (folder / "config.yaml").touch(exist_ok=False)  # decides a race between two runs
+            if not any(folder.iterdir()) or ((folder / MARK).exists() and _has_no_result(folder)):
+                lock = FileLock(folder / MARK, timeout=0)
+                lock.acquire()  # decides a race between two runs, and ends with the process
+                _locks[folder] = lock
+                (folder / "config.yaml").unlink(missing_ok=True)
                 return folder
+        except Timeout:
+            continue
         except FileExistsError:
-            if not folder.is_dir() and (out is not None or not folder.parent.is_dir()):
+            if out is not None or not folder.parent.is_dir():
                 raise InputError(f"{folder} cannot be a folder. Choose another --out.") from None
         except OSError as error:
             raise InputError(
                 f"{folder} cannot be written ({error}). Choose another --out."
             ) from error
+    saved = [path for name in ("last", "best") if (path := folder / f"{name}.ckpt").exists()]
+    resume = f", or continue that run with fit --ckpt_path {saved[0]}" if saved else ""
     raise InputError(
         f"The folder {out} is not empty, and a run never overwrites another. Choose another "
-        f"--out, or continue that run with fit --ckpt_path {Path(str(out), 'last.ckpt')}."
+        f"--out{resume}."
     )
 
 
 @contextmanager
-def released_on_failure(folder: Path | None) -> Iterator[None]:
-    """Give up a folder that got no result, so that the corrected command can use it."""
+def held(folder: Path | None) -> Iterator[None]:
+    """While a run writes its folder. One that fails without a result is left empty."""
     try:
         yield
     except BaseException:
-        if folder is not None and {path.name for path in folder.iterdir()} <= {"config.yaml"}:
+        if folder in _locks and _has_no_result(folder):
             (folder / "config.yaml").unlink(missing_ok=True)
         raise
+    finally:
+        if folder is not None:
+            if lock := _locks.pop(folder, None):
+                lock.release()
+            with suppress(OSError):
+                (folder / MARK).unlink()
+
+
+def _has_no_result(folder: Path) -> bool:
+    names = {path.name for path in folder.iterdir() if not path.name.endswith(".partial")}
+    return names <= {MARK, "config.yaml"}
 
 
 def check_writable(folder: Path) -> None:

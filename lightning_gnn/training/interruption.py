@@ -12,11 +12,34 @@ from typing import Any
 import lightning as L
 import torch
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from lightning_gnn.errors import InputError
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stoppable(L.Callback):
+    """Outside training there is nothing to save, so SIGTERM ends the process as usual.
+
+    Lightning would ignore it there, or hang the ranks. It restores the former handler itself.
+    """
+
+    def on_validation_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            self.obey_sigterm()
+
+    def on_test_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self.obey_sigterm()
+
+    def on_predict_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self.obey_sigterm()
+
+    @staticmethod
+    def obey_sigterm() -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 class StopRequest:
@@ -78,7 +101,10 @@ def supervising(trainer: L.Trainer) -> Iterator[None]:
     """In a process that spawns the ranks: pass signals on to them, and their verdict back."""
     launcher = trainer.strategy.launcher
     if not isinstance(launcher, _MultiProcessingLauncher):
-        yield
+        try:
+            yield
+        except SIGTERMException:  # in the moment before our handler is in place; its status is 0
+            raise SystemExit(128 + signal.SIGTERM) from None
         return
 
     received: list[int] = []

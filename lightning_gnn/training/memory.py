@@ -20,7 +20,7 @@ def budget(device: torch.device, ranks: Ranks) -> float:
     """The bytes that one rank may plan with. It follows the machine's size, not its load."""
     if device.type == "cuda":
         return 2 * SHARE * torch.cuda.get_device_properties(device).total_memory
-    return SHARE * min([psutil.virtual_memory().total, *_group_limits()]) / ranks.local_size
+    return SHARE * min([psutil.virtual_memory().total, *_group_limits()]) / ranks.devices
 
 
 def _group_limits() -> list[int]:
@@ -41,8 +41,9 @@ def _group_limits() -> list[int]:
 def table(rows: int, width: int, dtype: torch.dtype, folder: str | None, ranks: Ranks) -> Tensor:
     """``[rows, width]`` in a file that the ranks of a machine share, and that has no name."""
     count, path, failure = max(1, rows * width), None, None
+    owner = ranks.on_this_machine()[0]
     try:
-        if ranks.local_rank == 0:
+        if ranks.rank == owner:
             try:
                 handle, path = tempfile.mkstemp(prefix="lightning-gnn-", dir=folder)
                 with open(handle, "wb") as file:
@@ -51,15 +52,14 @@ def table(rows: int, width: int, dtype: torch.dtype, folder: str | None, ranks: 
                         os.posix_fallocate(handle, 0, count * dtype.itemsize)
             except OSError as error:
                 failure = str(error)
-        told = ranks.gather((ranks.machine, path, failure))
-        if failure := next((each[2] for each in told if each[2]), None):
+        told = ranks.gather((path, failure))
+        if failure := next((each[1] for each in told if each[1]), None):
             raise InputError(
                 f"Evaluation needs {count * dtype.itemsize / 1e9:.2f} GB in "
                 f"{folder or tempfile.gettempdir()} for a layer's vectors ({failure}). Set "
                 "spill_dir (--data.spill_dir) to a folder on a local disk with room."
             )
-        own = next(name for machine, name, _ in told if machine == ranks.machine and name)
-        values = torch.from_file(own, shared=True, size=count, dtype=dtype)
+        values = torch.from_file(str(told[owner][0]), shared=True, size=count, dtype=dtype)
         ranks.gather(None)  # all have mapped it
     finally:
         if path is not None:

@@ -1,5 +1,6 @@
 """The processes of a run, and what they tell each other."""
 
+import socket
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,21 +20,20 @@ class Ranks:
     Attributes:
         rank: Among all ``size`` processes.
         machine: The number of this process's machine.
-        local_rank: Among the ``local_size`` processes on it.
+        devices: How many processes each machine is said to have.
     """
 
     rank: int = 0
     size: int = 1
     machine: int = 0
-    local_rank: int = 0
-    local_size: int = 1
+    devices: int = 1
 
     @staticmethod
     def of(trainer: L.Trainer | None) -> "Ranks":
         """The process that launches ``ddp_spawn`` is alone, whatever its trainer says."""
         if trainer is None or not (distributed.is_available() and distributed.is_initialized()):
             return Ranks()
-        place = trainer.node_rank, trainer.local_rank, trainer.num_devices
+        place = trainer.node_rank, trainer.num_devices
         return Ranks(trainer.global_rank, trainer.world_size, *place)
 
     def gather(self, value: T) -> list[T]:
@@ -44,6 +44,11 @@ class Ranks:
         with torch.inference_mode(False):
             distributed.all_gather_object(values, value)
         return values
+
+    def on_this_machine(self) -> list[int]:
+        """The ranks that are really here, whatever the flags say."""
+        places = self.gather((self.machine, socket.gethostname()))
+        return [rank for rank, place in enumerate(places) if place == places[self.rank]]
 
     def rows(self, own: Rows, share: float) -> Rows:
         """All ranks' rows of a step, on the CPU, without those that only kept a rank in time."""

@@ -13,7 +13,7 @@ from lightning_gnn.errors import warn
 from lightning_gnn.files import replacing
 from lightning_gnn.training import checkpoints
 from lightning_gnn.training.folder import write_config
-from lightning_gnn.training.interruption import StopRequest, leave
+from lightning_gnn.training.interruption import Stoppable, StopRequest, leave
 from lightning_gnn.training.ranks import Ranks
 
 
@@ -40,7 +40,7 @@ def run_settings(checkpoint: dict[str, Any], new_limit: bool = False) -> dict[st
     return settings | {"trainer": trainer}
 
 
-class Recorder(Checkpoint):
+class Recorder(Stoppable, Checkpoint):
     """After each epoch: a row of ``metrics.csv``, ``last.ckpt``, and ``best.ckpt`` if it is.
 
     At SIGTERM or Ctrl-C it writes ``last.ckpt`` after the next optimizer step, and ends the run.
@@ -91,6 +91,8 @@ class Recorder(Checkpoint):
         if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
             warn(f"{self.path('best.ckpt')} is missing, so the best epoch is chosen from here on.")
             self.best_rank, self.waited = None, 0
+        if self.patience is not None and self.waited >= self.patience:
+            trainer.should_stop = True
         if trainer.is_global_zero:  # only now, so that a refused resume changes nothing
             write_config(self.path(""), self.config)
         if trainer.is_global_zero and self.path("metrics.csv").exists():
@@ -105,6 +107,8 @@ class Recorder(Checkpoint):
         left, window = trainer.num_training_batches - index - 1, trainer.accumulate_grad_batches
         if (index + 1) % window or left < 1 or (index + 1) % (trainer.val_check_batch or 1) == 0:
             return
+        if trainer.global_step == trainer.max_steps:  # the epoch ends here
+            return
         number = self._stop.agreed(trainer)
         # Evaluation layer by layer can outlast the time that a scheduler leaves after SIGTERM.
         if number or (left <= window and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]
@@ -116,6 +120,7 @@ class Recorder(Checkpoint):
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._stop.stop_listening()
+        self.obey_sigterm()
 
     def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
         self._stop.stop_listening()

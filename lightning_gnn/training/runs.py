@@ -1,5 +1,6 @@
 """A whole run: fit, pick the best epoch, test, and write the run folder."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -137,7 +138,7 @@ class Run:
         first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
         if first and self.ckpt_path is None:
             self.recorder.folder = folder.claim(self.out, model.encoder.plugin_name(), self.root)
-        with folder.released_on_failure(None if self.ckpt_path else self.recorder.folder):
+        with folder.held(self.recorder.folder if first else None):
             if first:
                 folder.check_writable(self.recorder.path(""))
             model.share_task(data, training=True)
@@ -180,9 +181,16 @@ def with_progress(arguments: dict[str, Any]) -> dict[str, Any]:
 def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
     """A stock ``Trainer``. What it refuses is the user's input."""
     try:
-        return L.Trainer(**arguments)
+        trainer = L.Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"The Trainer cannot be made: {error}") from error
+    launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+    if launched > 1 and trainer.world_size == 1:
+        raise InputError(
+            f"torchrun started {launched} processes, but the Trainer is set up for one. Give "
+            "--trainer.devices for each machine, and --trainer.num_nodes."
+        )
+    return trainer
 
 
 def listed(value: Any) -> list[Any]:

@@ -122,6 +122,10 @@ def test_damage_is_refused_by_name():
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             cases[name].load()
+    assert StoreDataset.write(random_graph(), "torn", overwrite=True).load().num_nodes == 20
+    Path("store/store.json").write_text(json.dumps(manifest | {"weighted": True}))
+    with pytest.raises(InputError, match="store.json was changed"):
+        StoreDataset("store").load()
 
 
 def test_nothing_is_lost_by_writing(monkeypatch):

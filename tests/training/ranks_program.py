@@ -75,7 +75,8 @@ def eleven(way):
     model.objective.head.bias.data[0] = 5
     counts, metrics = [], model.objective.metrics
     model.objective.metrics = lambda rows: counts.append(len(rows["y"])) or metrics(rows)
-    trainer = L.Trainer(**STOCK)
+    # As if the user had forgotten num_nodes, which Lightning does not notice.
+    trainer = L.Trainer(**STOCK | {"devices": RANKS, "num_nodes": 1})
     found = (
         trainer.test(model, data, verbose=False)[0]
         | trainer.validate(model, data, verbose=False)[0]

@@ -94,4 +94,4 @@ def test_a_batch_of_looked_up_vectors_is_not_taken_for_a_graph():
 
 def test_the_budget_follows_a_container_and_the_ranks(monkeypatch):
     monkeypatch.setattr(memory, "_group_limits", lambda: [2**62, 800_000])
-    assert memory.budget(torch.device("cpu"), Ranks(0, 8, 0, 0, 2)) == 100_000
+    assert memory.budget(torch.device("cpu"), Ranks(0, 8, 0, 2)) == 100_000

@@ -13,16 +13,13 @@ from lightning_gnn.samplers import NeighborSampler
 
 @pytest.mark.parametrize("fits", [True, False])
 def test_features_that_fit_are_copied_once(fits, monkeypatch):
-    copies = []
-    monkeypatch.setattr(
-        batches, "kept", lambda x, to: copies.append(1) or (x.to(to) if fits else None)
-    )
+    monkeypatch.setattr(batches, "fits", lambda *_: fits)
     graph = random_graph()
     for seed in range(3):
         batch = NeighborSampler([2]).sample(graph, Seeds([seed])).to("meta")
         assert isinstance(batch.features, LazyRows) == fits
+        assert not fits or batch.features.store is graph.as_batch().to("meta").features
         assert (batch.x.is_meta, batch.x.shape) == (True, (batch.num_nodes, 5))
-    assert len(copies) == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

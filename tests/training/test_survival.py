@@ -16,7 +16,7 @@ from helpers import QUIET, same_weights, small_data
 from lightning_gnn import GraphModule, InputError, run
 from lightning_gnn.encoders import GCN
 from lightning_gnn.samplers import ClusterSampler, NeighborSampler, SubgraphSampler
-from lightning_gnn.training import checkpoints
+from lightning_gnn.training import checkpoints, folder
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 SAMPLERS = [NeighborSampler([2, 2], 16), ClusterSampler(5, 1), SubgraphSampler("node", 28)]
@@ -72,6 +72,46 @@ def test_a_stopped_run_goes_on_to_the_same_end(sampler, step, number, accumulate
     assert signal.getsignal(number) == handler
     assert go("run", sampler, ckpt_path="run/last.ckpt").metrics == expected.metrics
     check_same("run", "straight")
+
+
+def test_a_run_whose_patience_is_spent_does_not_go_on():
+    def patient(out, **options):
+        model = GraphModule(GCN(dropout=0), lr=0.3, monitor="loss")
+        return run(model, small_data(), out, seed=0, patience=2, **QUIET, **options)
+
+    expected, step = patient("run"), checkpoints.read("run/last.ckpt")["global_step"]
+    assert patient("run", ckpt_path="run/last.ckpt").metrics == expected.metrics
+    assert checkpoints.read("run/last.ckpt")["global_step"] == step < 200
+
+
+def test_sigterm_keeps_its_usual_effect_outside_training():
+    class Look(L.Callback):
+        def on_validation_batch_start(self, trainer, *args, **kwargs):
+            phase = "sanity" if trainer.sanity_checking else trainer.state.fn.value
+            seen[phase] = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+        on_test_batch_start = on_validation_batch_start
+
+    seen = {}
+    go("run", callbacks=[Look()], num_sanity_val_steps=1)
+    assert seen == {"sanity": True, "fit": False, "validate": True, "test": True}
+
+
+def test_the_folder_of_a_run_that_died_early_can_be_used_again():
+    folder.claim("run", "", Path())
+    Path("run/config.yaml").write_text("format: 1")
+    with pytest.raises(InputError, match="not empty"):  # it is still running
+        go("run")
+    folder._locks.pop(Path("run")).release()
+    Path("run", folder.MARK).touch()
+    assert go("run").out == Path("run")
+
+
+def test_torchrun_without_devices_is_refused(monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="--trainer.devices"):
+        go("run")
 
 
 def test_a_second_ctrl_c_stops_at_once():

@@ -20,7 +20,7 @@ from lightning_gnn.graph.validate import shared
 FORMAT = 1
 MANIFEST = "store.json"
 CHUNK_BYTES = 1 << 26
-_REMEDY = "Copy the store again, or make it again with lightning-gnn convert."
+_REMEDY = "Copy the store again, or make it again with convert --overwrite true."
 
 
 def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: torch.dtype) -> dict:
@@ -28,7 +28,7 @@ def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: tor
     path = folder / f"{number:02}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:40]}.npy"
     kind = torch.empty(0, dtype=dtype).numpy().dtype
     header = {"descr": kind.str, "fortran_order": False, "shape": tuple(values.shape)}
-    rows, checksum = max(1, CHUNK_BYTES * len(values) // max(1, values.nbytes)), 0
+    rows, crc = max(1, CHUNK_BYTES * len(values) // max(1, values.nbytes)), 0
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(values), rows):
@@ -39,13 +39,13 @@ def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: tor
                     f"{kind.name}. Scale them, or store them in a higher precision."
                 )
             data = chunk.flatten().view(torch.uint8).numpy().data
-            checksum = zlib.crc32(data, checksum)
+            crc = zlib.crc32(data, crc)
             file.write(data)
         file.flush()
         os.fsync(file.fileno())
     stat = path.stat()
     described = {"file": path.name, "dtype": kind.str, "shape": list(values.shape)}
-    return described | {"bytes": stat.st_size, "crc32": checksum, "mtime_ns": stat.st_mtime_ns}
+    return described | {"bytes": stat.st_size, "crc32": crc, "mtime_ns": stat.st_mtime_ns}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -66,7 +66,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"The store {folder} has format {manifest['format']}, but this lightning-gnn reads up "
             f"to {FORMAT}. Upgrade lightning-gnn."
         )
+    if manifest.pop("crc32", None) != checksum(manifest):
+        raise InputError(f"{path} was changed after the store was written. {_REMEDY}")
     return manifest
+
+
+def checksum(manifest: dict[str, Any]) -> int:
+    """Of the content, whatever the layout of the file."""
+    return zlib.crc32(json.dumps(json.loads(json.dumps(manifest)), sort_keys=True).encode())
 
 
 def map_array(folder: Path, entry: dict[str, Any]) -> Tensor:

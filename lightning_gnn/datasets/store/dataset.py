@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from filelock import FileLock, Timeout
 
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.store import arrays, layout
@@ -32,14 +36,7 @@ class StoreDataset(Dataset):
 
     def load(self) -> Graph:
         folder = Path(self.path)
-        manifest = arrays.read_manifest(folder)
-        try:
-            return _opened(folder, manifest)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{folder / arrays.MANIFEST} is damaged ({error!r}). Make the store again with "
-                "lightning-gnn convert."
-            ) from error
+        return _opened(folder, arrays.read_manifest(folder))
 
     @classmethod
     def write(
@@ -62,11 +59,13 @@ class StoreDataset(Dataset):
         check_choice("dtype", dtype, ("float16", "float32", None))
         store = cls(os.fspath(path))
         folder, origin = Path(store.path), source.config() if isinstance(source, Dataset) else None
+        if origin is not None:
+            origin["add_reverse_edges"] = add_reverse_edges
+        if Path.cwd().is_relative_to(folder):
+            raise InputError(f"{folder} is the working folder, and not a store. Name a new folder.")
         _check_free(folder, origin, overwrite)
         partial, former = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "old"))
-        try:
-            shutil.rmtree(partial, ignore_errors=True)  # what a killed process left
-            partial.mkdir(parents=True)
+        with _writing(folder, partial):
             graph = _graph_of(source)
             _fill(
                 partial, graph.with_reverse_edges() if add_reverse_edges else graph, dtype, origin
@@ -76,13 +75,30 @@ class StoreDataset(Dataset):
                 folder.rename(former)
             partial.rename(folder)
             shutil.rmtree(former, ignore_errors=True)
-        except OSError as error:
-            raise InputError(
-                f"The store {folder} cannot be written ({error}). Choose another place."
-            ) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
         return store
+
+
+@contextmanager
+def _writing(folder: Path, partial: Path) -> Iterator[None]:
+    """An empty folder beside the store, which one process has at a time."""
+    lock = folder.with_name(f".{folder.name}.lock")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(lock, timeout=0):
+            try:
+                shutil.rmtree(partial, ignore_errors=True)  # what a killed process left
+                partial.mkdir()
+                yield
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+                with suppress(OSError):
+                    lock.unlink()
+    except Timeout as error:
+        raise InputError(f"Another process is writing {folder}. Wait for it.") from error
+    except OSError as error:
+        raise InputError(
+            f"The store {folder} cannot be written ({error}). Choose another place."
+        ) from error
 
 
 def _graph_of(source: Any) -> Graph:
@@ -107,7 +123,7 @@ def _fill(folder: Path, graph: Graph, dtype: str | None, origin: dict[str, Any] 
     written = _opened(folder, manifest)
     manifest["fingerprints"] = {"graph": written.fingerprint, "edges": written.csr.fingerprint}
     with (folder / arrays.MANIFEST).open("w", encoding="utf-8") as file:
-        json.dump(manifest, file, indent=1)
+        json.dump(manifest | {"crc32": arrays.checksum(manifest)}, file, indent=1)
         file.flush()
         os.fsync(file.fileno())
 
@@ -118,14 +134,18 @@ def _check_free(folder: Path, origin: dict[str, Any] | None, overwrite: bool) ->
         return
     if not (folder / arrays.MANIFEST).is_file():
         raise InputError(f"{folder} exists and is not a store. Choose a new or empty folder.")
-    manifest = arrays.read_manifest(folder)
-    own = {arrays.MANIFEST, *(entry["file"] for entry in manifest["arrays"].values())}
-    if foreign := {path.name for path in folder.iterdir()} - own:
+    names = (path.name for path in folder.iterdir())
+    if foreign := {name for name in names if not re.fullmatch(r"store\.json|\d\d+-.*\.npy", name)}:
         raise InputError(
             f"The store {folder} also holds {min(foreign)}, which would be lost. Move that, or "
             "choose another folder."
         )
-    if not overwrite and (origin is None or "unstored" in origin or origin != manifest["source"]):
+    if overwrite:
+        return
+    known = None
+    with suppress(InputError):
+        known = arrays.read_manifest(folder)["source"]
+    if origin is None or "unstored" in origin or origin != known:
         raise InputError(
             f"{folder} is a store that may hold other data. Choose another folder, or replace it "
             "with overwrite=True (--overwrite true)."

@@ -1,5 +1,6 @@
 """Join what was read from the tables into the arrays of a graph."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from lightning_gnn.datasets.tables.edges import EdgeTable
 from lightning_gnn.datasets.tables.nodes import Space
 from lightning_gnn.datasets.tables.reader import Reader, described, listed, pick
 from lightning_gnn.datasets.tables.table import stacked
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.schema import Column, Encoded, feature_matrix
 
@@ -33,9 +34,19 @@ class Edges:
     columns: tuple[Column, ...]
 
 
-def _coded(parts: list[tuple[list[str], Array]]) -> tuple[tuple[str, ...], Array]:
+def _coded(
+    parts: list[tuple[list[str], Array]], alike: bool = True
+) -> tuple[tuple[str, ...], Array]:
     """Several lists of names with codes into each, as codes into all the names, sorted."""
     names = sorted({name for own, _ in parts for name in own})
+    spelled: dict[str, str] = {}
+    for name in names if alike else ():
+        other = spelled.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            warn(
+                f"{other!r} and {name!r} are taken for two types. If they are one, spell it alike."
+            )
+            break
     place = {name: index for index, name in enumerate(names)}
     codes = [np.array([place[name] for name in own], np.int64)[codes] for own, codes in parts]
     return tuple(names), np.concatenate(codes)
@@ -52,7 +63,7 @@ def by_role(
         else:
             values, codes = reader.names(space.table, role)
             parts.append((values.to_pylist(), codes))
-    return _coded(parts)
+    return _coded(parts, alike=role != "graph_id")
 
 
 def node_features(
@@ -141,8 +152,8 @@ def all_edges(
     if parts:
         attributes["edge_attr"] = feature_matrix(parts, index.shape[1], dense=True)
     size = sum(len(space.keys) for space in spaces.values())
-    lacking, repeats = survey(index[0], index[1], size, attributes.values())
-    loops, added = int((index[0] == index[1]).sum()), np.flatnonzero(lacking)
+    one_way, repeats = survey(index[0], index[1], size, attributes.values())
+    loops, added = int((index[0] == index[1]).sum()), np.flatnonzero(one_way)
     way = "directed" if directed else f"undirected, so {len(added):,} reverses are added"
     counted = f"{repeats:,} repeated and {loops:,} self-loops, all kept"
     reader.notes.append(f"{size:,} nodes; {index.shape[1]:,} rows of edges ({counted}); {way}")

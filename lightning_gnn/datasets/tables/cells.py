@@ -1,5 +1,6 @@
 """Read a column's cells as text, numbers or dates. What could be read in two ways is refused."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -85,12 +86,21 @@ class Cells:
         missing = pc.is_in(column, pa.array(["", *marks])) if marks else pc.equal(column, "")
         return pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
 
-    def distinct(self, absent: bool = False) -> tuple[pa.Array, Array]:
-        """The distinct texts, and each cell's position among them or -1. See ``ABSENT``."""
+    def distinct(self, absent: bool = False, verbatim: bool = False) -> tuple[pa.Array, Array]:
+        """The distinct texts, and each cell's position among them or -1.
+
+        Args:
+            absent: Whether the words in ``ABSENT`` are missing too.
+            verbatim: For ids. Otherwise the two ways to write an accent are made one.
+        """
         column = self.text()
         if absent:
             column = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(ABSENT)), None, column)
-        return factorised(column)
+        values, codes = factorised(column)
+        if verbatim or pc.all(pc.string_is_ascii(values)).as_py() is not False:
+            return values, codes
+        values, places = factorised(pa.chunked_array([composed(values)]))
+        return values, np.append(places, -1)[codes]
 
     def booleans(self, forced: bool = False) -> Array | None:
         """0, 1 and NaN; or None if the column holds something else."""
@@ -121,7 +131,7 @@ class Cells:
 
     def _written_numbers(self, forced: bool) -> Array | None:
         values, codes = self.distinct(absent=True)
-        values = _tidied(values)
+        values = _without_unit(_tidied(values))
         fits = {mark: _matches(values, style) for mark, style in _STYLES.items()}
         counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
         if not forced and 2 * counts[fits["."] | fits[","]].sum() <= counts.sum():
@@ -213,6 +223,21 @@ def factorised(column: pa.ChunkedArray) -> tuple[pa.Array, Array]:
     if not chunks:
         return pa.array([], column.type), np.empty(0, np.int32)
     return chunks[-1].dictionary, np.concatenate([c.indices.fill_null(-1) for c in chunks])
+
+
+def composed(values: pa.Array) -> pa.Array:
+    """In Unicode's composed form, which pyarrow's normalisation does not give."""
+    return pa.array([unicodedata.normalize("NFC", v) for v in values.to_pylist()], pa.string())
+
+
+def _without_unit(values: pa.Array) -> pa.Array:
+    """``5`` for ``5 kg``, ``5%`` or ``$5``, if all values have the same unit."""
+    units = pc.replace_substring_regex(values, r"[-+]|\d[\d.,' ]*\d|\d", "").unique()
+    unit = units[0].as_py() if len(units) == 1 else ""
+    plain = unit.strip().isalpha() and unit.startswith(" ")
+    if plain or unit.strip() in ("%", "$", "€", "£", "¥", "°", "°C"):
+        return pc.replace_substring(values, unit, "")
+    return values
 
 
 def _matches(values: pa.Array, pattern: str) -> Array:

@@ -125,8 +125,10 @@ def _separator(name: str, lines: list[str], comments: bool | None) -> str:
         return Counter(widths).most_common(1)[0][1] / len(rows)
 
     scores = {separator: regularity(separator) for separator in ("\t", ";", ",", "|", WHITESPACE)}
-    tabbed = [line for line in lines if "\t" in line]
-    if scores[WHITESPACE] == 2 and (scores["\t"] < 1 or any(" " in line for line in tabbed)):
+    spaced = (
+        line for line in lines if re.search(r"\d\t? +\t?[-\d]", line) and line.strip()[0].isdigit()
+    )
+    if scores[WHITESPACE] == 2 and (not scores["\t"] or any(spaced)):
         return WHITESPACE
     # Bars and spaces are common within cells, so the others come first.
     for group in (("\t", ";", ","), ("|", WHITESPACE)):
@@ -158,8 +160,15 @@ def _is_numeric_row(row: Record) -> bool:
 
 
 def _first_row(rows: list[Record], content: list[Record], width: int) -> int:
-    """Without familiar names, only what an empty row sets apart is taken for a title."""
+    """Without familiar names, a title is known by an empty row or a header below it."""
     start = content[0][0]
+    for (_, title), names, data in zip(
+        content[:TITLE_ROWS], content[1:], content[2:], strict=False
+    ):
+        if not _is_title(title, width) or any(NUMBER.fullmatch(cell.strip()) for cell in title):
+            break
+        if not _is_title(names[1], width) and not _is_numeric_row(names) and _is_numeric_row(data):
+            start = names[0]
     for line, cells in rows[:TITLE_ROWS]:
         above = [row for row in content if row[0] < line]
         below = [row for row in content if row[0] > line]

@@ -15,7 +15,7 @@ from lightning_gnn.datasets.tables.cells import Cells, factorised
 from lightning_gnn.datasets.tables.nodes import JOINT, Space, keyed_by_graph
 from lightning_gnn.datasets.tables.reader import STAGE_OF, Reader, listed, pick, short
 from lightning_gnn.datasets.tables.table import Table
-from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.errors import InputError, suggest, warn
 
 ENDS = ("source", "target")
 
@@ -239,6 +239,8 @@ def look_up(reader: Reader, edges: EdgeTable, spaces: dict[str, Space], add: boo
         keys, codes = factorised(pa.chunked_array(chunks, pa.string()))
         rows = space.find(keys)
         if (unknown := rows < 0).any():
+            if not space.listed:
+                _warn_of_rewritten_numbers(table, keys)
             if space.listed and not add:
                 _refuse(edges, space, sides, keys, codes, unknown)
             rows[unknown] = len(space.keys) + np.arange(unknown.sum())
@@ -249,6 +251,18 @@ def look_up(reader: Reader, edges: EdgeTable, spaces: dict[str, Space], add: boo
             both = space.table.titles([space.table.role_of("id") or 0, others[0]])
             raise InputError(f"{both} of {space.table.name} could each be the id. Set id.")
         edges.ends += np.split(rows[codes], len(sides))
+
+
+def _warn_of_rewritten_numbers(table: Table, keys: pa.Array) -> None:
+    """Spreadsheets and data frames rewrite ids, and without a node table nothing else shows it."""
+    dotted = keys.filter(pc.match_substring(keys, "."))
+    whole = pc.utf8_slice_codeunits(dotted.filter(pc.ends_with(dotted, ".0")), 0, -2)
+    rounded = dotted.filter(pc.match_substring_regex(dotted, r"^\d\.\d+[eE]\+\d+$"))
+    if len(whole) and len(twice := whole.filter(pc.is_in(whole, keys))):
+        name = twice[0].as_py()
+        warn(f"{table.name} has the ids {name} and {name}.0. Ids are text, so these are two nodes.")
+    elif len(rounded):
+        warn(f"{table.name} has ids such as {rounded[0]}, which a spreadsheet may have rounded.")
 
 
 def _refuse(

@@ -7,7 +7,7 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from lightning_gnn.datasets.tables import headers
-from lightning_gnn.datasets.tables.cells import Cells, factorised, is_text
+from lightning_gnn.datasets.tables.cells import Cells, composed, factorised, is_text
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph.schema import Column, Encoded
 
@@ -109,6 +109,8 @@ def lists(cells: Cells) -> tuple[pa.Array, Array, Array]:
         column = pc.split_pattern(cells.text(), ";" if array else "|")
     column = column.combine_chunks()
     items = pc.utf8_trim_whitespace(pc.list_flatten(column).cast(pa.string()))
+    if pc.all(pc.string_is_ascii(items)).as_py() is False:
+        items = composed(items.fill_null(""))
     filled = pc.not_equal(items, "").fill_null(False)
     distinct, places = factorised(pa.chunked_array([items.filter(filled)]))
     return distinct, pc.list_parent_indices(column).filter(filled).to_numpy(), places

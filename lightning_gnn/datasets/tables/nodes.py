@@ -139,10 +139,8 @@ def _assign(
             cells.distinct() if not pa.types.is_nested(cells.raw.type) else ([0], [0, 0])
         )
         # In Gephi's tables, Label is the node's name.
-        if (
-            0 < len(values) < max(3, 0.9 * len(codes))
-            or (cells.numbers() is not None
-            and len(values))
+        if 0 < len(values) < max(3, 0.9 * len(codes)) or (
+            cells.numbers() is not None and len(values)
         ):
             table.assign("label", index)
     return guessed

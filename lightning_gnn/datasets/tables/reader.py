@@ -77,7 +77,7 @@ class Reader:
     def names(self, table: Table, role: str) -> tuple[pa.Array, Array]:
         """The distinct values of the column with this role, which no row may lack, and codes."""
         cells = self.cells(table, table.role_of(role))  # type: ignore[arg-type]
-        values, codes = cells.distinct()
+        values, codes = cells.distinct(verbatim=role not in ("relation", "node_type"))
         cells.refuse(codes < 0, f"but each row needs its {role}. Fill it in, or remove the row.")
         return values, codes
 

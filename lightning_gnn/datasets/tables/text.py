@@ -19,6 +19,7 @@ from lightning_gnn.datasets.tables.table import MAX_CELL, Table
 from lightning_gnn.errors import InputError
 
 _TOTALS = {"total", "totals", "sum", "grandtotal", "total:", "summe", "gesamt"}
+_UNIT = re.compile(r"-?|\(\D*\)|\[\D*\]")
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -104,8 +105,10 @@ def read_text(
         found = next(islice(rows(), row + skipped, None), None)
         return f"{name}, line {found[0]:,}" if found else f"{name}, an added node"
 
+    while len(columns) > 1 and not (names and names[len(columns) - 1]) and _is_empty(columns[-1]):
+        columns = columns[:-1]  # from a separator at the end of each line
     made_up = [f"column {index}" for index in range(layout.width)]
-    headings = [headers.parse(each) for each in names or made_up]
+    headings = [headers.parse(each) for each in (names or made_up)[: len(columns)]]
     table = Table(name, headings, columns, place, names is not None, layout.separator)
     _check_cells(table, quoted=b'"' in data, comments=form.comments)
     data = b""
@@ -116,6 +119,10 @@ def read_text(
         table.columns = [column[:-1] for column in columns]
         facts.append("a last row of totals left out")
     return table, [fact for fact in facts if fact]
+
+
+def _is_empty(column: pa.ChunkedArray) -> bool:
+    return len(column) > 0 and not column[0].as_py() and pc.all(pc.equal(column, "")).as_py()
 
 
 def _lines(data: bytes) -> Iterator[str]:
@@ -243,6 +250,8 @@ def _check_cells(table: Table, quoted: bool, comments: bool | None) -> None:
                     "save the table as Parquet."
                 )
     first = table.columns[0]
+    if table.named and len(first) and all(_UNIT.fullmatch(c[0].as_py()) for c in table.columns):
+        raise InputError(f"{table.place(0)} seems to hold units, not data. Remove that row.")
     if comments is None:
         marked = pc.or_(pc.starts_with(first, "#"), pc.starts_with(first, "%"))
         bare = pc.utf8_slice_codeunits(first.filter(marked), 1)
