@@ -20,7 +20,7 @@ RECIPES = [
     (path.stem, flags)
     for path in sorted(ROOT.glob("recipes/*.py"))
     for flags in EXTRA.get(path.stem, [""])
-    if path.stem not in {*LIBRARIES, "photo_samplers"}
+    if path.stem not in {*LIBRARIES, "photo_samplers", "aifb_rgcn"}
 ]
 
 
@@ -44,6 +44,12 @@ def test_recipe(program, data_root, name, flags):
     printed = program(f"recipes/{name}.py", *brief, *flags.split())
     assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
     assert Path("out/seed-0/result.json").exists() or Path(f"out/{name}.png").exists()
+
+
+def test_the_recipe_for_aifb(program, data_root):
+    pytest.importorskip("rdflib", reason="PyG reads AIFB with rdflib")
+    brief = ["--root", data_root("entities"), "--seeds", 1, "--epochs", 2]
+    assert "R-GCN on AIFB" in program("recipes/aifb_rgcn.py", *brief)
 
 
 def test_the_recipe_that_compares_samplers(program, data_root):

@@ -1,5 +1,6 @@
 """What each subcommand does, once its options are parsed."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,8 @@ def predict(cli: "GraphCLI") -> None:
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         folder.check_writable(writer.path.parent)
     model, data = _parts(cli)
+    if json.dumps(str(writer.path.resolve())) in json.dumps(data.config()):
+        raise InputError(f"--output {writer.path} is one of the data's files. Choose another name.")
     trainer = _trainer(cli, writer)
     if trainer.limit_predict_batches == 0:
         raise InputError("Nothing would be predicted. Leave --trainer.limit_predict_batches out.")

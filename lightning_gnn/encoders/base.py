@@ -78,6 +78,8 @@ class Encoder(Component, nn.Module, ABC):
         self._check_fit(spec)
         if self.spec is not None and self.spec.weighted == spec.weighted:
             return  # warned when it was built
+        if self.spec is not None and self.spec.weighted and "edge_weight" in self.reads:
+            warn("The model was trained with edge weights, and here all are 1 or absent.")
         if self.hops != 0 and spec.weighted and "edge_weight" not in self.reads:
             warn(f"The graph has edge weights, which {name} ignores. gcn and grand use them.")
         if self.hops != 0 and spec.num_edge_features and "edge_attr" not in self.reads:

@@ -1,7 +1,8 @@
 """Relational graph convolutional network."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
+from functools import cache
+from importlib import import_module
 from typing import Any, Literal
 
 import torch
@@ -129,14 +130,21 @@ class RGCNLayer(nn.Module):
         return own.index_add(0, pairs.nodes, messages.to(own.dtype))
 
 
+@cache
+def _segment_matmul() -> Any:
+    try:
+        return import_module("pyg_lib.ops").segment_matmul
+    except (ImportError, OSError):
+        return None
+
+
 def _by_relation(rows: Tensor, weight: Tensor, pairs: Pairs) -> Tensor:
     """Each relation's run of rows times its ``[blocks, rows, columns]`` matrix."""
     blocks = weight.shape[1]
-    # pyg-lib's one kernel pays on a GPU, where each product of the loop is a launch.
-    if blocks == 1 and rows.is_cuda and rows.dtype is torch.float32 and find_spec("pyg_lib"):
-        from pyg_lib.ops import segment_matmul
-
-        return segment_matmul(rows, pointers(torch.tensor(pairs.sizes)), weight[:, 0])
+    # pyg-lib spares the loop and its copy. It is used in plain single precision only.
+    plain = rows.dtype is torch.float32 and not torch.is_autocast_enabled(rows.device.type)
+    if blocks == 1 and plain and len(rows) and (rows.is_cpu or rows.is_cuda) and _segment_matmul():
+        return _segment_matmul()(rows, pointers(torch.tensor(pairs.sizes)), weight[:, 0])
     runs = [run for run in zip(rows.split(pairs.sizes), weight, strict=True) if len(run[0])]
     runs = runs or [(rows, weight[0])]
     if blocks == 1:

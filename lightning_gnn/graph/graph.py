@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -189,7 +190,8 @@ class Graph(Cached):
             masks = ("train_mask", "val_mask", "test_mask")
             nodes = {name: value for name, value in self.node_attrs.items() if name not in masks}
             if self.names.ids is not None:
-                words = self.schema.text + repr((self.names.classes, self.names.graphs))
+                names = self.names.classes, self.names.graphs
+                words = replace(self.schema, reading=()).text + repr(names)
                 parts["words"] = torch.frombuffer(bytearray(words.encode()), dtype=torch.uint8)
                 parts["ids.ends"], parts["ids"] = text_arrays(self.names.ids)
             return digest(parts | nodes | self.edge_attrs | graphs)
@@ -235,6 +237,14 @@ class Graph(Cached):
             if names and index is not None:
                 columns[key] = pa.array(names, pa.large_string()).take(index[nodes].numpy())
         return columns
+
+    def in_order_of_ids(self, nodes: Tensor) -> Tensor:
+        """Some nodes in an order that does not depend on that of the user's rows."""
+        if self.names.ids is None:
+            return nodes
+        table = pa.table(self.identify(nodes))
+        order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+        return nodes[torch.from_numpy(order.to_numpy().astype("int64"))]
 
     def aligned(self, spec: GraphSpec) -> "Graph":
         """The graph with the types, columns, scaling and embedded nodes of a model's spec.

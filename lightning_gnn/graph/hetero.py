@@ -23,7 +23,8 @@ _READ = {"x", "edge_index", "adj_t", "edge_attr", "num_nodes"}
 
 def hetero_arguments(data: HeteroData, roles: Mapping[str, str | None]) -> dict[str, Any]:
     """The arguments of ``Graph``. A node's id is its index within its type."""
-    types = list(data.node_types)
+    if not (types := list(data.node_types)):
+        raise InputError("The HeteroData has no node type. Give each type x or num_nodes.")
     sizes = [_size(data, name) for name in types]
     first = dict(zip(types, np.cumsum([0, *sizes]).tolist(), strict=False))
     relations = ["/".join(kind) for kind in data.edge_types]

@@ -69,8 +69,8 @@ def _parts(data: Any) -> list[Data]:
         raise InputError("The data set holds no graph. Check its files and filters.")
     for i, part in enumerate(parts):
         if not isinstance(part, Data):
-            convertible = hasattr(part, "to_homogeneous")
-            remedy = "Convert it with to_homogeneous()." if convertible else "Pass a PyG Data."
+            typed = isinstance(part, HeteroData)
+            remedy = "Pass one, and not a collection of them." if typed else "Pass a PyG Data."
             raise InputError(f"A {type(part).__name__} cannot be read as a graph. {remedy}")
         if "adj_t" in part:
             parts[i] = with_edge_index(part)

@@ -63,12 +63,14 @@ class Schema:
         columns: Of the node features, in order. Each node type has its own, so one linear map
             of all is a projection for each type.
         edge_columns: Of the edge features.
+        reading: What the dataset guessed about its files, as pairs of its own keys and values.
     """
 
     node_types: tuple[str, ...] = ()
     relations: tuple[str, ...] = ()
     columns: tuple[Column, ...] = ()
     edge_columns: tuple[Column, ...] = ()
+    reading: tuple[tuple[str, str], ...] = ()
 
     @cached_property
     def text(self) -> str:
@@ -84,9 +86,8 @@ class Schema:
             tuple(Column(**each | {"values": tuple(each["values"])}) for each in fields[name])
             for name in ("columns", "edge_columns")
         )
-        return Schema(
-            tuple(fields["node_types"]), tuple(fields["relations"]), columns, edge_columns
-        )
+        types = tuple(fields["node_types"]), tuple(fields["relations"])
+        return Schema(*types, columns, edge_columns, tuple(map(tuple, fields["reading"])))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import replace
 
 from lightning_gnn.errors import GraphWarning, InputError, warn
-from lightning_gnn.graph import Graph, GraphSpec, align
+from lightning_gnn.graph import Graph, GraphSpec, Schema, align
 from lightning_gnn.graph.schema import SCALED
 from lightning_gnn.samplers import FullSampler
 from lightning_gnn.tasks import Task
@@ -23,7 +23,7 @@ def for_new_model(source: Graph, task: Task) -> Graph:
 
 def for_trained_model(source: Graph, spec: GraphSpec, labelled: bool) -> Graph:
     """Types, columns, nodes with learned vectors, and classes are matched by name."""
-    if spec.schema and not source.schema.text:
+    if replace(Schema.parse(spec.schema), reading=()).text and not source.schema.text:
         warn(
             "The model was trained on named types or columns, and this data names none. It is "
             "taken to be in the model's order and scale already."

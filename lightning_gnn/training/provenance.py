@@ -4,6 +4,8 @@ from typing import Any
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
+from lightning_gnn.graph.cache import digest
+from lightning_gnn.graph.schema import text_arrays
 from lightning_gnn.training.datamodule import GraphDataModule
 
 
@@ -18,6 +20,7 @@ def origin_of(data: GraphDataModule) -> dict[str, Any]:
             "sampling": data.sampling,
             "devices": data.trainer.world_size if data.trainer else 1,
         },
+        "split_by_id": _split_by_id(data),
         "sampled_evaluation": data.sampler.defines_model,
     }
 
@@ -47,6 +50,8 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
                 "evaluation too, so this is another model. Give the data the sampler of training."
             )
     if origin["fingerprints"]["graph"] != data.source.fingerprint:
+        if scored and data.source.names.ids is not None and "split_seed" in data.split.protocol:
+            _warn_of_a_new_split(origin, data)
         if encoder.transductive and not (
             data.source.names.ids is not None and data.input_spec.embedded_ids
         ):
@@ -64,6 +69,23 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
             "The encoder was trained on this graph with another split, so it may have seen the "
             "labels that it is now scored on. Use the split of its training, or a new encoder."
         )
+
+
+def _warn_of_a_new_split(origin: dict[str, Any], data: GraphDataModule) -> None:
+    if origin.get("split_by_id") != _split_by_id(data):
+        warn(
+            "The split is drawn anew for this data, so nodes that the model was trained on may be "
+            "scored. Unless all nodes are new, give the data a split of its own."
+        )
+
+
+def _split_by_id(data: GraphDataModule) -> str | None:
+    """A hash of the ids that are trained on, whatever the order of the user's rows."""
+    stage = data.split.stages["train"]
+    if stage.graph.names.ids is None or stage.items.dim() > 1:
+        return None
+    ids = stage.graph.identify(stage.graph.in_order_of_ids(stage.items))["id"]
+    return digest(dict(zip(("ends", "text"), text_arrays(ids), strict=True)))
 
 
 def warn_of_other_batches(origin: dict[str, Any], data: GraphDataModule) -> None:

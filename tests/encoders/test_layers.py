@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import add_remaining_self_loops, coalesce, scatter
 
 from lightning_gnn import Graph, InputError, Seeds
-from lightning_gnn.encoders import GAT, GCN, GIN, MLP, GraphSAGE, PyGEncoder
+from lightning_gnn.encoders import GAT, GCN, GIN, MLP, RGCN, GraphSAGE, PyGEncoder
 from lightning_gnn.samplers import NeighborSampler
 
 BARE = {"hidden": 6, "layers": 1, "dropout": 0, "activate_last": False}
@@ -148,7 +148,7 @@ def test_the_stack_is_the_documented_formula():
         ("RGCNConv", {"num_relations": 2}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The graph has edge features")
+@pytest.mark.filterwarnings("ignore:The graph has")
 def test_the_pyg_encoder_takes_many_kinds_of_convolution(conv, arguments):
     types = {"edge_type": torch.randint(2, (60,))}
     graph = random_graph(edge_attr=torch.rand(60, 3), edge_attrs=types)
@@ -166,7 +166,7 @@ def test_the_pyg_encoder_takes_many_kinds_of_convolution(conv, arguments):
         (lambda: PyGEncoder("GCNconvv"), "Did you mean 'GCNConv'"),
         (lambda: PyGEncoder("GCNConv", {"improve": True}), "improved"),
         (lambda: PyGEncoder("GCNConv", {"cached": True}), "reuse"),
-        (lambda: GCN().build(Graph([[0], [1]]).spec), "no node features"),
+        (lambda: RGCN(bases=2, blocks=2), "Set one of them"),
         (lambda: GCN().build(random_graph(edge_weight=-torch.ones(60)).spec), "negative"),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import (
     ENCODERS,
+    NEEDS_PYG,
     SMALL_SAMPLERS,
     encoder,
     label,
@@ -19,7 +20,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.utils import scatter, softmax
 
 from lightning_gnn import Graph, GraphDataModule, GraphWarning, InputError, Seeds
-from lightning_gnn.encoders import GAT, GCN, GIN, MPNN, RGCN, inputs
+from lightning_gnn.encoders import GAT, GCN, GIN, MPNN, RGCN, inputs, rgcn
 from lightning_gnn.samplers import NeighborSampler
 from lightning_gnn.training import embed
 
@@ -208,3 +209,18 @@ def test_embeddings_have_limits(monkeypatch):
     monkeypatch.setattr(inputs, "LARGE_EMBEDDING", 1000)
     with pytest.warns(GraphWarning, match="featureless='degree'"):
         GCN().build(graph.spec)
+
+
+@pytest.mark.parametrize("options", [pytest.param({"bases": 2}, marks=NEEDS_PYG)])
+def test_segment_matmul_changes_nothing(options, monkeypatch):
+    graph = typed_graph()
+    model = built(RGCN(**ONE_LAYER, **options), graph).float()
+
+    def outcome():
+        out = model(graph.as_batch())
+        return out, torch.autograd.grad(out.square().sum(), list(model.parameters()))
+
+    assert rgcn._segment_matmul()
+    fast = outcome()
+    monkeypatch.setattr(rgcn, "_segment_matmul", lambda: None)
+    assert_close(fast, outcome(), rtol=1e-4, atol=1e-4)

@@ -62,7 +62,7 @@ def test_roles_are_declared_not_guessed():
         assert "cost" not in Graph.from_pyg(data).as_batch()
     batch = Graph.from_pyg(data, roles={"cost": "edge"}).as_batch()
     assert torch.equal(batch.cost, data.cost[batch.e_id])
-    with pytest.raises(InputError, match="to_homogeneous"):
+    with pytest.raises(InputError, match="no node"):
         Graph.from_pyg(HeteroData())
 
 

@@ -36,7 +36,7 @@ FORMS = {
     .replace("\n", '"\n"')[:-1]
     .join(['"', ""]),
     "gephi": PLAIN.replace("source,target,weight", "Source,Target,Weight"),
-    "comments": "# made, today\n% by\n" + PLAIN.replace("\nNA", "\n# a, b, c\n#note\nNA"),
+    "comments": "# made, today\n% by\n" + PLAIN.replace("\nNA", "\n# a, b\n#note\nNA"),
     "header as comment": "# Directed graph\n# FromNodeId,ToNodeId,weight\n"
     + PLAIN.partition("\n")[2],
     "titles": "My graph,,\nExported,today\n\n" + PLAIN,

@@ -17,7 +17,7 @@ from lightning_gnn.datasets.tables.reader import Reader, described, listed, pick
 from lightning_gnn.datasets.tables.table import stacked
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.reverse import survey
-from lightning_gnn.graph.schema import Column, Encoded, feature_matrix
+from lightning_gnn.graph.schema import Column, Encoded, feature_matrix, text_arrays
 
 # Edge features are a dense matrix.
 MAX_EDGE_FEATURES = 4096
@@ -83,7 +83,7 @@ def node_features(
         columns = None if own is None else [choice for choice in own if choice not in files]
         if len(with_tables) > 1 and not isinstance(chosen, Mapping) and own:
             raise InputError("There are several node types. Give features as {type: [...]}.")
-        ids, sides = reader.cells(table, table.role_of("id") or 0), []
+        ids, sides = reader.cells(table, table.column_of("id")), []
         for number, file in enumerate(files):
             name = "side file" + f" {number + 1}" * bool(number)
             part, how = (
@@ -91,6 +91,9 @@ def node_features(
                 if ".json" in str(file).lower()[-8:]
                 else side.node_matrix(file, name, ids, space.listed, order)
             )
+            if how == side.IN_TABLE_ORDER:
+                order_of_ids = [each.numpy() for each in text_arrays(space.keys)]
+                reader.memory.check_rows(f"{name} of {space.name}", file, part.matrix, order_of_ids)
             sides.append(part)
             reader.notes.append(f"{str(file).rpartition('/')[2]}: {described([part])}, {how}")
         codes = types[1][space.start : space.start + len(table)]
@@ -138,7 +141,7 @@ def all_edges(
             if name != "edge_weight":
                 raise InputError(
                     f"{having[0].table.name} has a {name[5:]} column, and {lacking} has none. "
-                    "Give all files one."
+                    "Give all files one, or list the column in ignore."
                 )
             reader.notes.append(f"  the edges of {lacking} have the weight 1")
             found = [
@@ -214,6 +217,9 @@ def _edge_features(reader: Reader, files: list[EdgeTable], chosen: Any) -> list[
             raise InputError(f"Edges have no ids for {file} to go by. Give .npy or .npz.")
         matrix = side.read_matrix(file, len(table), table.name)
         name = "side file" + f" {number + 1}" * bool(number)
+        ends = (reader.cells(table, table.column_of(end)).text() for end in ("source", "target"))
+        order = [each.numpy() for ids in ends for each in text_arrays(ids.combine_chunks())]
+        reader.memory.check_rows(f"{name} for edges", file, matrix, order)
         parts.append(Encoded(Column(name, "vector", size=matrix.shape[1]), matrix))
         reader.notes.append(f"  edge features: {described(parts[-1:])}")
     if (width := sum(part.column.width for part in parts)) > MAX_EDGE_FEATURES:
@@ -229,5 +235,5 @@ def permuted(x: Any, order: Array) -> Any:
 
 
 def all_ids(reader: Reader, spaces: Mapping[str, Space]) -> pa.Array:
-    columns = [reader.cells(s.table, s.table.role_of("id") or 0).text() for s in spaces.values()]
+    columns = [reader.cells(s.table, s.table.column_of("id")).text() for s in spaces.values()]
     return pa.concat_arrays([column.cast(pa.large_string()).combine_chunks() for column in columns])

@@ -10,7 +10,7 @@ import torch
 from lightning_gnn.datasets.tables import assemble, edges, labels, nodes, sources
 from lightning_gnn.datasets.tables.nodes import Space
 from lightning_gnn.datasets.tables.reader import STAGES, Reader, listed
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, Names, Schema
 from lightning_gnn.graph.schema import node_inputs
 
@@ -47,6 +47,7 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
         order, pointers = codes.argsort(kind="stable"), np.cumsum([0, *np.bincount(codes)])
         index, x = order.argsort()[index], assemble.permuted(x, order)
         attributes = {name: values[order] for name, values in attributes.items()}
+    decided = tuple(sorted(reader.memory.decided.items()))
     graph = Graph(
         torch.from_numpy(index),
         x,
@@ -54,7 +55,7 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
         node_attrs=attributes,
         edge_attrs=links.attributes,
         graph_ptr=pointers,
-        schema=Schema(types[0] * typed, links.relations, columns, links.columns),
+        schema=Schema(types[0] * typed, links.relations, columns, links.columns, decided),
         names=Names(assemble.all_ids(reader, spaces), classes, graphs, not directed),
     )
     if links.origin is not None:
@@ -105,7 +106,14 @@ def _structure(
     said += [file.directed for file in files if file.directed is not None]
     if given.directed is None and len(set(said)) > 1:
         raise InputError("Some files have directed edges and some undirected ones. Set directed.")
-    return spaces, files, any(said) if given.directed is None else given.directed
+    then = reader.memory.recall("direction")
+    directed = (
+        (any(said) if said else then == "directed") if given.directed is None else given.directed
+    )
+    reader.memory.note("direction", now := "directed" if directed else "undirected")
+    if then not in ("", now):
+        warn(f"The model was trained on {then} edges, and these are {now}. Set directed alike.")
+    return spaces, files, directed
 
 
 def _check_options_were_used(

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import ndarray as Array
 
+from lightning_gnn.datasets.tables.memory import Memory
 from lightning_gnn.datasets.tables.table import Table
 from lightning_gnn.errors import InputError
 
@@ -23,9 +24,12 @@ _STYLES = {
     ",": r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+|[1-9]\d{0,2}([ ']\d{3})+)(,\d+)?" + _EXPONENT,
 }
 _DAYS = ["%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
-_DAYS += ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
+_DAYS += ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_DATE_LIKE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -]\pL{3,9}[ -]\d{4}|\pL{3,9} \d\d?, \d{4})"
+_DATE_LIKE = (
+    r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -]\pL{3,9}[ -]\d{4}|\pL{3,9} \d\d?, \d{4})($|[ T])"
+)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -49,6 +53,10 @@ class Cells:
     na: list[str] | Mapping[str, list[str]] = ()  # type: ignore[assignment]
     decimal: str | None = None
     date_format: str | None = None
+    memory: Memory = field(default_factory=Memory)
+
+    def _key(self, what: str) -> str:
+        return f"{what} of {self.table.headings[self.index].name.casefold()}"
 
     @property
     def raw(self) -> pa.ChunkedArray:
@@ -83,6 +91,8 @@ class Cells:
         if isinstance(marks, Mapping):
             own = (m for name, m in marks.items() if self.table.search(name) == self.index)
             marks = next(own, [])
+        # Beside a gap, a data frame writes -1 as -1.0.
+        marks = [*marks, *(f"{mark}.0" for mark in marks if mark.lstrip("-").isdecimal())]
         missing = pc.is_in(column, pa.array(["", *marks])) if marks else pc.equal(column, "")
         return pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
 
@@ -120,8 +130,7 @@ class Cells:
         column = column if numeric and not self.na else self.text()
         try:
             found = column.cast(pa.float64(), safe=False).to_numpy()
-            # Here a point may separate thousands.
-            if not numeric and (self.decimal == "," or self.table.separator == ";"):
+            if not numeric and self._point_may_group(column):
                 raise pa.ArrowInvalid
         except pa.ArrowInvalid:
             if (found := self._written_numbers(forced)) is None:
@@ -129,21 +138,37 @@ class Cells:
         self.refuse(np.isinf(found), "which is infinite. Correct it, or list it in na.")
         return found
 
+    def _point_may_group(self, column: pa.ChunkedArray) -> bool:
+        """Whether ``1.200`` could be more than a thousand."""
+        if (mark := self.decimal or self.memory.recall(self._key("decimal"))) or not len(column):
+            return mark == ","
+        dotted = column.filter(pc.match_substring(column, "."))[:1000]
+        grouped = bool(pc.all(pc.match_substring_regex(dotted, _STYLES[","])).as_py())
+        if len(dotted) and not grouped:
+            self.memory.note(self._key("decimal"), ".")
+        return grouped
+
     def _written_numbers(self, forced: bool) -> Array | None:
         values, codes = self.distinct(absent=True)
-        values = _without_unit(_tidied(values))
+        values, unit = _without_unit(_tidied(values))
         fits = {mark: _matches(values, style) for mark, style in _STYLES.items()}
         counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
         if not forced and 2 * counts[fits["."] | fits[","]].sum() <= counts.sum():
             return None
-        mark = self.decimal or _evidence(fits)
-        if not mark and _matches(values, "[.,]")[fits["."] & fits[","]].any():
-            commas = _matches(values, ",") & fits["."]
-            mark = self._mark_of_the_table() or ("" if commas.any() else ".")
+        self.memory.note(self._key("unit"), unit)
+        if (then := self.memory.recall(self._key("unit"))) and unit not in ("", then):
+            self.refuse(codes >= 0, f"but its unit in training was {then!r}. Convert it.")
+        mark = self.decimal or _evidence(fits) or self.memory.recall(self._key("decimal"))
+        if not mark and (unclear := _matches(values, "[.,]") & fits["."] & fits[","]).any():
+            usual = self.table.separator != ";" and not _matches(values, ",")[unclear].any()
+            marks = self._marks_of_the_table() or ({"."} if usual else set())
+            mark = marks.pop() if len(marks) == 1 else ""
             self.refuse(
-                np.append(commas & (not mark), False)[codes],
-                "whose comma may be decimal or separate thousands. Set decimal to '.' or ','.",
+                np.append(unclear & (not mark), False)[codes],
+                "whose mark may be decimal or separate thousands. Set decimal to '.' or ','.",
             )
+        if mark:
+            self.memory.note(self._key("decimal"), mark)
         mark = mark or "."
         self.refuse(
             np.append(~fits[mark], False)[codes],
@@ -154,7 +179,7 @@ class Cells:
         numbers = pc.replace_substring(plain, ",", ".").cast(pa.float64())
         return np.append(numbers.to_numpy(), np.nan)[codes]
 
-    def _mark_of_the_table(self) -> str:
+    def _marks_of_the_table(self) -> set[str]:
         marks = set()
         for column in self.table.columns:
             if is_text(column.type):
@@ -162,8 +187,12 @@ class Cells:
                 fits = {mark: _matches(values, style) for mark, style in _STYLES.items()}
                 if 2 * (fits["."] | fits[","]).sum() > len(values):
                     marks.add(_evidence(fits))
-        marks.discard("")
-        return marks.pop() if len(marks) == 1 else ""
+        return marks - {""}
+
+    def has_date_format(self) -> bool:
+        """Whether the first cell is written as the option ``date_format`` says."""
+        first = self.text().drop_null()[:1].to_pylist() if self.date_format else []
+        return any(not np.isnan(_any_clock(text, str(self.date_format))) for text in first)
 
     def dates(self, forced: bool = False) -> Array | None:
         """Seconds since 1970 in float64, with NaN; or None if most cells are no dates.
@@ -174,15 +203,7 @@ class Cells:
         if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
             values, codes = self.distinct(absent=True)
             like = _matches(values, _DATE_LIKE).sum() * 2 > len(values)
-            if not (
-                forced
-                or like
-                or (
-                    self.date_format
-                    and len(values)
-                    and _parsed(values[0].as_py(), self.date_format)
-                )
-            ):
+            if not (forced or like or self.has_date_format()):
                 return None
             return np.append(self._written_dates(values, codes), np.nan)[codes]
         return _seconds(column)
@@ -206,9 +227,12 @@ class Cells:
             bad = np.ones(len(texts), bool) if best is None else np.isnan(best)
             self.refuse(
                 np.append(bad, False)[codes],
-                "which is no date in a known form. Correct it, list it in na, or set date_format.",
+                "which is no date in a known form. Correct it, or set date_format, na or kinds.",
             )
+        if (then := self.memory.recall(self._key("date_format"))) in whole:
+            return whole[then]
         (day, found), *others = whole.items()
+        self.memory.note(self._key("date_format"), day)
         for other, differing in others:
             self.refuse(
                 np.append(found != differing, False)[codes],
@@ -230,14 +254,14 @@ def composed(values: pa.Array) -> pa.Array:
     return pa.array([unicodedata.normalize("NFC", v) for v in values.to_pylist()], pa.string())
 
 
-def _without_unit(values: pa.Array) -> pa.Array:
-    """``5`` for ``5 kg``, ``5%`` or ``$5``, if all values have the same unit."""
+def _without_unit(values: pa.Array) -> tuple[pa.Array, str]:
+    """``5`` for ``5 kg``, ``5%`` or ``$5``, if all values have the same unit; and that."""
     units = pc.replace_substring_regex(values, r"[-+]|\d[\d.,' ]*\d|\d", "").unique()
     unit = units[0].as_py() if len(units) == 1 else ""
     plain = unit.strip().isalpha() and unit.startswith(" ")
     if plain or unit.strip() in ("%", "$", "€", "£", "¥", "°", "°C"):
-        return pc.replace_substring(values, unit, "")
-    return values
+        return pc.replace_substring(values, unit, ""), unit.strip()
+    return values, ""
 
 
 def _matches(values: pa.Array, pattern: str) -> Array:

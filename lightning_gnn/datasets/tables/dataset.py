@@ -11,12 +11,15 @@ from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.tables import headers, side, sources
 from lightning_gnn.datasets.tables.build import build
 from lightning_gnn.datasets.tables.features import KINDS
-from lightning_gnn.datasets.tables.reader import Reader, listed
+from lightning_gnn.datasets.tables.memory import Memory
+from lightning_gnn.datasets.tables.reader import Reader, listed, pick
 from lightning_gnn.datasets.tables.text import Format
 from lightning_gnn.errors import InputError, check_choice, printable
 from lightning_gnn.graph import Graph, Schema
 
 _TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".gz", ".parquet")
+_Item = str | int | bool | None  # what YAML makes of a word; the last two are refused with advice
+_FILE_OPTIONS = ("edges", "nodes", "label")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
@@ -52,10 +55,12 @@ class TablesDataset(Dataset):
         node_type: The column of the nodes' types, in a table that holds several.
         add_missing_nodes: Add ends that the node table lacks, with missing features and labels.
         kinds: ``{column: kind}`` where the guess is wrong: number, boolean, category, list or date.
+        ignore: Columns to leave out, whatever their names suggest.
         classes: The order of the classes. Of two, the second is the positive one.
         label_columns: The id and the label column of a label file.
         feature_rows: Whether the rows of a side file follow the node ``table`` or the ``id``.
-        separator: One character, ``tab`` or ``whitespace``.
+        separator: One character, ``tab`` or ``whitespace``. Like ``header``, it may be a mapping
+            with the keys ``edges``, ``nodes`` and ``label``.
         header: Whether the first row of text files names the columns.
         comments: Whether all lines that begin with # or % are comments.
         encoding: By default UTF-8, UTF-16 or else Windows-1252.
@@ -83,15 +88,16 @@ class TablesDataset(Dataset):
         source_type: str | dict[str, str] | None = None,
         target_type: str | dict[str, str] | None = None,
         directed: bool | None = None,
-        na: str | list[int | str] | dict[str, list[int | str]] | None = None,
+        na: list[str] | list[_Item] | dict[str, list[str] | list[_Item]] | str | None = None,
         node_type: int | str | None = None,
         add_missing_nodes: bool = False,
         kinds: dict[str, str] | None = None,
-        classes: list[int | str] | None = None,
+        ignore: list[int | str] | str | None = None,
+        classes: list[str] | list[_Item] | None = None,
         label_columns: list[int | str] | None = None,
         feature_rows: Literal["table", "id"] | None = None,
-        separator: str | None = None,
-        header: bool | None = None,
+        separator: str | dict[str, str] | None = None,
+        header: bool | dict[str, bool] | None = None,
         comments: bool | None = None,
         encoding: str | None = None,
         decimal: Literal[".", ","] | None = None,
@@ -104,9 +110,9 @@ class TablesDataset(Dataset):
         check_choice("feature_rows", feature_rows, ("table", "id", None))
         for column, kind in (kinds or {}).items():
             check_choice(f"kinds[{column!r}]", kind, KINDS)
-        separator = _SEPARATORS.get(separator or "", separator)
-        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-            raise InputError(f"separator={separator!r} cannot work. Give one character, or tab.")
+        for name, value in (("separator", separator), ("header", header)):
+            for key in value if isinstance(value, Mapping) else ():
+                check_choice(f"A key of {name}", key, _FILE_OPTIONS)
         # Files are stored resolved, so that a checkpoint finds them from any working folder.
         self.edges, self.nodes = (_resolved(each, sources.is_path) for each in (edges, nodes))
         self.label = _resolved(label, _is_label_file)
@@ -119,10 +125,11 @@ class TablesDataset(Dataset):
         self.weight, self.relation, self.split, self.graph_id = weight, relation, split, graph_id
         self.source_type, self.target_type, self.node_type = source_type, target_type, node_type
         self.directed, self.add_missing_nodes, self.verbose = directed, add_missing_nodes, verbose
-        self.classes = None if classes is None else [str(name) for name in classes]
+        self.classes = None if classes is None else _texts(classes)
         self.label_columns, self.feature_rows = label_columns, feature_rows
         self.na, self.kinds, self.decimal, self.date_format = na, kinds, decimal, date_format
-        self.separator, self.header = separator, header
+        self.separator = {name: _separator(pick(separator, name)) for name in _FILE_OPTIONS}
+        self.header, self.ignore = header, ignore
         self.encoding, self.comments = encoding, comments
         self.notes: list[str] = []
         if label_columns is not None and self.label_file is None:
@@ -153,11 +160,14 @@ class TablesDataset(Dataset):
         wanted = {
             headers.word(n) for n in named if isinstance(n, str) and not n.lstrip("-").isdecimal()
         }
-        na: Any = [str(each) for each in listed(self.na)]
+        na: Any = _texts(self.na)
         if isinstance(self.na, Mapping):
-            na = {name: [str(each) for each in listed(own)] for name, own in self.na.items()}
-        form = Format(self.separator, self.header, self.encoding, self.comments)
-        reader = Reader(form, wanted, na, self.decimal, self.date_format, self.kinds or {}, model)
+            na = {name: _texts(own) for name, own in self.na.items()}
+        ways = self.separator, self.header, self.encoding, self.comments
+        forms = {name: Format(*(pick(way, name) for way in ways)) for name in _FILE_OPTIONS}
+        memory = Memory(dict(model.reading) if model else {})
+        cells = na, self.decimal, self.date_format, self.kinds or {}
+        reader = Reader(forms, _texts(self.ignore), memory, wanted, *cells, model)
         graph = build(self, reader, labelled)
         if self.verbose and reader.notes != self.notes and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
             text = "\n".join(printable(note.replace("\n", "\\n")) for note in reader.notes)
@@ -165,6 +175,23 @@ class TablesDataset(Dataset):
             print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
         self.notes = reader.notes
         return graph
+
+
+def _separator(given: str | None) -> str | None:
+    separator = _SEPARATORS.get(given or "", given)
+    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+        raise InputError(f"separator={given!r} cannot work. Give one character, or tab.")
+    return separator
+
+
+def _texts(value: Any) -> list[str]:
+    for item in listed(value):
+        if isinstance(item, bool | None):
+            raise InputError(
+                f"The list {value!r} holds {item!r}, which is what YAML makes of words such as yes "
+                """and null. Put its items in quotes: '["yes", "no"]'."""
+            )
+    return [str(item) for item in listed(value)]
 
 
 def _is_label_file(value: Any) -> bool:

@@ -88,6 +88,11 @@ def detect(
     content = [row for row in rows if not (is_blank(row[1]) or is_comment(row[1], width, comments))]
     trailing = all(not cells[-1].strip() for _, cells in content[1:] if len(cells) == width)
 
+    if len(content) > 1 and len(content[0][1]) == width - 1 > 0 and not trailing:
+        typed = lines[content[0][0] - 1]  # R gives the column of row names no heading
+        if typed.count('"') == 2 * width - 2:
+            return Layout(separator, width, content[0][0], ["", *content[0][1]])
+
     best, most = None, 0
     for line, cells in rows[:TITLE_ROWS]:
         names = _as_header(cells, width, trailing and len(content) > 1)

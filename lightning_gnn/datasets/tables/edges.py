@@ -1,6 +1,5 @@
-"""The edge tables: which columns are the ends, and which nodes these name."""
+"""The edge tables: the roles of their columns, and the nodes that their ends name."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import ndarray as Array
 
-from lightning_gnn.datasets.tables import headers
 from lightning_gnn.datasets.tables.cells import Cells, factorised
+from lightning_gnn.datasets.tables.ends import ENDS, assign_ends, end_types
 from lightning_gnn.datasets.tables.nodes import JOINT, Space, keyed_by_graph
 from lightning_gnn.datasets.tables.reader import STAGE_OF, Reader, listed, pick, short
 from lightning_gnn.datasets.tables.table import Table
-from lightning_gnn.errors import InputError, suggest, warn
-
-ENDS = ("source", "target")
+from lightning_gnn.errors import InputError, warn
 
 
 @dataclass(eq=False)
@@ -56,19 +53,24 @@ def read_edges(
     for key, sources in given:
         for source in listed(sources):
             name = f"the {key} edges" if isinstance(key, str) else "the edges"
-            table = reader.open(source, name, [space.keys for space in spaces.values()])
+            table = reader.open(source, "edges", name, [space.keys for space in spaces.values()])
             own = {role: pick(value, key) for role, value in options.items()}
-            directed = _assign(reader, table, own, spaces, alone=len(given) == 1)
-            types = [_type(reader, table, end, own[f"{end}_type"], spaces) for end in ENDS]
-            if not any(types) and not spaces and not own["source_type"]:
-                _check_one_kind(reader, table)
+            certain = {role for role, value in options.items() if isinstance(value, Mapping)}
+            directed = _assign(reader, table, key, own, spaces, certain, alone=len(given) == 1)
+            types = end_types(reader, table, [own[f"{end}_type"] for end in ENDS], spaces)
             found.append(EdgeTable(key, table, types, [], directed))
             reader.note_roles(table)
     return found
 
 
 def _assign(
-    reader: Reader, table: Table, options: dict[str, Any], spaces: dict[str, Space], alone: bool
+    reader: Reader,
+    table: Table,
+    key: str | int,
+    options: dict[str, Any],
+    spaces: dict[str, Space],
+    for_this_file: set[str],
+    alone: bool,
 ) -> bool | None:
     for role in (*ENDS, "relation", "weight", "time", "split", "graph_id"):
         if (choice := options[role]) is not None:
@@ -76,11 +78,11 @@ def _assign(
             shared = role in ("time", "split", "graph_id") and spaces
             if shared and role != "time" and str(choice).lstrip("-").isdecimal():
                 continue
-            certain = role in ENDS or (alone and not shared)
+            certain = role in (*ENDS, *for_this_file) or (alone and not shared)
             index = table.find(role, choice) if certain else table.search(choice)
             if index is not None:
                 table.assign(role, index)
-    _assign_ends(table, spaces)
+    assign_ends(reader, table, key, spaces)
     directed = None
     for index in (i for i in table.free if table.headings[i].word == "type"):  # Gephi's
         said = {value.casefold() for value in reader.cells(table, index).distinct()[0].to_pylist()}
@@ -90,14 +92,16 @@ def _assign(
                 raise InputError(f"{table.name} has directed and undirected edges. Set directed.")
             directed = said == {"directed"}
     for role in ("relation", "weight", "time", "split", "graph_id"):
-        found = table.obvious(role) if options[role] is None else None
+        settled = role == "relation" and isinstance(key, str) and key not in STAGE_OF
+        found = None if settled or options[role] is not None else table.obvious(role)
         if found is not None and len(reader.cells(table, found).text().drop_null()):
             table.assign(role, found)
     for index in table.free:
         if table.headings[index].word in ("id", "~id", "edgeid", "label"):
             table.assign("unused " + table.headings[index].word.lstrip("~"), index)
     if not table.named and options["edge_features"] is None:
-        filled = [i for i in table.free if len(reader.cells(table, i).text().drop_null())]
+        columns = (i for i in table.free if table.headings[i].name)
+        filled = [i for i in columns if len(reader.cells(table, i).text().drop_null())]
         if filled:
             raise InputError(
                 f"{table.name} has no header to say what {table.titles(filled)} holds. "
@@ -107,125 +111,11 @@ def _assign(
     return directed
 
 
-def _assign_ends(table: Table, spaces: dict[str, Space]) -> None:
-    lacking = [end for end in ENDS if table.role_of(end) is None]
-    if not lacking:
-        return
-    if len(table.free) < len(lacking):
-        raise InputError(
-            f"{table.name} has {len(table.columns)} column(s), too few for a source and a target. "
-            "Check the file, or set separator."
-        )
-    words = {table.headings[i].word: i for i in table.free} if table.named else {}
-    for pair in headers.ENDPOINTS:
-        for suffix in ("", "id", "node"):
-            own = [pair[ENDS.index(end)] + suffix for end in lacking]
-            if all(word in words for word in own):
-                for end, word in zip(lacking, own, strict=True):
-                    table.assign(end, words[word])
-                return
-    free = [i for i in table.free if table.headings[i].name]
-    known = {word for role in ("relation", "weight", "time") for word in headers.ROLES[role]}
-    plain = [i for i in free if table.headings[i].word not in known | {"id", "split", "label"}]
-    ids = [
-        i for i in plain if headers.is_id(table.headings[i].name) or _named_space(table, i, spaces)
-    ]
-    alike = [i for i in plain if _stem(table, i) == _stem(table, plain[0])] if table.named else []
-    for candidates in (plain, ids, alike):
-        if len(candidates) == len(lacking):
-            for end, index in zip(lacking, candidates, strict=True):
-                table.assign(end, index)
-            return
-    if not table.named and all(
-        pa.types.is_integer(c.type) or _digits(c) for c in table.columns[:2]
-    ):
-        raise InputError(
-            f"{table.name} has {len(table.columns)} columns and no header. Say what each is by its "
-            "position, counted from 0: source and target, and weight, time, relation or "
-            "edge_features for the others."
-        )
-    raise InputError(
-        f"It is not clear which of {table.titles(table.free)} in {table.name} are the ends of an "
-        "edge. Set source and target."
-    )
-
-
-def _stem(table: Table, index: int) -> str:
-    """``user`` for ``user1``, ``user_b``, ``userId`` and ``from_user``."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z0-9])|[\s.-]", "_", table.headings[index].name).casefold()
-    sides = {word for pair in headers.ENDPOINTS for word in pair} | {"id", "a", "b", "x", "y"}
-    return "".join(w for w in name.split("_") if w not in sides and not w.isdecimal())
-
-
-def _named_space(table: Table, index: int, spaces: dict[str, Space]) -> list[str]:
-    """The types that a column's name points to, by their names or those of their id columns."""
-    stem = _stem(table, index)
-    return [
-        name
-        for name, space in spaces.items()
-        if name and stem
-        if stem
-        in (
-            headers.word(name).removesuffix("s"),
-            headers.word(name),
-            _stem(space.table, space.table.role_of("id") or 0),
-        )
-    ]
-
-
-def _type(
-    reader: Reader, table: Table, end: str, given: str | None, spaces: dict[str, Space]
-) -> str:
-    index = table.role_of(end)
-    assert index is not None
-    name = given or table.headings[index].space
-    if name and "" in spaces:
-        raise InputError(
-            f"The {end}s of {table.name} have the type {name!r}, but the node table has none. "
-            f"Give nodes as {{{name}: FILE}}."
-        )
-    if name and name not in spaces and (near := suggest(name, spaces)):
-        raise InputError(f"{end}_type={name!r} has no node table.{near}")
-    if name or not spaces or "" in spaces:
-        return name
-    if len(named := _named_space(table, index, spaces)) == 1:
-        return named[0]
-    values = reader.names(table, end)[0]
-    holding = [name for name, space in spaces.items() if (space.find(values) >= 0).all()]
-    other = table.role_of(ENDS[end == "source"])
-    # Numbers fit a table by chance, so beside a column that is named for it they prove nothing.
-    taken = _named_space(table, other, spaces) if _stem(table, index) != _stem(table, other) else []  # type: ignore[arg-type]
-    if len(holding) != 1 or (holding == taken and _digits(values)):
-        raise InputError(
-            f"It is not clear of which type the {end}s in {table.title(index)} of {table.name} "
-            f"are. Set {end}_type to one of {', '.join(spaces)}, or to a new type."
-        )
-    return holding[0]
-
-
-def _digits(values: Any) -> bool:
-    return bool(pc.all(pc.utf8_is_digit(values[:1000].cast(pa.string()))).as_py())
-
-
-def _check_one_kind(reader: Reader, table: Table) -> None:
-    """User 1 and film 1 must not become one node."""
-    source, target = (table.role_of(end) or 0 for end in ENDS)
-    stems = {_stem(table, source), _stem(table, target)}
-    if table.named and len(stems) == 2 and "" not in stems:
-        values = [reader.names(table, end)[0] for end in ENDS]
-        if all(map(_digits, values)) and pc.any(pc.is_in(*values)).as_py():
-            raise InputError(
-                f"{table.titles([source, target])} of {table.name} share some numbers, which may "
-                "be different things or the same nodes. Set source_type and target_type: to two "
-                "names, or to the same name."
-            )
-
-
 def look_up(reader: Reader, edges: EdgeTable, spaces: dict[str, Space], add: bool) -> None:
     """Find the node of each end. A type without a table gets the nodes that its edges name."""
     table, columns = edges.table, []
     for end in ENDS:
-        cells = reader.cells(table, table.role_of(end))  # type: ignore[arg-type]
+        cells = reader.cells(table, table.column_of(end))
         if (column := cells.text()).null_count:
             cells.refuse(
                 column.is_null().to_numpy(), "but an edge needs both ends. Remove the row."
@@ -248,7 +138,7 @@ def look_up(reader: Reader, edges: EdgeTable, spaces: dict[str, Space], add: boo
             if space.listed:
                 reader.notes.append(f"  {int(unknown.sum()):,} node(s) added from {short(table)}")
         elif space.guessed and len(keys) and (others := space.columns_with(keys)):
-            both = space.table.titles([space.table.role_of("id") or 0, others[0]])
+            both = space.table.titles([space.table.column_of("id"), others[0]])
             raise InputError(f"{both} of {space.table.name} could each be the id. Set id.")
         edges.ends += np.split(rows[codes], len(sides))
 
@@ -299,6 +189,6 @@ def _refuse(
             )
     raise InputError(
         f"{table.place(row)}: the {end} {name.rpartition(JOINT)[2]!r} is not in "
-        f"{nodes.title(nodes.role_of('id') or 0)} of {nodes.name}. Unknown ids: "
+        f"{nodes.title(nodes.column_of('id'))} of {nodes.name}. Unknown ids: "
         f"{int(unknown.sum()):,}, in {int(bad.any(0).sum()):,} row(s). {remedy}"
     )

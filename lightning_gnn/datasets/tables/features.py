@@ -31,12 +31,12 @@ def encode(cells: Cells, owner: str, kind: str | None, chosen: bool) -> Encoded 
     kind = kind or (heading.kind if heading.kind in KINDS else None)
     if not chosen and (heading.kind == "ignore" or not heading.name):
         return "marked so" if heading.kind else "without a name"
-    if pa.types.is_nested(held) and not hasattr(held, "value_type"):
+    if pa.types.is_nested(held) and pa.types.is_nested(getattr(held, "value_type", held)):
         if chosen:
             raise InputError(f"{cells.table.title(cells.index)} holds {held}, which is no feature.")
         return "nested"
     if hasattr(held, "value_type") and not is_text(held.value_type) and kind != "list":
-        return _vectors(cells, name, owner)
+        return vectors(cells, name, owner)
     if kind == "list" or hasattr(held, "value_type") or (heading.kind == "array" and not kind):
         return indicators(Column(name, "list", owner), *lists(cells), cells)
     if kind is None and heading.kind != "text":
@@ -49,8 +49,11 @@ def encode(cells: Cells, owner: str, kind: str | None, chosen: bool) -> Encoded 
         known = values[~np.isnan(values)]
         if not chosen and (not len(known) or (len(known) == len(values) and not np.ptp(known))):
             return "constant" if len(known) else "empty"
-        if not chosen and kind == "number" and headers.is_id(name) and (known % 1 == 0).all():
-            return "an id"
+        if not chosen and kind == "number" and (known % 1 == 0).all():
+            if headers.is_id(name):
+                return "an id"
+            if headers.is_row_number(name) and len(np.unique(known)) == len(values):
+                return "the row's number"
         return _quantity(cells, name, str(kind), owner, values)
 
     distinct, codes = cells.distinct()
@@ -132,7 +135,7 @@ def indicators(
     return Encoded(named, matrix.astype(np.float32), cells.rows)
 
 
-def _vectors(cells: Cells, name: str, owner: str) -> Encoded:
+def vectors(cells: Cells, name: str, owner: str) -> Encoded:
     column = cells.raw.combine_chunks()
     sizes = pc.list_value_length(column).fill_null(-1).to_numpy()
     cells.refuse(

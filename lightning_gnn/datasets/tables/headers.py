@@ -84,3 +84,8 @@ def parse(typed: str) -> Header:
 def is_id(name: str) -> bool:
     """Such as ``user_id``, ``userId`` or ``ID``, but not ``paid``."""
     return bool(re.search(r"(^|[\s_.~-])(?i:id|uuid)$|[a-z0-9](Id|ID)$", name))
+
+
+def is_row_number(name: str) -> bool:
+    """What spreadsheets and data frames call a column that only counts the rows."""
+    return bool(re.fullmatch(r"|#|index|row|no\.?|nr\.?|unnamed: \d+|\.\.\.1", name.casefold()))

@@ -11,7 +11,7 @@ from numpy import ndarray as Array
 
 from lightning_gnn.datasets.tables import headers
 from lightning_gnn.datasets.tables.cells import Cells, factorised
-from lightning_gnn.datasets.tables.reader import Reader, listed, pick, short
+from lightning_gnn.datasets.tables.reader import STAGES, Reader, listed, pick, short
 from lightning_gnn.datasets.tables.table import Table, stacked
 from lightning_gnn.errors import InputError
 
@@ -65,10 +65,10 @@ class Space:
             table.columns.append(table.columns[0])
         if table.role_of("node_type") is not None:
             cells["node_type"] = pa.array(["unlisted"] * len(keys))
-        known = {role: Cells(table, table.role_of(role)).text() for role in cells}  # type: ignore[arg-type]
+        known = {role: Cells(table, table.column_of(role)).text() for role in cells}
         table.pad(len(keys))
         for role, values in cells.items():
-            table.columns[table.role_of(role)] = pa.chunked_array([*known[role].chunks, values])  # type: ignore[index]
+            table.columns[table.column_of(role)] = pa.chunked_array([*known[role].chunks, values])
         self.keys = pa.concat_arrays([self.keys, keys])
 
     def columns_with(self, keys: pa.Array) -> list[int]:
@@ -86,9 +86,9 @@ def read_nodes(reader: Reader, nodes: Any, options: Mapping[str, Any]) -> dict[s
     by_space: dict[str, list[tuple[Table, bool]]] = {}
     for key, sources in given:
         for source in listed(sources):
-            table = reader.open(source, f"the {key + ' ' * bool(key)}nodes")
+            table = reader.open(source, "nodes", f"the {key + ' ' * bool(key)}nodes")
             guessed = _assign(reader, table, key, options, alone=len(given) == 1)
-            declared = table.headings[table.role_of("id")].space  # type: ignore[index]
+            declared = table.headings[table.column_of("id")].space
             by_space.setdefault(key or declared, []).append((table, guessed))
             reader.note_roles(table)
     if len(by_space) > 1 and "" in by_space:
@@ -116,8 +116,13 @@ def _assign(
             index = (
                 table.find(role, choice) if certain and role != "label" else table.search(choice)
             )
-            if index is not None:
+            if index is not None and not (role == "label" and _is_feature(reader, table, index)):
                 table.assign(role, index)
+    for index in table.free:
+        if (mask := table.headings[index].word.removesuffix("mask")) in STAGES and table.headings[
+            index
+        ].word != mask:
+            table.assign(f"{mask}_mask", index)
     for role in ("split", "graph_id", "node_type"):
         if options[role] is None and (index := table.obvious(role)) is not None:
             table.assign(role, index)
@@ -131,19 +136,35 @@ def _assign(
             named = [i for i in table.free if table.named and headers.is_id(table.headings[i].name)]
             if not table.free:
                 raise InputError(f"{table.name} has no column left for the ids. Set id.")
+            named = named or [i for i in table.free if not table.headings[i].name]
             index, guessed = named[0] if len(named) == 1 else table.free[0], table.named
         table.assign("id", index)
-    if options["label"] is None and (index := table.obvious("label")) is not None:
-        cells = reader.cells(table, index)
-        values, codes = (
-            cells.distinct() if not pa.types.is_nested(cells.raw.type) else ([0], [0, 0])
-        )
-        # In Gephi's tables, Label is the node's name.
-        if 0 < len(values) < max(3, 0.9 * len(codes)) or (
-            cells.numbers() is not None and len(values)
-        ):
-            table.assign("label", index)
+    if options["label"] is None and (index := _obvious_label(reader, table)) is not None:
+        table.assign("label", index)
     return guessed
+
+
+def _is_feature(reader: Reader, table: Table, index: int) -> bool:
+    """In a table without labels, a position such as -1 lands on one of a model's features."""
+    names = {column.name for column in reader.model.columns} if reader.model else ()
+    return not table.named and table.headings[index].name in names
+
+
+def _obvious_label(reader: Reader, table: Table) -> int | None:
+    """Beside ``x``, ``y`` is a coordinate. In Gephi's tables, ``Label`` is the node's name."""
+    beside_x = any(heading.word == "x" for heading in table.headings)
+    words = [word for word in headers.ROLES["label"] if not (word == "y" and beside_x)]
+    if (index := table.obvious("label", words)) is None:
+        return None
+    cells = reader.cells(table, index)
+    if pa.types.is_nested(cells.raw.type):
+        return index
+    values, codes = cells.distinct()
+    if len(values) < max(3, 0.9 * len(codes)):
+        return index if len(values) else None
+    numbers = cells.numbers()
+    name_like = table.headings[index].word == "label" and len(codes) > 3
+    return None if numbers is None or (name_like and not (numbers % 1 > 0).any()) else index
 
 
 def keyed_by_graph(reader: Reader, table: Table, ids: pa.ChunkedArray | pa.Array) -> Any:
@@ -159,5 +180,5 @@ def check_distinct(space: Space) -> None:
         raise InputError(
             f"{table.place(row)}: the id {name!r} is already in {table.place(int(codes[row]))} "
             f"(repeats: {len(codes) - len(values):,}). Give each node one row; if "
-            f"{table.title(table.role_of('id'))} of {short(table)} is not the id, set id."  # type: ignore[arg-type]
+            f"{table.title(table.column_of('id'))} of {short(table)} is not the id, set id."
         )

@@ -12,6 +12,7 @@ from numpy import ndarray as Array
 
 from lightning_gnn.datasets.tables import features, sources
 from lightning_gnn.datasets.tables.cells import Cells
+from lightning_gnn.datasets.tables.memory import Memory
 from lightning_gnn.datasets.tables.table import Choice, Table
 from lightning_gnn.datasets.tables.text import Format
 from lightning_gnn.errors import InputError
@@ -36,12 +37,15 @@ class Reader:
     """Opens tables and reads their cells.
 
     Attributes:
+        forms: For ``edges``, ``nodes`` and ``label``.
         wanted: The column names that options give.
         model: The schema of a trained model, which then decides what is a feature and its kind.
         notes: For the user: a line for each table, and indented ones for its details.
     """
 
-    form: Format
+    forms: Mapping[str, Format]
+    ignore: list[str]
+    memory: Memory
     wanted: set[str]
     na: Any
     decimal: str | None
@@ -51,8 +55,12 @@ class Reader:
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 
-    def open(self, source: Any, name: str, ids: Sequence[pa.Array] = ()) -> Table:
-        table, facts = sources.open_table(source, name, self.form, self.wanted, list(ids))
+    def open(self, source: Any, option: str, name: str, ids: Sequence[pa.Array] = ()) -> Table:
+        """The table that an option gives. ``name`` is for one that is no file."""
+        table, facts = sources.open_table(source, name, self.forms[option], self.wanted, list(ids))
+        for choice in self.ignore:
+            if (index := table.search(choice)) is not None and index not in table.roles:
+                table.assign("ignored", index)
         self.tables.append(table)
         self.notes.append(f"{short(table)}: {', '.join([f'{len(table):,} rows', *facts])}")
         return table
@@ -68,7 +76,7 @@ class Reader:
         )
 
     def cells(self, table: Table, index: int, rows: Array | None = None) -> Cells:
-        return Cells(table, index, rows, self.na, self.decimal, self.date_format)
+        return Cells(table, index, rows, self.na, self.decimal, self.date_format, self.memory)
 
     def kind(self, table: Table, index: int) -> str | None:
         """What the user says that a column holds."""
@@ -76,7 +84,7 @@ class Reader:
 
     def names(self, table: Table, role: str) -> tuple[pa.Array, Array]:
         """The distinct values of the column with this role, which no row may lack, and codes."""
-        cells = self.cells(table, table.role_of(role))  # type: ignore[arg-type]
+        cells = self.cells(table, table.column_of(role))
         values, codes = cells.distinct(verbatim=role not in ("relation", "node_type"))
         cells.refuse(codes < 0, f"but each row needs its {role}. Fill it in, or remove the row.")
         return values, codes
@@ -84,7 +92,7 @@ class Reader:
     def stages(self, table: Table) -> Array | None:
         """For each row 0, 1 or 2 for train, val or test, and -1 for none."""
         if (index := table.role_of("split")) is None:
-            return None
+            return self._masks(table)
         cells = self.cells(table, index)
         values, codes = cells.distinct()
         stages = np.array([*(STAGE_OF.get(v.casefold(), -2) for v in values.to_pylist()), -1])[
@@ -93,22 +101,37 @@ class Reader:
         cells.refuse(stages == -2, "not train, val or test. Correct it, or list it in na.")
         return stages.astype(np.int8)
 
+    def _masks(self, table: Table) -> Array | None:
+        """The stages from the columns ``train_mask`` and so on."""
+        stages = None
+        for stage, name in enumerate(STAGES):
+            if (index := table.role_of(f"{name}_mask")) is not None:
+                stages = np.full(len(table), -1, np.int8) if stages is None else stages
+                cells = self.cells(table, index)
+                mask = cells.booleans(forced=True) == 1
+                cells.refuse(mask & (stages >= 0), "as is another mask. Make them disjoint.")
+                stages[mask] = stage
+        return stages
+
     def times(self, table: Table) -> Array | None:
         """int64, or float64 if there are fractions. Dates are seconds since 1970."""
         if (index := table.role_of("time")) is None:
             return None
         cells = self.cells(table, index)
-        if not (pa.types.is_temporal(cells.raw.type) or self.date_format):
+        dated = pa.types.is_temporal(cells.raw.type) or cells.has_date_format()
+        if not dated:
             try:  # exact, even for nanoseconds
                 if not (whole := cells.text().cast(pa.int64())).null_count:
                     return whole.to_numpy()
             except pa.ArrowInvalid:
                 pass
-        dated = pa.types.is_temporal(cells.raw.type) or self.date_format
         found = None if dated else cells.numbers()
         found = cells.dates(forced=True) if found is None else found
         assert found is not None
-        cells.refuse(np.isnan(found), "but each row needs its time. Fill it in, or remove the row.")
+        cells.refuse(
+            np.isnan(found),
+            "but each row needs its time. Fill it in, or list the column in ignore.",
+        )
         return found.astype(np.int64) if (found % 1 == 0).all() else found
 
     def encode(
@@ -155,11 +178,11 @@ class Reader:
 
     def check_names(self) -> None:
         """Refuse options for columns that no table has."""
-        for option in ("kinds", "na"):
-            given = getattr(self, option)
-            for name in given if isinstance(given, Mapping) and self.model is None else ():
+        named = {"kinds": self.kinds, "na": self.na if isinstance(self.na, Mapping) else ()}
+        for option, given in (named | {"ignore": self.ignore}).items():
+            for name in given if self.model is None else ():
                 if all(table.search(name) is None for table in self.tables):
-                    self.tables[0].find(f"A key of {option}", name)
+                    self.tables[0].find(f"An entry of {option}", name)
 
 
 def short(table: Table) -> str:

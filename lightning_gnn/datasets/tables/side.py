@@ -18,6 +18,7 @@ from lightning_gnn.datasets.tables.text import decoded
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph.schema import Column, Encoded
 
+IN_TABLE_ORDER = "rows in the table's order"
 SUFFIXES = (".npy", ".npz", ".json", ".json.gz")
 
 
@@ -76,7 +77,7 @@ def node_matrix(
                 f"{source} cannot follow the node table, since {len(table) - listed:,} node(s) are "
                 "in none. List all nodes in one, or set feature_rows='id'."
             )
-        matrix, how = read_matrix(source, listed, table.name), "rows in the table's order"
+        matrix, how = read_matrix(source, listed, table.name), IN_TABLE_ORDER
     elif numbers is None:
         raise InputError(
             f"The rows of {source} cannot be matched to ids that are not 0, 1, 2, ... Give a node "

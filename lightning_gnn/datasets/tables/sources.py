@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,15 @@ def open_table(
 
 def _arrow(source: Any, name: str) -> pa.Table:
     if hasattr(source, "iloc"):  # pandas, whose columns can mix types, and whose index can be ids
-        frame = source.reset_index() if any(source.index.names) else source
-        columns = [_column(frame.iloc[:, i]) for i in range(frame.shape[1])]
-        return pa.table(columns, [str(each) for each in frame.columns])
+        frame = source if source.ndim == 2 else source.to_frame(source.name or "label")
+        names = [str(each) for each in frame.columns]
+        columns = [_column(frame.iloc[:, i]) for i in range(len(names))]
+        counts = type(frame.index).__name__ == "RangeIndex" and source.ndim == 2
+        for level, own in enumerate(frame.index.names):
+            if own not in frame.columns and (own is not None or not counts):
+                names.append("" if own is None else str(own))
+                columns.append(_column(frame.index.get_level_values(level)))
+        return pa.table(columns, names)
     try:
         return pa.table(source)
     except (TypeError, ValueError) as error:
@@ -68,20 +75,34 @@ def _arrow(source: Any, name: str) -> pa.Table:
 
 
 def _column(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array([None if v is None or v != v else str(v) for v in values], pa.string())
+    """Values of one type as they are, and others as text."""
+    for own in (values, (each.tolist() if hasattr(each, "tolist") else each for each in values)):
+        with suppress(pa.ArrowException, OverflowError, TypeError, RuntimeError):
+            found = pa.array(own if own is values else list(own), from_pandas=True)
+            if not isinstance(getattr(found.type, "value_type", found.type), pa.BaseExtensionType):
+                return found
+    texts = (None if each is None else str(each) for each in values)
+    return pa.array([None if t in ("nan", "<NA>", "NaT") else t for t in texts], pa.string())
 
 
 def _from_arrow(name: str, table: pa.Table) -> Table:
     check_size(name, table.num_columns)
-    kept = [i for i, own in enumerate(table.column_names) if not own.startswith("__index_level_")]
-    names, columns = [table.column_names[i] for i in kept], [table.column(i) for i in kept]
-    columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
-    named = names != [str(i) for i in range(len(names))]
-    headings = [headers.parse(own if named else f"column {own}") for own in names]
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
+            numbers = range(index["start"], index["stop"], index["step"])  # stored as a range
+            table = table.append_column(str(index["name"]), pa.array(numbers))
+    names = ["" if own.startswith("__index_level_") else own for own in table.column_names]
+    columns = [_plain(column) for column in table.columns]
+    named = any(own not in ("", str(i)) for i, own in enumerate(names))
+    headings = [headers.parse(own if named or not own else f"column {own}") for own in names]
     return Table(name, headings, columns, lambda row: f"{name}, row {row + 1:,}", named)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    held = getattr(column.type, "value_type", None) if pa.types.is_dictionary(column.type) else None
+    if isinstance(held or column.type, pa.BaseExtensionType):
+        return pa.chunked_array([[v and str(v) for v in column.to_pylist()]], pa.string())
+    return column if held is None else column.cast(held)
 
 
 def as_network(source: Any) -> Any:

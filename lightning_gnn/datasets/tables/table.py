@@ -13,6 +13,7 @@ from lightning_gnn.errors import InputError, suggest
 
 MAX_COLUMNS = 50_000
 MAX_CELL = 1_000_000
+_SEVERAL = ("label", "ignored", "unused label", "unused id")  # roles that many columns can have
 
 Choice = str | int
 """A column's name, or its position from 0; a negative one counts from the end."""
@@ -59,7 +60,7 @@ class Table:
             found = [i for i, h in enumerate(self.headings) if key(h) == key(_plain(choice))]
             if len(found) > 1 and isinstance(choice, str):
                 raise InputError(f"{self.name} has two columns named {choice!r}. Give a position.")
-            if found and isinstance(choice, str):
+            if found and (isinstance(choice, str) or choice >= len(self.columns)):
                 return found[0]
         position = int(choice) if str(choice).removeprefix("-").isdecimal() else len(self.columns)
         return (
@@ -101,6 +102,12 @@ class Table:
     def role_of(self, role: str) -> int | None:
         return next((index for index, own in self.roles.items() if own == role), None)
 
+    def column_of(self, role: str) -> int:
+        """As :meth:`role_of`, for a role that is known to be there."""
+        index = self.role_of(role)
+        assert index is not None
+        return index
+
     def pad(self, count: int) -> None:
         """Append empty rows."""
         self.columns = [
@@ -127,7 +134,7 @@ def stacked(tables: Sequence[Table]) -> Table:
         return tables[0]
     keyed = [
         {
-            (t.roles.get(i, ""), h.name.casefold() * (t.roles.get(i, "label") == "label")): i
+            (t.roles.get(i, ""), h.name.casefold() * (t.roles.get(i, "label") in _SEVERAL)): i
             for i, h in enumerate(t.headings)
         }
         for t in tables

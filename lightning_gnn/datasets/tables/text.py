@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from lightning_gnn.datasets.tables import dialect, headers
 from lightning_gnn.datasets.tables.dialect import NUMBER, Layout, Record
+from lightning_gnn.datasets.tables.oddities import check_cells, ends_with_totals
 from lightning_gnn.datasets.tables.table import MAX_CELL, Table
 from lightning_gnn.errors import InputError
 
-_TOTALS = {"total", "totals", "sum", "grandtotal", "total:", "summe", "gesamt"}
-_UNIT = re.compile(r"-?|\(\D*\)|\[\D*\]")
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -77,6 +75,7 @@ def read_text(
         ids: Known ids, which are no header.
     """
     name, (data, encoding) = str(path), decoded(path, form.encoding)
+    banner, data = data[:40], _without_size_line(data)
     head = list(islice(_lines(data), dialect.SAMPLE_ROWS + dialect.TITLE_ROWS))
     layout = dialect.detect(name, head, form.separator, form.comments, wanted)
     if form.header is False and layout.header is not None:
@@ -86,9 +85,7 @@ def read_text(
         lines = islice(_lines(data), layout.first_line - 1, None)
         found = dialect.records(name, lines, layout.separator, layout.first_line)
         for line, cells in islice(found, layout.header is not None, None):
-            if not (
-                dialect.is_blank(cells) or dialect.is_comment(cells, layout.width, form.comments)
-            ):
+            if not (dialect.is_blank(cells) or _is_remark(cells, layout, form.comments)):
                 yield line, cells
 
     columns = _fast(data, head, layout, form.comments) or _slow(name, rows(), layout.width)
@@ -101,7 +98,7 @@ def read_text(
     def place(row: int) -> str:
         """Lines are counted only for a message. ``data`` is not kept for that."""
         nonlocal data
-        data = decoded(path, form.encoding)[0]
+        data = _without_size_line(decoded(path, form.encoding)[0])
         found = next(islice(rows(), row + skipped, None), None)
         return f"{name}, line {found[0]:,}" if found else f"{name}, an added node"
 
@@ -109,16 +106,31 @@ def read_text(
         columns = columns[:-1]  # from a separator at the end of each line
     made_up = [f"column {index}" for index in range(layout.width)]
     headings = [headers.parse(each) for each in (names or made_up)[: len(columns)]]
+    if banner.startswith(b"% bip") and len(headings) > 1:  # KONECT's mark of two kinds of node
+        headings[:2] = headings[0]._replace(space="left"), headings[1]._replace(space="right")
     table = Table(name, headings, columns, place, names is not None, layout.separator)
-    _check_cells(table, quoted=b'"' in data, comments=form.comments)
+    check_cells(table, quoted=b'"' in data, comments=form.comments)
     data = b""
     facts = [dialect.SEPARATOR_NAMES.get(layout.separator, ""), encoding]
     facts.append("" if names else "no header")
     facts.append(f"{layout.first_line - 1} title line(s) skipped" * layout.titles)
-    if _ends_with_totals(table):
+    if ends_with_totals(table):
         table.columns = [column[:-1] for column in columns]
         facts.append("a last row of totals left out")
     return table, [fact for fact in facts if fact]
+
+
+def _without_size_line(data: bytes) -> bytes:
+    """In Matrix Market's files the first row gives the matrix's size. It becomes a comment."""
+    if not data.startswith(b"%%MatrixMarket"):
+        return data
+    return re.sub(rb"(?m)^(?= *\d)", b"% ", data, count=1)
+
+
+def _is_remark(cells: list[str], layout: Layout, comments: bool | None) -> bool:
+    """Within the table, a row of its width is a comment only if spaces or nothing separate."""
+    delimited = comments is None and layout.separator in "\t,;|" and len(cells) == layout.width
+    return not delimited and dialect.is_comment(cells, layout.width, comments)
 
 
 def _is_empty(column: pa.ChunkedArray) -> bool:
@@ -169,6 +181,7 @@ def _fast(
     unwanted = pc.equal(columns[0], "")
     for column in columns[1:] if pc.any(unwanted).as_py() else ():
         unwanted = pc.and_(unwanted, pc.equal(column, ""))
+    comments = False if comments is None and layout.separator in "\t,;|" else comments
     marks = [b"```"] * (layout.width == 1) + [b"#", b"%"] * (comments is not False)
     if any(data.find(mark, start) >= 0 for mark in marks):
         fence, rest = "|^```" * (layout.width == 1), "" if comments else "([ \t#%]|$)"
@@ -230,52 +243,3 @@ def _is_header(
         f"It is not clear whether the first row of {name}, {', '.join(first)[:80]!r}, names the "
         "columns or is data. Set header to true or false."
     )
-
-
-def _check_cells(table: Table, quoted: bool, comments: bool | None) -> None:
-    swallowed = (
-        f"[\r\n]([^\r\n]*{re.escape(table.separator)}){{{min(len(table.columns) - 1, 999)}}}"
-    )
-    for index, column in enumerate(table.columns):
-        lengths = pc.binary_length(column)
-        if len(column) and pc.max(lengths).as_py() > MAX_CELL:
-            where = table.place(pc.index(lengths, pc.max(lengths)).as_py())
-            raise InputError(f"{where}: a cell is longer than the limit of {MAX_CELL:,} bytes.")
-        if quoted and table.separator != " ":
-            row = pc.index(pc.match_substring_regex(column, swallowed), True).as_py()
-            if row >= 0:
-                raise InputError(
-                    f"{table.place(row)}: a quotation mark in {table.title(index)} takes in whole "
-                    "rows below it. Close or double it. If the cell really holds such lines, "
-                    "save the table as Parquet."
-                )
-    first = table.columns[0]
-    if table.named and len(first) and all(_UNIT.fullmatch(c[0].as_py()) for c in table.columns):
-        raise InputError(f"{table.place(0)} seems to hold units, not data. Remove that row.")
-    if comments is None:
-        marked = pc.or_(pc.starts_with(first, "#"), pc.starts_with(first, "%"))
-        bare = pc.utf8_slice_codeunits(first.filter(marked), 1)
-        if len(bare) and (
-            pc.any(pc.is_in(first, bare.combine_chunks())).as_py()
-            or pc.all(pc.utf8_is_digit(bare)).as_py() > pc.all(marked).as_py()
-        ):
-            raise InputError(
-                f"{table.place(pc.index(marked, True).as_py())} could be a comment, or a row whose "
-                "id begins with # or %. Set comments to true or false."
-            )
-
-
-def _ends_with_totals(table: Table) -> bool:
-    """A spreadsheet's last row, known by its word and by a sum that is right or empty cells."""
-    if len(table) < 3:
-        return False
-    last = [column[-1].as_py() for column in table.columns]
-    if not any(headers.word(cell) in _TOTALS for cell in last[:2]):
-        return False
-    for column, cell in zip(table.columns, last, strict=True):
-        if NUMBER.fullmatch(cell):
-            cells = (each.replace(",", ".") for each in column[:-1].to_pylist())
-            total = sum(float(each) for each in cells if NUMBER.fullmatch(each))
-            if total and np.isclose(total, float(cell.replace(",", "."))):
-                return True
-    return sum(map(bool, last)) == 1 < len(last)

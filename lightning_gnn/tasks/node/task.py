@@ -154,7 +154,7 @@ class NodeTask(Task):
         if method == "given":
             return self._given(graph, labels)
 
-        nodes, seed = labels.known.nonzero()[:, 0], self.split_seed
+        nodes, seed = graph.in_order_of_ids(labels.known.nonzero()[:, 0]), self.split_seed
         protocol: dict[str, Any] = {"split": method, "split_seed": seed}
         if classes is None and method != "random":
             raise InputError(f"split={method!r} needs one class a node. Use split='random'.")
@@ -172,6 +172,7 @@ class NodeTask(Task):
         protocol: dict[str, Any] = {"split": "given", "split_index": self.split_index or 0}
 
         def divide(nodes: Tensor, fractions: tuple[float, float]) -> list[Tensor]:
+            nodes = graph.in_order_of_ids(nodes)
             own = None if labels.classes is None else labels.classes[nodes]
             protocol["split_seed"] = self.split_seed
             return splits.by_fractions(nodes, fractions, self.split_seed, own)
