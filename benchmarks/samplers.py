@@ -30,11 +30,12 @@ TURN = 10  # batches in a row
 
 flags = argparse.ArgumentParser(description=__doc__)
 flags.add_argument("--nodes", type=int, default=200_000)
+flags.add_argument("--degree", type=float, default=24)
 flags.add_argument("--rounds", type=int, default=15)
 args = flags.parse_args()
 describe_machine()
 
-graph = SyntheticDataset("power_law", args.nodes, degree=24, features=100, classes=47).load()
+graph = SyntheticDataset("power_law", args.nodes, args.degree, features=100, classes=47).load()
 whole = graph.as_batch()
 data = Data(whole.x, whole.edge_index, y=whole.y)
 stage = Stage("train", graph, torch.arange(args.nodes), {"y": whole.y})
@@ -99,17 +100,11 @@ with tempfile.TemporaryDirectory() as cache:
         SubgraphSampler("shadow", fanouts=[10, 10]),
     )
 
-print("\nNodes and edges in a batch of 1,024 seeds at [10, 10, 10], means of 10")
-for degree in (24, 100):
-    graph = SyntheticDataset("power_law", args.nodes, degree, features=1).load()
-    order = torch.randperm(args.nodes, generator=torch.Generator().manual_seed(0))
-    means = []
-    for kind in (NeighborSampler, LayerwiseSampler):
-        own, chunks = kind(fanouts=[10] * 3), enumerate(order.split(1024)[:10])
-        drawn = [own.sample(graph, Seeds(seeds), i) for i, seeds in chunks]
-        means.append(torch.tensor([[b.num_nodes, b.num_edges] for b in drawn]).double().mean(0))
-    shown = [f"{nodes:,.0f} and {edges:,.0f}" for nodes, edges in means]
-    saving = means[0][0] / means[1][0]
-    print(
-        f"  mean degree {degree}: neighbor {shown[0]}; LABOR {shown[1]}; {saving:.2f}x fewer nodes"
-    )
+print("\nA batch of 1,024 seeds at [10, 10, 10], as the mean of 10")
+order, means = torch.randperm(args.nodes, generator=torch.Generator().manual_seed(0)), {}
+for name, kind in (("neighbor", NeighborSampler), ("LABOR", LayerwiseSampler)):
+    own, chunks = kind(fanouts=[10] * 3), enumerate(order.split(1024)[:10])
+    drawn = [own.sample(graph, Seeds(seeds), i) for i, seeds in chunks]
+    nodes, edges = torch.tensor([[b.num_nodes, b.num_edges] for b in drawn]).double().mean(0)
+    saving = means.setdefault("nodes", nodes) / nodes
+    print(f"  {name:<12}{nodes:>10,.0f} nodes{edges:>10,.0f} edges{saving:>8.2f}x fewer nodes")
