@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn import registry
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import align, features, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
@@ -262,6 +262,11 @@ class Graph(Cached):
         With edge types, each relation gets a reverse relation instead, which holds all its edges.
         """
         if self.names.undirected:
+            if "edge_type" in self.edge_attrs:
+                warn(
+                    "No reverse relations are added, since the edges are undirected and each "
+                    "relation already goes both ways. Set directed=True to get them."
+                )
             return self
         row, col, size = self.csr.row, self.csr.col, self.num_nodes
         types, added = self.edge_attrs.get("edge_type"), torch.arange(self.num_edges)

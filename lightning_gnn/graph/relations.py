@@ -24,7 +24,7 @@ def relation_degrees(graph: "Graph", slots: Tensor | None, hidden: Tensor | None
     reached = rows.unique()
     around, origin = graph.csr.take(reached)
     found = keys(reached[around.row], origin)
-    if hidden is not None and len(hidden):
-        found = found[~torch.isin(origin, hidden)]
+    if hidden is not None and len(hidden):  # drawn twice, an edge can be both dropped and kept
+        found = found[~torch.isin(origin, hidden) | torch.isin(origin, slots)]
     known, counts = found.unique(return_counts=True)
     return counts[torch.searchsorted(known, keys(rows, slots))].float()

@@ -59,6 +59,11 @@ def test_two_kinds_of_node_are_not_merged():
     assert load("% bip unweighted\n1 1\n2 1\n").schema.node_types == ("left", "right")
 
 
+def test_reverse_relations_need_directed_edges():
+    with pytest.warns(GraphWarning, match="Set directed=True"):
+        assert load("from,to,relation\na,b,r\n").with_reverse_edges().schema.relations == ("r",)
+
+
 def test_relations_by_file_and_columns_to_ignore():
     files = {
         "buys": write("b.csv", "from,to,type,date\n1,2,shop,2024-01-01\n"),
