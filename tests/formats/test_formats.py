@@ -4,9 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import lightning as L
 import pytest
+from helpers import STOCK
 
+from lightning_gnn import GraphDataModule, GraphModule
 from lightning_gnn.cli import main
+from lightning_gnn.datasets import StoreDataset
 from lightning_gnn.training import checkpoints
 
 
@@ -28,3 +32,22 @@ def test_a_stored_run_scores_resumes_and_repeats(version):
     assert loss == pytest.approx(then["metrics"]["test/loss"], rel=1e-4)
     assert read("again/result.json")["protocol"]["fingerprints"] == then["protocol"]["fingerprints"]
     assert checkpoints.read("old/last.ckpt")["epoch"] == 3
+
+
+def test_a_store_and_a_model_with_types_and_names_still_open():
+    folder = Path(__file__).with_name("typed-1")
+    data = GraphDataModule(StoreDataset(folder / "store"))
+    assert data.source.schema.relations == (
+        "hides",
+        "likes",
+        "reverse of hides",
+        "reverse of likes",
+    )
+    model, trainer = GraphModule.load_from_checkpoint(folder / "best.ckpt"), L.Trainer(**STOCK)
+    expected = json.loads((folder / "result.json").read_text())["metrics"]["test/loss"]
+    assert trainer.test(model, data, verbose=False)[0]["test/loss"] == pytest.approx(
+        expected, abs=1e-5
+    )
+    (rows,) = trainer.predict(model, data)
+    assert (rows["id"][-1].as_py(), rows["type"][-1].as_py()) == ("t3", "tag")
+    assert set(rows["prediction"].to_pylist()) <= {"no", "yes"}
