@@ -54,6 +54,10 @@ class Component:
         config = {"class_path": self.plugin_name(), "init_args": arguments}
         return config | {"unstored": unstored} if unstored else config
 
+    def _with(self, **options: Any) -> Self:
+        """The same component with some other options."""
+        return type(self)(**self._init_args | options)
+
     @classmethod
     def create(cls, source: "Component | str | Mapping[str, Any]") -> Self:
         """Make a component of this kind from a name or a :meth:`config`; pass an instance on.

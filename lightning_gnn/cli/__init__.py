@@ -14,7 +14,7 @@ COMMANDS = {
     "test": "Score a checkpoint on the test split.",
     "predict": "Write a checkpoint's predictions to a CSV or Parquet file.",
     "convert": "Write a dataset as a store of memory-mapped arrays.",
-    "plugins": "List the installed datasets, samplers, tasks, encoders and solvers.",
+    "plugins": "List the installed datasets, samplers, tasks, encoders and other plugins.",
 }
 
 USAGE = """\

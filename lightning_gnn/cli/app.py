@@ -77,6 +77,10 @@ class GraphCLI(LightningCLI):
             parser.add_argument(
                 "--embeddings", type=bool, default=False, help="Also write the encoder's vectors."
             )
+            pairs = "For links: a table with the columns source and target, whose rows are scored."
+            parser.add_argument("--pairs", type=str | None, help=pairs)
+            best = "For links: write this many new links for each source. By default 10."
+            parser.add_argument("--top_k", type=int | None, help=best)
         else:
             where = " By default a new one under runs/." if self.command == "fit" else ""
             parser.add_argument("--out", type=str | None, help=f"A new or empty folder.{where}")

@@ -46,7 +46,9 @@ def predict(cli: "GraphCLI") -> None:
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         folder.check_writable(writer.path.parent)
     model, data = _parts(cli)
-    if json.dumps(str(writer.path.resolve())) in json.dumps(data.config()):
+    data.ask(pairs=(pairs := cli.config["pairs"]), top_k=cli.config["top_k"])
+    read = [data.config(), model.task.config(), pairs and str(Path(pairs).expanduser().resolve())]
+    if json.dumps(str(writer.path.resolve())) in json.dumps(read):
         raise InputError(f"--output {writer.path} is one of the data's files. Choose another name.")
     trainer = _trainer(cli, writer)
     if trainer.limit_predict_batches == 0:
@@ -75,7 +77,7 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
         stored.check_data_is_named(data, cli.checkpoint, cli.arguments)
         if cli.command != "fit":
             then = cli.checkpoint[checkpoints.KEY]["model"]
-            provenance.check_options(then, model.config(), resuming=False)
+            provenance.check_options(then, model, resuming=False)
             model.restore(cli.checkpoint)
     return model, data
 

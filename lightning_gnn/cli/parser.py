@@ -12,6 +12,11 @@ from lightning_gnn.errors import InputError, suggest
 _NOISE = re.compile(
     r"Errors:|Does not validate against|Subtypes:|Given value|Expected a <class '(NoneType|str)'>"
 )
+_NESTED = {
+    "Solver": ("solver", ".solver"),
+    "Scorer": ("scorer", ".scorer"),
+    "NegativeSampler": ("negative sampler", ".negatives (or .eval_negatives)"),
+}
 
 
 class Parser(LightningArgumentParser):
@@ -35,8 +40,8 @@ class Parser(LightningArgumentParser):
             return f"{text}. See: {self.prog} --help"
         flag = f"--{plugin[1]}"
         if abstract := re.search(r"(\w+) is abstract", text):
-            flag += ".solver" * (abstract[1] == "Solver")
-            return f"Name the {abstract[1].lower()} before its options: {flag} NAME"
+            what, option = _NESTED.get(abstract[1], (abstract[1].lower(), ""))
+            return f"Name the {what} before its options: {flag}{option} NAME"
         if re.search(r"'class_path' is not", text):
             return f"In the config, put the options of {plugin[1]} under the key init_args."
         see = f"See: {self.prog} {flag}.help NAME"

@@ -12,6 +12,7 @@ from lightning_gnn.encoders.pyg import PyGEncoder
 from lightning_gnn.encoders.rgcn import RGCN
 from lightning_gnn.encoders.sage import GraphSAGE
 from lightning_gnn.encoders.stack import LayerStack
+from lightning_gnn.encoders.tgat import TGAT
 
 __all__ = [
     "GAT",
@@ -21,6 +22,7 @@ __all__ = [
     "MLP",
     "MPNN",
     "RGCN",
+    "TGAT",
     "Encoder",
     "GraphSAGE",
     "LayerStack",

@@ -28,7 +28,8 @@ class Encoder(Component, nn.Module, ABC):
     Attributes:
         out_dim: The width of the vectors, known once the encoder is built.
         hops: How far a message travels; None if there is no bound.
-        reads: Which of ``edge_weight``, ``edge_attr`` and ``edge_type`` change the output.
+        reads: Which of ``edge_weight``, ``edge_attr``, ``edge_type`` and ``edge_time`` change the
+            output. An encoder that reads times cannot do without them.
         corrects_sampling: Whether the sampling weights and whole-graph degrees are applied.
         couples_graphs: Whether one graph of a batch can change another's output in evaluation.
         spec: What the encoder was built for; None before :meth:`build`.
@@ -76,6 +77,11 @@ class Encoder(Component, nn.Module, ABC):
         """Refuse data that the encoder cannot take, and warn of what it would ignore."""
         name = self.plugin_name()
         self._check_fit(spec)
+        if "edge_time" in self.reads and not spec.timed:
+            raise InputError(
+                f"The encoder {name} needs times, and the graph has none. Give it edge_time (for "
+                "tables, set --data.dataset.time), or choose another encoder."
+            )
         if self.spec is not None and self.spec.weighted == spec.weighted:
             return  # warned when it was built
         if self.spec is not None and self.spec.weighted and "edge_weight" in self.reads:

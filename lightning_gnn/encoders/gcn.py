@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from lightning_gnn import ops
+from lightning_gnn.component import options_of
 from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import InputError, check_choice
-from lightning_gnn.graph import Block, GraphSpec
-from lightning_gnn.graph.features import Features
+from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
+from lightning_gnn.graph.features import Features, dense, head
+
+_WEIGHTED_ONLY = ("activation", "activate_last", "residual", "norm", "jumping_knowledge", "ego")
 
 
 class GCN(LayerStack):
@@ -20,6 +23,9 @@ class GCN(LayerStack):
     Args:
         normalization: ``random_walk`` uses ``D^-1 (A + I)``, a weighted mean.
         self_loops: Add a loop of weight 1 to each node that has none.
+        weightless: Propagate without weights or activations, and average the input and all
+            layers. The input is the learned embeddings, or a linear map of the features, and
+            ``dropout`` applies to it. With ``self_loops=False`` this is LightGCN (He et al. 2020).
     """
 
     reads = frozenset({"edge_weight"})
@@ -29,11 +35,16 @@ class GCN(LayerStack):
         *,
         normalization: Literal["symmetric", "random_walk"] = "symmetric",
         self_loops: bool = True,
+        weightless: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         check_choice("normalization", normalization, ("symmetric", "random_walk"))
         self.normalization, self.self_loops = normalization, self_loops
+        self.weightless = self.has_first = weightless
+        for name in _WEIGHTED_ONLY if weightless else ():
+            if getattr(self, name) != options_of(LayerStack)[name]:
+                raise InputError(f"{name} has no effect with weightless=True. Leave it out.")
 
     def check(self, spec: GraphSpec) -> None:
         if spec.negative_weights:
@@ -46,6 +57,31 @@ class GCN(LayerStack):
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
         return GCNLayer(in_dim, out_dim, self.normalization == "symmetric", self.self_loops)
 
+    def make_weights(self, spec: GraphSpec) -> None:
+        if not self.weightless:
+            return super().make_weights(spec)
+        self.input = None if spec.featureless_nodes else nn.Linear(spec.num_features, self.hidden)
+        return None
+
+    def first(self, x: Features) -> Tensor:
+        x = ops.dropout(x, self.input_dropout, self.training)
+        x = dense(x) if self.input is None else ops.linear(x, self.input)
+        return ops.dropout(x, self.dropout, self.training)
+
+    def step(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
+        if not self.weightless:
+            return super().step(index, x, block, batch)
+        symmetric = self.normalization == "symmetric"
+        csr, weight = normalised(block, symmetric, self.self_loops, self._precision.dtype)
+        return ops.spmm(csr, dense(head(x, block.num_src)), weight)
+
+    def combine(self, outputs: list[Tensor]) -> Tensor:
+        return (
+            sum(outputs[1:], outputs[0]) / len(outputs)
+            if self.weightless
+            else super().combine(outputs)
+        )
+
 
 class GCNLayer(nn.Module):
     def __init__(self, in_dim: int, out_dim: int, symmetric: bool, self_loops: bool) -> None:
@@ -56,18 +92,26 @@ class GCNLayer(nn.Module):
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, x: Features, block: Block) -> Tensor:
-        edges = block.with_self_loops() if self.self_loops else block
-        dtype = torch.promote_types(self.linear.weight.dtype, torch.float32)
-        weight = edges.cached(("gcn", self.symmetric, dtype), lambda: self._weights(edges, dtype))
-        return ops.propagate(edges.csr, x, weight, self.linear)
+        csr, weight = normalised(block, self.symmetric, self.self_loops, self.linear.weight.dtype)
+        return ops.propagate(csr, x, weight, self.linear)
 
-    def _weights(self, block: Block, dtype: torch.dtype) -> Tensor:
-        degree = block.degree(weighted=True).to(dtype)
-        scale = torch.where(degree > 0, degree.pow(-0.5 if self.symmetric else -1), 0)
-        weight = scale.index_select(0, block.csr.row)
-        if self.symmetric:
-            weight *= scale.index_select(0, block.csr.col)
-        for factor in (block.weight, block.sample_weight):
+
+def normalised(
+    block: Block, symmetric: bool, self_loops: bool, dtype: torch.dtype
+) -> tuple[CSR, Tensor]:
+    """The edges and their weights, in single precision or better."""
+    edges = block.with_self_loops() if self_loops else block
+    dtype = torch.promote_types(dtype, torch.float32)
+
+    def weights() -> Tensor:
+        degree = edges.degree(weighted=True).to(dtype)
+        scale = torch.where(degree > 0, degree.pow(-0.5 if symmetric else -1), 0)
+        weight = scale.index_select(0, edges.csr.row)
+        if symmetric:
+            weight *= scale.index_select(0, edges.csr.col)
+        for factor in (edges.weight, edges.sample_weight):
             if factor is not None:
                 weight *= factor
         return weight
+
+    return edges.csr, edges.cached(("gcn", symmetric, dtype), weights)

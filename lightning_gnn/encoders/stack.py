@@ -23,7 +23,8 @@ ACTIVATIONS = {"relu": functional.relu, "elu": functional.elu, "gelu": functiona
 class LayerStack(Encoder):
     """Layers of convolution, residual, norm, activation and dropout, in that order.
 
-    A subclass implements :meth:`make_conv`.
+    A subclass implements :meth:`make_conv`. One that sets ``has_first`` also implements
+    :meth:`first`, a layer before all others that sees no edges and counts among the outputs.
 
     Args:
         hidden: The width of every layer, over all heads and channels.
@@ -39,6 +40,8 @@ class LayerStack(Encoder):
         ego: Give half of each layer's width to a map of the node alone, so that it is not
             mixed with its neighbours. This helps where neighbours differ in class.
     """
+
+    has_first: bool = False
 
     def __init__(
         self,
@@ -86,9 +89,12 @@ class LayerStack(Encoder):
 
     def encode(self, batch: Batch) -> Tensor:
         x, outputs = self.inputs(batch), []
+        if self.has_first:
+            x = self.first(x)
+            outputs.append(batch.at_seeds(x))
         for index, block in enumerate(self.blocks(batch)):
             x = self.step(index, x, block, batch)
-            if self.jumping_knowledge or index == self.layers - 1:
+            if self.jumping_knowledge or self.has_first or index == self.layers - 1:
                 outputs.append(batch.at_seeds(x))
         return self.combine(outputs)
 
@@ -98,20 +104,27 @@ class LayerStack(Encoder):
             return None
         hops = 1 if self.hops else 0
 
+        def first(batch: Batch, rows: Sequence[Features]) -> Tensor:
+            return self.first(self.inputs(batch))
+
         def layer(index: int, batch: Batch, rows: Sequence[Features]) -> Tensor:
-            x = rows[0] if index else self.inputs(batch)
+            x = rows[0] if rows else self.inputs(batch)
             return self.step(index, x, batch.blocks(1)[0] if hops else batch.block, batch)
 
         def combine(batch: Batch, rows: Sequence[Features]) -> Tensor:
             return self.combine([dense(x) for x in rows])
 
-        passes = [
-            Pass(partial(layer, i), self.hidden, (i - 1,) if i else (), hops, features=not i)
-            for i in range(self.layers)
-        ]
-        if self.jumping_knowledge:
-            passes.append(Pass(combine, self.out_dim, tuple(range(self.layers))))
+        passes = [Pass(first, self.hidden, features=True)] * self.has_first
+        for index in range(self.layers):
+            reads = (len(passes) - 1,) if passes else ()
+            passes.append(Pass(partial(layer, index), self.hidden, reads, hops, not passes))
+        if self.jumping_knowledge or self.has_first:
+            passes.append(Pass(combine, self.out_dim, tuple(range(len(passes)))))
         return passes
+
+    def first(self, x: Features) -> Tensor:
+        """``[nodes, hidden]`` from the inputs."""
+        raise NotImplementedError
 
     def blocks(self, batch: Batch) -> list[Block]:
         """The block of each layer."""

@@ -12,12 +12,13 @@ from torch_geometric.data import Data
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import features as forms
+from lightning_gnn.graph import timeline
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import fits, placed
 from lightning_gnn.graph.features import Features, LazyRows
 from lightning_gnn.graph.lazy import LazyMapping
-from lightning_gnn.graph.relations import relation_degrees
+from lightning_gnn.graph.relations import drawn_degrees, relation_degrees
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.seeds import Seeds
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class _Cut:
-    """Where a batch lies in its graph. ``nodes``, ``slots`` and ``hidden`` stay on the CPU."""
+    """Where a batch lies in its graph. Its indices and cut-offs stay on the CPU."""
 
     graph: "Graph"
     block: Block
@@ -40,6 +41,7 @@ class _Cut:
     targets: dict[str, Tensor] = field(default_factory=dict)
     groups: Tensor | None = None
     lookup: Callable[[Any, "Batch"], Tensor] | None = None
+    cutoffs: Tensor | None = None  # of each group
 
     def gather(self, values: Tensor, index: Tensor | None) -> Tensor:
         rows = values if index is None else gathered(values, index)
@@ -99,6 +101,8 @@ class Batch(Data):
         reach: tuple[int, ...] | None = None,
         sample_weight: Tensor | Callable[[Block], Tensor] | None = None,
         groups: Tensor | None = None,
+        cutoffs: Tensor | None = None,
+        totals: Callable[[], Tensor] | None = None,
     ) -> "Batch":
         """The batch for what a sampler drew.
 
@@ -114,17 +118,23 @@ class Batch(Data):
             sample_weight: How many edges of the graph each edge stands for, or the function
                 that tells it from the batch's edges and degrees.
             groups: Where the batch is several separate subgraphs, which one each node is in.
+            cutoffs: The cut-off time of each group.
+            totals: With ``cutoffs``, makes ``Block.totals`` as of them, without hidden edges.
         """
-        whole, hidden = graph.block, graph.slots_of(seeds.hide)
-        totals = whole.totals_without(hidden, nodes)
+        if (cutoffs is None) != (totals is None) or (seeds.time is not None and cutoffs is None):
+            raise InputError(
+                "Whole-graph degrees would tell of edges after the seeds' cut-offs. Pass cutoffs, "
+                "groups and totals to Batch.sampled, or derive the sampler from TemporalSampler."
+            )
+        whole, hidden = graph.block, None if totals else graph.slots_of(seeds.hide)
+        degrees = totals or whole.totals_without(hidden, nodes)  # type: ignore[arg-type]
         weight = None if whole.weight is None else gathered(whole.weight, slots)
         x = None if graph.features is None else forms.take(graph.features, nodes)
         if callable(sample_weight):
-            sample_weight = sample_weight(Block(csr, totals, weight))
-        block = Block(csr, totals, weight, sample_weight)
-        return cls._of(
-            _Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets, groups)
-        )
+            sample_weight = sample_weight(Block(csr, degrees, weight))
+        block = Block(csr, degrees, weight, sample_weight)
+        cut = _Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets, groups)
+        return cls._of(replace(cut, cutoffs=cutoffs))
 
     @classmethod
     def looked_up(
@@ -209,14 +219,38 @@ class Batch(Data):
         return self._cut.targets
 
     def relation_degrees(self) -> Tensor:
-        """``[edges]`` how many edges of the same type reach each one's destination in the graph."""
+        """``[edges]`` how many edges of the same type reach each one's destination in the graph.
+
+        Under cut-offs, how many the drawn edges of that type stand for.
+        """
         cut = self._cut
+        if cut.cutoffs is not None:
+            return drawn_degrees(cut.block, self.edge_type if "edge_type" in self else None)
         return cut.block.cached(
             "relation_degrees",
             lambda: placed(
                 relation_degrees(cut.graph, cut.slots, cut.hidden), cut.block.csr.device
             ),
         )
+
+    @property
+    def cutoff(self) -> Tensor | None:
+        """``[nodes]`` on the CPU: the time as of which each node is seen, if there is one."""
+        cut = self._cut
+        return None if cut.cutoffs is None else cut.cutoffs[cut.groups]
+
+    def edge_ages(self) -> Tensor:
+        """``[edges]`` the time from each edge to its cut-off, or to just after the graph's last."""
+        cut = self._cut
+
+        def make() -> Tensor:
+            times, now = timeline.arrivals(cut.graph), self.cutoff
+            times = times if cut.slots is None else times[cut.slots.numpy()]
+            rows = cut.block.csr.row.cpu()
+            ends = timeline.after_all(cut.graph) if now is None else now[rows].numpy()
+            return placed(torch.from_numpy(ends - times).float(), cut.block.csr.device)
+
+        return cut.block.cached("ages", make)
 
     def at_seeds(self, rows: Tensor) -> Tensor:
         """The seeds' rows, in their order."""
@@ -263,8 +297,13 @@ class Batch(Data):
         return self._of(replace(self._cut, features=None))
 
     def induced(self) -> "Batch":
-        """The same nodes with every edge of the graph between them that is not hidden."""
+        """The same nodes with every edge of the graph between them that is not hidden.
+
+        Under cut-offs it keeps the drawn edges, which are what defines the model there.
+        """
         cut, block = self._cut, self.block
+        if cut.cutoffs is not None:
+            return self._of(replace(cut, features=self.features, reach=None))
         if cut.reach is None or cut.nodes is None:
             return self
         csr, slots = cut.graph.csr.among(cut.nodes)

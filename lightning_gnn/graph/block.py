@@ -1,6 +1,8 @@
 """The edges that one layer passes messages over."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,20 +16,36 @@ from lightning_gnn.graph.rows import gathered
 COUNT, WEIGHT, LOOP_COUNT, LOOP_WEIGHT = range(4)
 
 
+class _Late:
+    """A field that holds a tensor, or the function that makes it when it is first read."""
+
+    def __get__(self, block: Any, owner: Any = None) -> Tensor:
+        if block is None:
+            raise AttributeError("the field has no default")
+        if callable(block._totals):
+            with torch.inference_mode(False):
+                vars(block)["_totals"] = block._totals()
+        return block._totals
+
+    def __set__(self, block: Any, value: Tensor | Callable[[], Tensor]) -> None:
+        vars(block)["_totals"] = value
+
+
 @dataclass(frozen=True, eq=False)
 class Block(Cached):
     """Edges from ``num_src`` nodes into the first ``num_dst`` of them.
 
     Attributes:
         csr: The edges, by destination.
-        totals: ``[num_src, 4]``, read through :meth:`degree` and :meth:`loop_weight`.
+        totals: ``[num_src, 4]``, read through :meth:`degree` and :meth:`loop_weight`. Where they
+            are costly, the function that makes them, which only some encoders call.
         weight: ``[edges]`` the user's edge weights, or None if all are 1.
         sample_weight: ``[edges]`` how many edges of the whole graph each one stands for, or
             None if nothing was left out.
     """
 
     csr: CSR
-    totals: Tensor
+    totals: _Late = _Late()
     weight: Tensor | None = None
     sample_weight: Tensor | None = None
 
@@ -64,11 +82,11 @@ class Block(Cached):
         if len(slots):
             row = self.csr.rows_of(slots)
             weight = None if self.weight is None else self.weight[slots]
-            lost = _edge_totals(row == self.csr.col[slots], weight, totals)
+            lost = edge_totals(row == self.csr.col[slots], weight, totals)
             rows, inverse = row.unique(return_inverse=True)
             place = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
             hit = rows[place] == nodes
-            totals[hit] = _less(self.totals[rows], inverse, lost)[place[hit]]
+            totals[hit] = less(self.totals[rows], inverse, lost)[place[hit]]
         return totals
 
     def degree_without_loops(self) -> Tensor:
@@ -112,17 +130,19 @@ class Block(Cached):
     def head(self, num_dst: int, num_src: int) -> "Block":
         """The edges into the first ``num_dst`` nodes, which come from the first ``num_src``."""
         csr = self.csr.head(num_dst, num_src)
-        return self._select(csr, slice(csr.num_edges), self.totals[:num_src])
+        late = callable(vars(self)["_totals"])
+        totals = (lambda: self.totals[:num_src]) if late else self.totals[:num_src]
+        return self._select(csr, slice(csr.num_edges), totals)
 
     def keep(self, mask: Tensor) -> "Block":
         """Only the edges where ``mask`` is true. The others leave the degrees too."""
         dropped = self._select(self.csr.keep(~mask), ~mask, self.totals)
-        lost = _edge_totals(dropped.csr.row == dropped.csr.col, dropped.weight, self.totals)
+        lost = edge_totals(dropped.csr.row == dropped.csr.col, dropped.weight, self.totals)
         if dropped.sample_weight is not None:
             lost *= dropped.sample_weight[:, None]
-        return self._select(self.csr.keep(mask), mask, _less(self.totals, dropped.csr.row, lost))
+        return self._select(self.csr.keep(mask), mask, less(self.totals, dropped.csr.row, lost))
 
-    def _select(self, csr: CSR, edges: Tensor | slice, totals: Tensor) -> "Block":
+    def _select(self, csr: CSR, edges: Tensor | slice, totals: Any) -> "Block":
         weight, sample_weight = (
             None if values is None else values[edges]
             for values in (self.weight, self.sample_weight)
@@ -143,7 +163,7 @@ class Block(Cached):
         return self.cached(device, move)
 
 
-def _edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor:
+def edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor:
     """``[edges, 4]``: what each edge adds to its destination's totals."""
     own = like.new_ones(len(is_loop), 2)
     if weight is not None:
@@ -151,7 +171,7 @@ def _edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor
     return torch.cat([own, own * is_loop[:, None]], 1)
 
 
-def _less(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
+def less(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
     """``totals`` without ``lost``. A node left with no edge has exact zeros, not rounding."""
     totals = totals.index_add(0, rows, lost, alpha=-1)
     return totals * (totals[:, (COUNT, COUNT, LOOP_COUNT, LOOP_COUNT)] > 0.5)

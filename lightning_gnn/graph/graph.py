@@ -16,7 +16,7 @@ from lightning_gnn.graph import align, features, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.cache import Cached, digest
-from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.csr import CSR, pointers
 from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.pyg import graph_arguments
 from lightning_gnn.graph.reverse import survey
@@ -24,6 +24,7 @@ from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.schema import Names, Schema, text_arrays
 from lightning_gnn.graph.seeds import Seeds
 from lightning_gnn.graph.spec import GraphSpec
+from lightning_gnn.graph.timeline import has_times
 
 _RESERVED = {"x", "edge_index", "n_id", "e_id", "batch", "num_nodes"}
 
@@ -99,7 +100,9 @@ class Graph(Cached):
 
     @classmethod
     def from_pyg(cls, data: Any, roles: Mapping[str, str | None] | None = None) -> "Graph":
-        """Convert a PyG ``Data``, ``HeteroData`` or ``Dataset``. Many graphs make a collection.
+        """Convert a PyG ``Data``, ``HeteroData``, ``TemporalData`` or ``Dataset``.
+
+        Many graphs make a collection.
 
         Args:
             data: What to convert. It is left unchanged.
@@ -139,6 +142,7 @@ class Graph(Cached):
             featureless_nodes=self._count("featureless_nodes", rows),
             featureless="embeddings" if self.graph_ptr is None else "degree",
             schema=self.schema.text,
+            timed=has_times(self),
             num_features=0 if self.features is None else self.features.shape[1],
             num_edge_features=0 if attr is None else attr.shape[1:].numel(),
             weighted=weight is not None,
@@ -194,7 +198,7 @@ class Graph(Cached):
                 words = replace(self.schema, reading=()).text + repr(names)
                 parts["words"] = torch.frombuffer(bytearray(words.encode()), dtype=torch.uint8)
                 parts["ids.ends"], parts["ids"] = text_arrays(self.names.ids)
-            return digest(parts | nodes | self.edge_attrs | graphs)
+            return digest(parts | nodes | self.edge_attrs | {"edge_reversed": None} | graphs)
 
         return self.cached("fingerprint", make)
 
@@ -208,9 +212,19 @@ class Graph(Cached):
         """The sorted slots of the edges with these ids. An edge that is not here has none."""
         if e_id is None or not self.num_edges:
             return self.e_id[:0]
+        return self.find_edges(e_id)[1].unique()
+
+    def find_edges(self, e_id: Tensor) -> tuple[Tensor, Tensor]:
+        """Positions in ``e_id``, and the slots with those ids. An added reverse shares its id."""
         ids, slots = self.cached("slots", self.e_id.sort)
-        found = torch.searchsorted(ids, e_id).clamp(max=self.num_edges - 1)
-        return slots[found[ids[found] == e_id]].unique()
+        starts = torch.searchsorted(ids, e_id)
+        counts = torch.searchsorted(ids, e_id, right=True) - starts
+        asked = torch.repeat_interleave(counts)
+        return asked, slots[torch.arange(len(asked)) + (starts - pointers(counts)[:-1])[asked]]
+
+    def keep_edges(self, mask: Tensor) -> "Graph":
+        """All nodes, and the slots where ``mask`` is true."""
+        return self._rewired(self.csr.keep(mask), mask.nonzero()[:, 0])
 
     def subgraph(self, nodes: Any) -> "Graph":
         """The given nodes, in ascending order, and the edges among them. Ids stay the user's."""
@@ -260,6 +274,7 @@ class Graph(Cached):
         """Add ``v -> u`` for each ``u -> v`` that lacks it, with the same attributes and id.
 
         With edge types, each relation gets a reverse relation instead, which holds all its edges.
+        The attribute ``edge_reversed`` marks the added edges.
         """
         if self.names.undirected:
             if "edge_type" in self.edge_attrs:
@@ -271,14 +286,16 @@ class Graph(Cached):
         row, col, size = self.csr.row, self.csr.col, self.num_nodes
         types, added = self.edge_attrs.get("edge_type"), torch.arange(self.num_edges)
         if types is None:
-            times = [
-                self.edge_attrs[name].numpy() for name in self.edge_attrs.keys() & {"edge_time"}
-            ]
-            added = added[torch.from_numpy(survey(col.numpy(), row.numpy(), size, times)[0])]
+            # If a held-out edge counted as the reverse, the gap that it leaves would give it away.
+            apart = sorted(self.edge_attrs.keys() & {"edge_time", "edge_split"})
+            keys = [self.edge_attrs[name].numpy() for name in apart]
+            added = added[torch.from_numpy(survey(col.numpy(), row.numpy(), size, keys)[0])]
         csr, order = CSR.from_pairs(
             torch.cat([row, col[added]]), torch.cat([col, row[added]]), size, size
         )
         other = self._rewired(csr, torch.cat([torch.arange(self.num_edges), added])[order])
+        earlier = other.edge_attrs.get("edge_reversed", False)
+        other.edge_attrs["edge_reversed"] = (order >= self.num_edges) | earlier
         if types is not None:
             names = self.schema.relations or tuple(map(str, range(self.spec.num_relations)))
             other.edge_attrs["edge_type"] += len(names) * (order >= self.num_edges)

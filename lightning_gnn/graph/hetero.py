@@ -17,7 +17,8 @@ from lightning_gnn.graph.validate import as_tensor, check_finite, check_nodes, c
 
 # What a type that lacks an attribute gets. Any other attribute must be on all types.
 _ABSENT = {"y": -1, "train_mask": False, "val_mask": False, "test_mask": False, "edge_weight": 1}
-_KNOWN = {"y", "train_mask", "val_mask", "test_mask", "node_time", "edge_weight", "edge_time"}
+_ABSENT |= {"edge_split": 0}
+_KNOWN = {*_ABSENT, "node_time", "edge_time"}
 _READ = {"x", "edge_index", "adj_t", "edge_attr", "num_nodes"}
 
 

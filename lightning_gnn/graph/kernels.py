@@ -102,3 +102,13 @@ def induce(
         for i in own:
             local[nodes[i]], bits[nodes[i] >> 6] = -1, 0
     return pointer, sources[:count], slots[:count]
+
+
+@kernel
+def row_search(rowptr: Array, values: Array, rows: Array, bounds: Array) -> Array:
+    """In each given row of sorted values, the first position that is not below its bound."""
+    out = np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        start = rowptr[rows[i]]
+        out[i] = start + np.searchsorted(values[start : rowptr[rows[i] + 1]], bounds[i])
+    return out

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data, Dataset, HeteroData
+from torch_geometric.data import Batch, Data, Dataset, HeteroData, TemporalData
 
 from lightning_gnn.errors import InputError, check_choice, warn
 from lightning_gnn.graph.adjacency import with_edge_index
+from lightning_gnn.graph.events import as_data
 from lightning_gnn.graph.hetero import hetero_arguments
 from lightning_gnn.graph.validate import as_indices, as_tensor, check_nodes, checked_edges
 
@@ -17,6 +18,7 @@ _ROLES = {
     **dict.fromkeys(["x", "y", "pos", "train_mask", "val_mask", "test_mask"], "node"),
     **dict.fromkeys(["node_type", "node_time"], "node"),
     **dict.fromkeys(["edge_weight", "edge_attr", "edge_type", "edge_time"], "edge"),
+    "edge_split": "edge",
 }
 
 
@@ -26,6 +28,9 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
         data = data[0]
     if isinstance(data, HeteroData):
         return hetero_arguments(data, roles)
+    if isinstance(data, TemporalData):
+        data = as_data(data)
+        roles = {"edge_label": "edge", **roles} if "edge_label" in data else roles
     parts = _parts(data)
     first, sizes = parts[0], [_num_nodes(part) for part in parts]
     for name, role in roles.items():

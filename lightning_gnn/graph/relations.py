@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
+    from lightning_gnn.graph.block import Block
     from lightning_gnn.graph.graph import Graph
 
 
@@ -28,3 +29,11 @@ def relation_degrees(graph: "Graph", slots: Tensor | None, hidden: Tensor | None
         found = found[~torch.isin(origin, hidden) | torch.isin(origin, slots)]
     known, counts = found.unique(return_counts=True)
     return counts[torch.searchsorted(known, keys(rows, slots))].float()
+
+
+def drawn_degrees(block: "Block", types: Tensor | None) -> Tensor:
+    """For each edge, the summed sampling weights of the block's edges like it."""
+    keys = block.csr.row.long() if types is None else types * block.num_dst + block.csr.row
+    group = keys.unique(return_inverse=True)[1]
+    weight = torch.ones_like(keys) if block.sample_weight is None else block.sample_weight
+    return torch.zeros_like(weight).index_add_(0, group, weight)[group].float()

@@ -23,11 +23,13 @@ class Seeds:
     Args:
         nodes: ``[seeds]`` indices into the graph that is sampled. Repeats are allowed.
         time: ``[seeds]`` cut-off times, for samplers that declare ``respects_time``.
-        hide: Ids (``e_id``) of edges that must carry no message and count in no degree.
+        hide: Ids (``e_id``) of edges that must carry no message and count in no degree. With
+            ``time`` also ``[seeds, ids]``, padded with -1, to hide each row from its own seed only.
         targets: Tensors that the objective reads back as ``batch.targets``.
 
     Attributes:
         region: The nodes that the sampler proposed for this step, which the loader passes back.
+        kept: The positions in the proposal's items, if the task uses only some of them.
     """
 
     def __init__(
@@ -39,14 +41,20 @@ class Seeds:
     ) -> None:
         self.nodes = as_indices("Seeds.nodes", nodes)
         self.time = None if time is None else as_tensor("Seeds.time", time)
-        self.hide = None if hide is None else as_indices("Seeds.hide", hide)
+        self.hide = None if hide is None else self._checked_hide(as_tensor("Seeds.hide", hide))
         self.targets = dict(targets or {})
         self.region: Tensor | None = None
+        self.kept: Tensor | None = None
         if self.time is not None and self.time.shape != self.nodes.shape:
             raise InputError(
                 f"Seeds.time has shape {list(self.time.shape)} for {len(self.nodes)} seeds. "
                 "Give one time for each seed."
             )
+
+    def _checked_hide(self, hide: Tensor) -> Tensor:
+        if self.time is not None and hide.dim() == 2 and len(hide) == len(self.nodes):
+            return as_indices("Seeds.hide", hide.flatten()).view(hide.shape)
+        return as_indices("Seeds.hide", hide)
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -61,12 +69,14 @@ class Stage(Cached):
         graph: The message graph: all that an encoder may see in this stage.
         items: ``[items, ...]`` nodes of ``graph`` (or pairs, or graphs) that are scored.
         targets: ``[items, ...]`` tensors, such as the labels of these items and no others.
+        step_items: The most items in a step of evaluation, where each needs much memory.
     """
 
     name: str
     graph: "Graph"
     items: Tensor
     targets: dict[str, Tensor] = field(default_factory=dict)
+    step_items: int | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -105,9 +115,11 @@ class Proposal:
             A rank with nothing to do gets one item at share 0.
         region: The nodes that the step will see, if the sampler chooses them before the items.
         weights: ``[items]`` factors on the items' losses, where some are drawn more often.
+        whole_graph: Whether the step will see all nodes, so that the graph is its region.
     """
 
     items: Tensor
     share: float = 1.0
     region: Tensor | None = None
     weights: Tensor | None = None
+    whole_graph: bool = False

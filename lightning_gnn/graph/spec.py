@@ -18,6 +18,7 @@ class GraphSpec:
         featureless: What these get: learned ``embeddings``, or vectors by ``degree``.
         schema: JSON of the names and scaling of types and features; "" if they have none.
         embedded_ids: JSON of the user's id for each learned embedding; "" if there are none.
+        timed: Whether edges or nodes have times.
         targets: What the task found out about its labels, in the task's own keys.
     """
 
@@ -31,3 +32,4 @@ class GraphSpec:
     featureless: str = "embeddings"
     schema: str = field(default="", repr=False)
     embedded_ids: str = field(default="", repr=False)
+    timed: bool = field(default=False, compare=False)

@@ -6,6 +6,7 @@ from lightning_gnn.samplers.full import FullSampler
 from lightning_gnn.samplers.layerwise import LayerwiseSampler
 from lightning_gnn.samplers.neighbor import NeighborSampler
 from lightning_gnn.samplers.subgraph import SubgraphSampler
+from lightning_gnn.samplers.temporal import TemporalSampler
 
 __all__ = [
     "ClusterSampler",
@@ -14,4 +15,5 @@ __all__ = [
     "NeighborSampler",
     "Sampler",
     "SubgraphSampler",
+    "TemporalSampler",
 ]

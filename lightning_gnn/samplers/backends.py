@@ -162,6 +162,30 @@ def _neighbors(
     return array(found[0].bincount(minlength=len(seeds))), array(found[3])
 
 
+def latest_with_pyg(
+    rowptr: Array, col: Tensor, ranks: Tensor, roots: Array, bounds: Array, fanouts: list[int]
+) -> tuple[Array, Array, Array, Array, Array, list[int]]:
+    """For each root its latest edges: nodes, their roots, the CSR, positions and the reach.
+
+    pyg-lib needs integer times that are sorted within each row, and its bound is inclusive.
+    """
+    from pyg_lib.sampler import neighbor_sample
+
+    rows, cols, nodes, places, sizes, _ = neighbor_sample(
+        torch.from_numpy(rowptr),
+        col,
+        torch.from_numpy(roots),
+        fanouts,
+        edge_time=ranks,
+        seed_time=torch.from_numpy(bounds - 1),
+        disjoint=True,
+        temporal_strategy="last",
+    )
+    pointer = torch.searchsorted(rows, torch.arange(len(nodes) + 1))
+    found = nodes[:, 1], nodes[:, 0], pointer, cols.int(), places
+    return *map(array, found), np.cumsum(sizes).tolist()  # type: ignore[return-value]
+
+
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     with _generator_lock, torch.random.fork_rng(devices=[]):

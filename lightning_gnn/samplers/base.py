@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -104,12 +104,7 @@ class Sampler(Component, ABC):
         def propose(index: int) -> Proposal:
             step = order[index * size : (index + 1) * size]
             own = step[rank::ranks]
-            return (
-                Proposal(own, len(own) * ranks / len(step)) if len(own) else Proposal(step[:1], 0)
-            )
+            share = len(own) * ranks / len(step)
+            return Proposal(own if share else step[:1], share, whole_graph=self.whole_graph)
 
         return Plan(self.num_steps(stage, ranks), propose)
-
-    def _with(self, **options: Any) -> Self:
-        """The same sampler with some other options."""
-        return type(self)(**self._init_args | options)

@@ -234,3 +234,92 @@ def own_hops(
         nodes[size : size + len(hop)] = hop
         size += len(hop)
     return nodes, firsts
+
+
+@kernel
+def _cell(table: Array, root: int, node: int) -> int:
+    """Where a node is, or goes, in a hash table whose rows are (root, node, place)."""
+    mask = len(table) - 1
+    cell = (node * 0x9E3779B1 >> 15) & mask
+    while table[cell, 0] == root and table[cell, 1] != node:
+        cell = (cell + 1) & mask
+    return cell
+
+
+@kernel
+def draw_between(
+    starts: Array, ends: Array, hidden: Array, states: Array, fanout: int, recent: bool
+) -> tuple[Array, Array, Array]:
+    """From each run of positions but the sorted ``hidden``, the last ones or a uniform subset.
+
+    Returns the counts, the positions and their sampling weights.
+    """
+    skips, degrees = np.zeros(len(starts), np.int64), ends - starts
+    if len(hidden):
+        skips = np.searchsorted(hidden, starts)
+        degrees -= np.searchsorted(hidden, ends) - skips
+    counts = degrees.copy() if fanout < 0 else np.minimum(degrees, fanout)
+    places, weights = np.empty(counts.sum(), np.int64), np.empty(counts.sum(), np.float32)
+    end = 0
+    for i in range(len(starts)):
+        begin, end = end, end + counts[i]
+        if recent or counts[i] == degrees[i]:
+            for j in range(begin, end):
+                places[j] = degrees[i] - end + j
+        else:
+            _choose(degrees[i], states[i], places[begin:end])
+        for j in range(begin, end):
+            place, skip = places[j] + starts[i], skips[i]
+            while skip < len(hidden) and hidden[skip] <= place:
+                place, skip = place + 1, skip + 1
+            places[j], weights[j] = place, degrees[i] / counts[i]
+    return counts, places, weights
+
+
+@kernel
+def states_of(key: Any, roots: Array, times: Array, nodes: Array) -> Array:
+    """A generator's state for each node as it is reached from a root at a time."""
+    states, key = np.empty(len(nodes), np.uint64), _mix(key + _STRIDE)
+    for i in range(len(nodes)):
+        own = _mix(_mix(key + np.uint64(roots[i])) + times[i])
+        states[i] = _mix(own + np.uint64(nodes[i]))
+    return states
+
+
+@kernel
+def renumber_apart(
+    nodes: Array, firsts: Array, sources: Array, edges: Array
+) -> tuple[Array, Array, Array]:
+    """As :func:`renumber`, for each root apart, in a hash table that stays in the cache.
+
+    Args:
+        nodes: The batch so far, hop by hop, and root by root within a hop.
+        firsts: ``[hops, roots + 1]`` where each root's nodes of each hop begin.
+        sources: Of the new edges, root by root.
+        edges: ``[roots + 1]`` where each root's edges begin.
+
+    Returns:
+        Each source's place in the batch, the new nodes, and the next row of ``firsts``.
+    """
+    sizes = (firsts[:, 1:] - firsts[:, :-1]).sum(0) + edges[1:] - edges[:-1]
+    room = 16
+    while len(sizes) and room < 4 * sizes.max():
+        room *= 2
+    table = np.full((room, 3), -1, np.int32)
+    places, new = np.empty(len(sources), np.int32), np.empty(len(sources), np.int64)
+    following, count = np.full(len(edges), len(nodes), np.int64), 0
+    for root in range(len(sizes)):
+        for hop in range(len(firsts)):
+            for place in range(firsts[hop, root], firsts[hop, root + 1]):
+                cell = _cell(table, root, nodes[place])
+                table[cell, 0], table[cell, 1], table[cell, 2] = root, nodes[place], place
+        for edge in range(edges[root], edges[root + 1]):
+            node = np.int64(sources[edge])
+            cell = _cell(table, root, node)
+            if table[cell, 0] != root:
+                table[cell, 0], table[cell, 1], table[cell, 2] = root, node, len(nodes) + count
+                new[count] = node
+                count += 1
+            places[edge] = table[cell, 2]
+        following[root + 1] += count
+    return places, new[:count], following

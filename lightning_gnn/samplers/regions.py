@@ -21,14 +21,12 @@ def proposal(
         stage: The items.
         region: Distinct nodes.
         factor: The inverse of the chance that an item lies in the region.
-        weights: ``[nodes of the graph]`` more such factors, for each node of an item.
+        weights: ``[items of the stage]`` more such factors, where the chances differ.
     """
     items = stage.within(region)
     if not len(items):
         return Proposal(items.new_zeros(1), 0, region[:0])
-    if weights is not None:
-        ends = gathered(stage.items, items)
-        weights = gathered(weights, ends.flatten()).view(len(items), -1).prod(1)
+    weights = None if weights is None else gathered(weights, items)
     return Proposal(items, factor * len(items) / len(stage), region, weights)
 
 

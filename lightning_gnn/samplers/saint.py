@@ -39,6 +39,17 @@ class Regions(Cached, ABC):
     def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
         """For the edges of a region, 1 / P(the source is in a region | the destination is)."""
 
+    @abstractmethod
+    def pair_weights(self, source: Tensor, target: Tensor) -> Tensor:
+        """As :meth:`edge_weights`, for pairs of nodes."""
+
+    def item_weights(self, items: Tensor) -> Tensor:
+        """1 / P(an item lies in a region). An edge's ends come together more than by chance."""
+        ends = items.view(len(items), -1)
+        if ends.shape[1] == 2:
+            return self.loss_weights[ends[:, 1]] * self.pair_weights(*ends.t())
+        return self.loss_weights[ends].prod(1)
+
     def draw(self, seed: int) -> Tensor:
         """The sorted nodes of one region."""
         found = np.sort(self.visits(seed), axis=None)
@@ -72,6 +83,10 @@ class NodeRegions(Regions):
         arrays = map(array, (csr.row, csr.col, gathered(self._shares, nodes)))
         return torch.from_numpy(kernels.inverse_chances(*arrays, self.draws))
 
+    def pair_weights(self, source: Tensor, target: Tensor) -> Tensor:
+        arrays = map(array, (target.int(), source.int(), self._shares))
+        return torch.from_numpy(kernels.inverse_chances(*arrays, self.draws))
+
     @property
     def _shares(self) -> Tensor:
         total = self.csr.num_edges + self.size
@@ -101,6 +116,15 @@ class WalkRegions(Regions):
 
     def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
         return gathered(self._factors[self.size :], slots)
+
+    def pair_weights(self, source: Tensor, target: Tensor) -> Tensor:
+        weights, wanted = self.loss_weights[source], target * self.size + source
+        if self.csr.num_edges:
+            keys, slots = (self.csr.row.long() * self.size + self.csr.col).sort()
+            places = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+            counted = self._factors[self.size :][slots[places]]
+            weights = counted.where(keys[places] == wanted, weights)
+        return weights
 
     @property
     def _factors(self) -> Tensor:

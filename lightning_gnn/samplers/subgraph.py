@@ -101,10 +101,11 @@ class SubgraphSampler(Sampler):
         if self.defines_model:
             return super().plan(stage, seed, rank, ranks)
         found = self._regions(stage.graph)
+        weights = stage.cached(found, lambda: found.item_weights(stage.items))
 
         def propose(index: int) -> Proposal:
             region = found.draw(derive(seed, index * ranks + rank))
-            return regions.proposal(stage, region, 1, found.loss_weights)
+            return regions.proposal(stage, region, 1, weights)
 
         return Plan(self.num_steps(stage, ranks), propose)
 

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from lightning_gnn.component import Component
@@ -24,12 +25,14 @@ class Split:
         targets: Plain data about the labels, which becomes ``GraphSpec.targets``.
         protocol: Plain data about how the split was made.
         summary: A line for the user about what is predicted.
+        note: What a reader of the scores has to know.
     """
 
     stages: dict[str, Stage]
     targets: dict[str, Any]
     protocol: dict[str, Any]
     summary: str = ""
+    note: str = ""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -47,10 +50,12 @@ class Objective(nn.Module, ABC):
     Attributes:
         monitors: The metrics that may choose the best epoch; the first that is defined does.
         minimized: The metrics for which lower is better.
+        one_row_a_seed: Whether the rows are the seeds', so that their vectors can go beside them.
     """
 
     monitors: tuple[str, ...] = ("loss",)
     minimized: frozenset[str] = frozenset({"loss", "rmse", "mae"})
+    one_row_a_seed: bool = True
 
     @abstractmethod
     def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
@@ -73,9 +78,14 @@ class Objective(nn.Module, ABC):
 
 
 class Task(Component, ABC):
-    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters."""
+    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters.
+
+    Attributes:
+        evaluation_options: The options that may differ from those of training.
+    """
 
     group = "tasks"
+    evaluation_options: ClassVar[frozenset[str]] = frozenset()
 
     @abstractmethod
     def split(self, graph: Graph) -> Split:
@@ -83,7 +93,10 @@ class Task(Component, ABC):
 
     @abstractmethod
     def predict_stage(self, graph: Graph) -> Stage:
-        """The items that ``predict`` covers. The graph need have no labels."""
+        """The items that ``predict`` covers. The graph need have no labels.
+
+        A task may take keyword arguments here, which ``GraphDataModule.ask`` passes on.
+        """
 
     @abstractmethod
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
@@ -92,6 +105,21 @@ class Task(Component, ABC):
     @abstractmethod
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """A new objective for an encoder whose vectors have this width."""
+
+    def has_cutoffs(self, graph: Graph) -> bool:
+        """Whether the seeds have cut-off times, and so need a sampler that respects them."""
+        return False
+
+    def training_nodes(self, stage: Stage) -> Tensor:
+        """The nodes that training scores, with a column for each role that they have."""
+        return self.seeds(stage, Proposal(torch.arange(len(stage))), 0).nodes
+
+    def check_sampler(self, proposal: Proposal) -> None:
+        """Before training: refuse options that have no effect with proposals like this one."""
+
+    def references(self, stage: Stage) -> dict[str, float]:
+        """Figures to report beside a model's metrics, such as ``baseline/auroc``."""
+        return {}
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
         """The first columns of the prediction file, which say what each row is about."""

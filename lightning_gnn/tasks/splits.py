@@ -8,6 +8,31 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError
 
+STAGES = ("train", "val", "test")
+BY_TIME = (0.7, 0.15, 0.15)
+
+
+def check_fractions(fractions: Sequence[float] | None) -> None:
+    if fractions is not None and (
+        len(fractions) != 3 or min(fractions) <= 0 or not abs(sum(fractions) - 1) <= 1e-6
+    ):
+        raise InputError(
+            f"fractions={fractions!r} cannot work. Give three positive numbers that sum to 1."
+        )
+
+
+def time_cuts(times: np.ndarray, fractions: Sequence[float]) -> np.ndarray:
+    """The last time of each part but the last, so ``cuts.searchsorted(time)`` is a time's part.
+
+    Equal times stay together, and no part is empty if there are enough distinct ones.
+    """
+    distinct, counts = np.unique(times, return_counts=True)
+    wanted, places = np.cumsum(fractions)[:-1] * len(times), [-1]
+    for index, count in enumerate(wanted):
+        nearest = int(np.abs(counts.cumsum() - count).argmin())
+        places.append(max(places[-1] + 1, min(nearest, len(distinct) - 1 - len(wanted) + index)))
+    return distinct[np.minimum(places[1:], len(distinct) - 1)]
+
 
 def by_fractions(
     items: Tensor, fractions: Sequence[float], seed: int, classes: Tensor | None = None
@@ -21,7 +46,7 @@ def by_fractions(
     if classes is not None:
         # Spread each class evenly over [0, 1), so that any cut takes its share of it.
         own = classes.numpy()[order]
-        rank, size = _ranks(own), np.bincount(own)[own]
+        rank, size = ranks(own), np.bincount(own)[own]
         order = order[np.argsort(np.where(rank == 0, 0, (rank + 0.5) / size), kind="stable")]
     cuts = np.round(np.cumsum(fractions)[:-1] / sum(fractions) * len(items)).astype(int)
     return [items[part].sort().values for part in np.split(order, cuts)]
@@ -38,13 +63,13 @@ def per_class(items: Tensor, classes: Tensor, train: int, val: int, seed: int) -
             "split='stratified'."
         )
     order = np.random.default_rng(seed).permutation(len(items))
-    part = np.digitize(_ranks(classes.numpy()[order]), [train, train + val])
+    part = np.digitize(ranks(classes.numpy()[order]), [train, train + val])
     return [items[order[part == i]].sort().values for i in range(3)]
 
 
-def _ranks(classes: np.ndarray) -> np.ndarray:
+def ranks(classes: np.ndarray) -> np.ndarray:
     """How many earlier items have each item's class."""
     order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
-    ranks = np.empty(len(classes), int)
-    ranks[order] = np.arange(len(classes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return ranks
+    found = np.empty(len(classes), int)
+    found[order] = np.arange(len(classes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return found

@@ -82,7 +82,7 @@ def show_summary(trainer: L.Trainer, model: Any) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_row("Graph", ", ".join(shape))
-    table.add_row("Task", f"{model.task.plugin_name()}: {split.summary}")
+    table.add_row("Task", printable(f"{model.task.plugin_name()}: {split.summary}"))
     table.add_row("Split", f"{counts} ({'; '.join(filter(None, how))})")
     table.add_row("Sampler", "; ".join(filter(None, [", ".join(sampler), ", ".join(facts)])))
     if data.evaluated != "whole":
@@ -108,17 +108,20 @@ def _fact(name: str, value: Any) -> str:
     return f"{shown} {name.replace('_', ' ')}"
 
 
-def show_metrics(metrics: Mapping[str, float], note: str) -> None:
-    """One row for each metric and one column for each stage."""
-    stages, names = (dict.fromkeys(key.split("/", 1)[i] for key in metrics) for i in (0, 1))
+def show_metrics(metrics: Mapping[str, float], *notes: str) -> None:
+    """One row for each metric, and one column for each stage and for its baseline."""
+    cells = {}
+    for key, value in metrics.items():
+        stage, name = key.replace("/baseline/", " baseline/", 1).split("/", 1)
+        cells[stage, name] = f"{value:.4f}"
+    stages, names = (dict.fromkeys(key[i] for key in cells) for i in (0, 1))
     table = Table("", box=box.SIMPLE_HEAD)
     for stage in stages:
         table.add_column(stage, justify="right")
     for name in names:
-        cells = (metrics.get(f"{stage}/{name}") for stage in stages)
-        table.add_row(name, *("" if value is None else f"{value:.4f}" for value in cells))
+        table.add_row(name, *(cells.get((stage, name), "") for stage in stages))
     console().print(table)
-    if note:
+    for note in filter(None, notes):
         console().print(note, soft_wrap=True)
 
 

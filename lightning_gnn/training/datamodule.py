@@ -1,8 +1,9 @@
 """The LightningDataModule: dataset + sampler + task."""
 
+import inspect
 import os
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import lightning as L
 import torch
@@ -27,6 +28,7 @@ class GraphDataModule(L.LightningDataModule):
         task: By default the model's.
         sampler: For training. By default ``full`` up to 100,000 nodes and 5 million edges, and
             beyond that ``neighbor``, or ``cluster`` for an encoder of unbounded depth (GRAND).
+            Under a split by time it is ``temporal``.
         add_reverse_edges: Add the reverse of each edge that lacks it; with relations, a reverse
             relation for each.
         num_workers: Threads that sample beside the training step. They change no batch. By default
@@ -77,6 +79,7 @@ class GraphDataModule(L.LightningDataModule):
         self._paired: Sampler | None = None
         self._encoder: Encoder | None = None
         self._evaluation = Evaluation(evaluation, memory_limit, spill_dir and os.fspath(spill_dir))
+        self._question: dict[str, Any] = {}
         self.sampling: dict[str, Any] = {}
         self.evaluated = "whole"
 
@@ -156,7 +159,7 @@ class GraphDataModule(L.LightningDataModule):
         if chosen := self._paired or self._sampler:
             return chosen
         bounded = self._encoder is None or self._encoder.hops is not None
-        return pairing.default_sampler(self.graph, bounded)
+        return pairing.default_sampler(self.graph, self.task, bounded)
 
     @property
     def seed(self) -> int:
@@ -183,13 +186,16 @@ class GraphDataModule(L.LightningDataModule):
 
     def pair(self, encoder: Encoder, training: bool = True) -> None:
         """Suit sampler and evaluation to an encoder, and warn of what will not work well."""
-        self._encoder = encoder
+        self._encoder, timed = encoder, self.task.has_cutoffs(self.graph)
+        if training or self.sampler.defines_model:
+            self._paired = None
+            self._paired = self.sampler.for_depth(encoder.hops)
+        pairing.check_times(sampler := self.sampler, timed)
         if training:
-            self._paired, self._seed = None, self._own_seed
-            self._paired = sampler = self.sampler.for_depth(encoder.hops)
+            self._seed = self._own_seed
             self._seed = self.trainer.strategy.broadcast(self.seed) if self.trainer else self.seed
             stage, ranks = self.split.stages["train"], Ranks.of(self.trainer)
-            self.sampling = pairing.prepare(sampler, encoder, self.task, stage, ranks)
+            self.sampling = pairing.prepare(sampler, encoder, self.task, stage, ranks, timed)
             if self.num_workers and not sampler.threadsafe:
                 warn(
                     f"num_workers={self.num_workers} has no effect: with these options the sampler "
@@ -209,7 +215,22 @@ class GraphDataModule(L.LightningDataModule):
         return self._evaluating(self.split.stages["test"])
 
     def predict_dataloader(self) -> EvaluationLoader:
-        return self._evaluating(self.task.predict_stage(self.graph))
+        takes = inspect.signature(self.task.predict_stage).parameters
+        if unknown := self._question.keys() - takes.keys():
+            raise InputError(
+                f"The task {self.task.plugin_name()} has no use for {min(unknown)}. Leave it out."
+            )
+        return self._evaluating(self.task.predict_stage(self.graph, **self._question))
+
+    def ask(self, **question: Any) -> Self:
+        """Say what ``predict`` covers from now on. Without arguments, the task's default.
+
+        Args:
+            question: For links, either ``pairs``: a file, a data frame or rows of two ids; or
+                ``top_k``: how many new links each source gets.
+        """
+        self._question = {name: value for name, value in question.items() if value is not None}
+        return self
 
     def _evaluating(self, stage: Stage) -> EvaluationLoader:
         if self._encoder is None:

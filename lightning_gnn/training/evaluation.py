@@ -71,7 +71,8 @@ class Evaluation:
         if way != "layerwise":
             sampler = sampler if way == "sampled" else FullSampler()
             cut = partial(sampler.sample, graph, seed=EVALUATION_SEED)
-            return EvaluationLoader(stage, task, cut, sampler.batch_size or len(stage), ranks)
+            size = stage.step_items or sampler.batch_size or len(stage)
+            return EvaluationLoader(stage, task, cut, size, ranks)
         everything = task.seeds(stage, Proposal(torch.arange(len(stage))), EVALUATION_SEED)
         if everything.hide is not None or everything.time is not None:
             raise InputError(
@@ -84,7 +85,9 @@ class Evaluation:
         def look_up(seeds: Seeds) -> Batch:
             return Batch.looked_up(graph, seeds, vectors)
 
-        return EvaluationLoader(stage, task, look_up, LOOKUP_ITEMS, ranks)
+        return EvaluationLoader(
+            stage, task, look_up, min(LOOKUP_ITEMS, stage.step_items or LOOKUP_ITEMS), ranks
+        )
 
     def _budget(self, trainer: L.Trainer | None, ranks: Ranks) -> float:
         """On the trainer's device, or else on the host."""

@@ -6,7 +6,6 @@ from dataclasses import replace
 from lightning_gnn.errors import GraphWarning, InputError, warn
 from lightning_gnn.graph import Graph, GraphSpec, Schema, align
 from lightning_gnn.graph.schema import SCALED
-from lightning_gnn.samplers import FullSampler
 from lightning_gnn.tasks import Task
 
 
@@ -17,7 +16,7 @@ def for_new_model(source: Graph, task: Task) -> Graph:
         return source
     with warnings.catch_warnings(action="ignore", category=GraphWarning):  # it is made again
         stage = task.split(source).stages["train"]
-    nodes = task.seeds(stage, FullSampler().plan(stage, 0)[0], 0).nodes
+    nodes = task.training_nodes(stage).flatten()
     return align.with_schema(source, align.standardised(stage.graph, nodes))
 
 

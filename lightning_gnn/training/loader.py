@@ -66,7 +66,9 @@ class Loader:
             seeds = self.task.seeds(self.stage, proposal, for_task)
             seeds.region = proposal.region
             batch = self.graph_sampler.sample(self.stage.graph, seeds, for_sampler)
-            return batch.for_step(for_step, proposal.share, proposal.weights)
+            weights, kept = proposal.weights, seeds.kept
+            weights = weights if weights is None or kept is None else weights[kept]
+            return batch.for_step(for_step, proposal.share, weights)
 
         return _ahead(make, range(start, len(plan)), self.workers, self.trainer)
 

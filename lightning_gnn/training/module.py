@@ -204,6 +204,11 @@ class GraphModule(L.LightningModule):
             vectors.append(self.encoder(view))
             return vectors[-1]
 
+        if self.predicts_embeddings and not self.objective.one_row_a_seed:
+            raise InputError(
+                f"A row of the task {self.task.plugin_name()} has no single vector. Leave "
+                "embeddings out; lightning_gnn.training.embed gives each node's."
+            )
         rows = self.objective(encoder, batch)
         if self.predicts_embeddings:
             rows["embedding"] = vectors[0].to(torch.promote_types(vectors[0].dtype, torch.float32))
@@ -248,8 +253,13 @@ class GraphModule(L.LightningModule):
         parts, self._rows = self._rows, []
         self._release()
         if parts:
-            self.latest[stage] = scoring.score(self.objective, parts, self.monitor, calibrate)
-            self._log(stage, self.latest[stage].metrics)
+            score = self.latest[stage] = scoring.score(
+                self.objective, parts, self.monitor, calibrate
+            )
+            if not calibrate and (data := self._data):
+                own = data.split.stages[stage]
+                score.metrics.update(own.cached("references", lambda: data.task.references(own)))
+            self._log(stage, score.metrics)
 
     def _log(self, stage: str, values: dict[str, float]) -> None:
         named = {f"{stage}/{name}": value for name, value in values.items()}
@@ -286,7 +296,7 @@ class GraphModule(L.LightningModule):
         self.encoder.origin = stored["origin"]
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
             provenance.check_same_data(self.encoder.origin, data.fingerprints())
-            provenance.check_options(stored["model"], self.config(), resuming=True)
+            provenance.check_options(stored["model"], self, resuming=True)
             provenance.warn_of_other_batches(self.encoder.origin, data)
             for state in checkpoint.get("lr_schedulers", []):
                 optimizers.check_span(state, self.trainer.max_epochs, self.scheduler_args or {})

@@ -1,12 +1,15 @@
 """Whether a trained model may go on with, or be scored on, what it is given now."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.graph.schema import text_arrays
 from lightning_gnn.training.datamodule import GraphDataModule
+
+if TYPE_CHECKING:
+    from lightning_gnn.training.module import GraphModule
 
 
 def origin_of(data: GraphDataModule) -> dict[str, Any]:
@@ -74,17 +77,19 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
 def _warn_of_a_new_split(origin: dict[str, Any], data: GraphDataModule) -> None:
     if origin.get("split_by_id") != _split_by_id(data):
         warn(
-            "The split is drawn anew for this data, so nodes that the model was trained on may be "
-            "scored. Unless all nodes are new, give the data a split of its own."
+            "The split is drawn anew for this data, so what the model was trained on may be "
+            "scored. Unless all of it is new, give the data a split of its own."
         )
 
 
 def _split_by_id(data: GraphDataModule) -> str | None:
     """A hash of the ids that are trained on, whatever the order of the user's rows."""
     stage = data.split.stages["train"]
-    if stage.graph.names.ids is None or stage.items.dim() > 1:
+    if stage.graph.names.ids is None:
         return None
-    ids = stage.graph.identify(stage.graph.in_order_of_ids(stage.items))["id"]
+    pairs = stage.items.dim() > 1  # which are in the order of their ids already
+    nodes = stage.items.flatten() if pairs else stage.graph.in_order_of_ids(stage.items)
+    ids = stage.graph.identify(nodes)["id"]
     return digest(dict(zip(("ends", "text"), text_arrays(ids), strict=True)))
 
 
@@ -102,8 +107,12 @@ def _without_batch_size(sampler: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return sampler["class_path"], sampler["init_args"] | {"batch_size": None}
 
 
-def check_options(then: dict[str, Any], now: dict[str, Any], resuming: bool) -> None:
+def check_options(then: dict[str, Any], model: "GraphModule", resuming: bool) -> None:
     """Refuse model options that cannot take effect, and point out those that change the model."""
+    now = model.config()
+    if not resuming:
+        stored, own = then["task"]["init_args"], now["task"]["init_args"]
+        own |= {name: stored[name] for name in model.task.evaluation_options & stored.keys()}
     for name in ("encoder", "task"):
         if then[name]["class_path"] != now[name]["class_path"]:
             raise InputError(

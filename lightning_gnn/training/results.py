@@ -78,7 +78,7 @@ def evaluate(
             counts = data.split.counts
             folder.write_result(out, {"metrics": metrics, "counts": counts, "protocol": protocol})
         if trainer.progress_bar_callback is not None:
-            console.show_metrics(metrics, _note(model, protocol, out))
+            console.show_metrics(metrics, data.split.note, _note(model, protocol, out))
     return Result(metrics, data.split.counts, protocol, out)
 
 

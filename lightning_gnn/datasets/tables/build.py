@@ -59,7 +59,8 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
         names=Names(assemble.all_ids(reader, spaces), classes, graphs, not directed),
     )
     if links.origin is not None:
-        graph.e_id = torch.from_numpy(links.origin.take(graph.e_id.numpy()))
+        own, graph.e_id = graph.e_id, torch.from_numpy(links.origin.take(graph.e_id.numpy()))
+        graph.edge_attrs["edge_reversed"] = own != graph.e_id
     if order is not None:
         graph.n_id = torch.from_numpy(order)
     return graph

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph
-
-STAGES = ("train", "val", "test")
+from lightning_gnn.tasks.splits import STAGES
 
 
 def read_masks(graph: Graph, index: int) -> dict[str, Tensor]:

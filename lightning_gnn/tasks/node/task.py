@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
-from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
+from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, Task
 from lightning_gnn.tasks.labels import KINDS, Labels
-from lightning_gnn.tasks.node.masks import STAGES, read_masks
+from lightning_gnn.tasks.node.masks import read_masks
+from lightning_gnn.tasks.splits import STAGES
 from lightning_gnn.tasks.supervised import OBJECTIVES
 
 # The options that each way to split reads.
@@ -20,6 +21,7 @@ _OPTIONS = {
     "random": ("fractions",),
     "stratified": ("fractions",),
     "per_class": ("train_per_class", "val_per_class"),
+    "time": ("fractions",),
 }
 
 
@@ -30,9 +32,11 @@ class NodeTask(Task):
         kind: By default integers are classes, columns of 0 and 1 are labels, and other numbers
             are regression targets, for which only NaN is missing.
         split: ``given`` uses the data's masks. ``auto`` does if there are any; otherwise it is
-            ``stratified``, or ``random`` where nodes do not have one class each.
+            ``stratified``, or ``random`` where nodes do not have one class each. ``time``
+            goes by ``node_time``, and predicts each node from the edges before it.
         split_index: Which of several given splits to use. By default the first.
-        fractions: Of training, validation and test nodes. By default 0.6, 0.2 and 0.2.
+        fractions: Of training, validation and test nodes. By default 0.6, 0.2 and 0.2, and by
+            time 0.7, 0.15 and 0.15.
         train_per_class: For ``per_class``. By default 20.
         val_per_class: For ``per_class``. By default 30. All other nodes are for testing.
         split_seed: Fixes the split, which the global seed does not change.
@@ -45,7 +49,7 @@ class NodeTask(Task):
     def __init__(
         self,
         kind: Literal["multiclass", "binary", "multilabel", "regression"] | None = None,
-        split: Literal["auto", "given", "random", "stratified", "per_class"] = "auto",
+        split: Literal["auto", "given", "random", "stratified", "per_class", "time"] = "auto",
         split_index: int | None = None,
         fractions: list[float] | None = None,
         train_per_class: int | None = None,
@@ -66,12 +70,7 @@ class NodeTask(Task):
         for name, least in (("split_index", 0), ("train_per_class", 1), ("val_per_class", 1)):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)
-        if fractions is not None and (
-            len(fractions) != 3 or min(fractions) <= 0 or abs(sum(fractions) - 1) > 1e-6
-        ):
-            raise InputError(
-                f"fractions={fractions!r} cannot work. Give three positive numbers that sum to 1."
-            )
+        splits.check_fractions(fractions)
         if isinstance(class_weights, str):
             check_choice("class_weights", class_weights, ["balanced"])
         for weight in [] if isinstance(class_weights, str | None) else class_weights:
@@ -105,7 +104,13 @@ class NodeTask(Task):
                 visible = torch.ones(graph.num_nodes, dtype=torch.bool)
                 visible[torch.cat(held_out[i:])] = False
                 seen, items = graph.subgraph(visible.nonzero()[:, 0]), visible.cumsum(0)[nodes] - 1
-            stages[stage] = Stage(stage, seen, items, {"y": labels.values[nodes]})
+            own = {"y": labels.values[nodes]}
+            if self.has_cutoffs(graph):
+                own["time"] = _times(graph)[nodes]
+                last = own["time"].max().item()
+                if stage != "test":  # so that no statistic of the edges tells of later ones
+                    seen = seen.keep_edges(torch.from_numpy(timeline.arrivals(seen) <= last))
+            stages[stage] = Stage(stage, seen, items, own)
         unit = {"multilabel": "labels", "regression": "target(s)"}.get(labels.kind, "classes")
         summary = f"{labels.kind}, {labels.width} {unit}"
         if unlabelled := int((~labels.known).sum()):
@@ -114,7 +119,14 @@ class NodeTask(Task):
 
     def predict_stage(self, graph: Graph) -> Stage:
         nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
-        return Stage("predict", graph, nodes, {"node": nodes})
+        times = {"time": _times(graph)[nodes]} if self.has_cutoffs(graph) else {}
+        return Stage("predict", graph, nodes, {"node": nodes, **times})
+
+    def has_cutoffs(self, graph: Graph) -> bool:
+        return self.method == "time"
+
+    def training_nodes(self, stage: Stage) -> Tensor:
+        return stage.items
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
         return graph.identify(rows["node"])
@@ -122,7 +134,7 @@ class NodeTask(Task):
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
         items = proposal.items
         targets = {name: gathered(values, items) for name, values in stage.targets.items()}
-        return Seeds(gathered(stage.items, items), targets=targets)
+        return Seeds(gathered(stage.items, items), targets.pop("time", None), targets=targets)
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         if "kind" not in spec.targets:
@@ -153,6 +165,8 @@ class NodeTask(Task):
                     )
         if method == "given":
             return self._given(graph, labels)
+        if method == "time":
+            return self._by_time(graph, labels.known.nonzero()[:, 0])
 
         nodes, seed = graph.in_order_of_ids(labels.known.nonzero()[:, 0]), self.split_seed
         protocol: dict[str, Any] = {"split": method, "split_seed": seed}
@@ -164,6 +178,20 @@ class NodeTask(Task):
             return splits.per_class(nodes, own, *sizes, seed), protocol | {"per_class": list(sizes)}
         fractions = list(self.fractions or (0.6, 0.2, 0.2))
         return splits.by_fractions(nodes, fractions, seed, own), protocol | {"fractions": fractions}
+
+    def _by_time(self, graph: Graph, nodes: Tensor) -> tuple[list[Tensor], dict[str, Any]]:
+        fractions, times = list(self.fractions or splits.BY_TIME), _times(graph)[nodes].numpy()
+        stages = splits.time_cuts(times, fractions).searchsorted(times) if len(nodes) else times
+        parts = {name: times[stages == i] for i, name in enumerate(STAGES)}
+        return [nodes[stages == i] for i in range(3)], {
+            "split": "time",
+            "fractions": fractions,
+            "time_ranges": {
+                k: [t.min().item(), t.max().item()] for k, t in parts.items() if len(t)
+            },
+            "messages": "the edges before each node's time",
+            "nodes": "exist, with their features, from their node_time on",
+        }
 
     def _given(self, graph: Graph, labels: Labels) -> tuple[list[Tensor], dict[str, Any]]:
         masks, known = read_masks(graph, self.split_index or 0), labels.known
@@ -197,6 +225,15 @@ class NodeTask(Task):
             masks[stage].nonzero()[:, 0] if stage in masks else nodes
             for stage, nodes in zip(STAGES[1:], parts[1:], strict=True)
         ]
+
+
+def _times(graph: Graph) -> Tensor:
+    if (times := timeline.node_times(graph)) is None:
+        raise InputError(
+            "split='time' needs a time for each node. Give the graph node_time (for tables, a time "
+            "column in the node table), or choose another split."
+        )
+    return torch.from_numpy(times)
 
 
 def _warn_of_unseen_classes(labels: Labels, parts: list[Tensor]) -> None:

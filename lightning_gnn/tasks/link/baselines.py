@@ -1,0 +1,99 @@
+"""Rules without parameters, which a model should beat. They are ranked as any scorer is."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy import ndarray as Array
+from scipy import sparse
+from torch import Tensor
+
+from lightning_gnn.graph import Graph
+from lightning_gnn.jit import array
+from lightning_gnn.tasks.link.known import Known
+from lightning_gnn.tasks.link.links import Links
+from lightning_gnn.tasks.link.neighbors import Neighbors
+from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer
+
+
+class Baseline(Scorer):
+    name: str
+
+    def __init__(self, known: Known) -> None:
+        super().__init__()
+        self.known = known
+
+    @abstractmethod
+    def scores(self, pairs: Pairs) -> Array:
+        """One for each pair."""
+
+    def make_weights(self, width: int, relations: int, symmetric: bool) -> None:
+        """There are none."""
+
+    def context(self, graph: Graph, pairs: Pairs) -> Pairs:
+        scores = self.scores(pairs).astype(np.float32).reshape(pairs.shape)
+        return replace(pairs, features=torch.from_numpy(scores))
+
+    def forward(self, vectors: Tensor, pairs: Pairs) -> Tensor:
+        assert pairs.features is not None
+        return pairs.features
+
+
+class AdamicAdar(Baseline):
+    """The sum of ``1 / log(degree)`` over the common neighbours."""
+
+    name = "Adamic-Adar"
+
+    def scores(self, pairs: Pairs) -> Array:
+        near = Neighbors.of(self.known.graph)
+        weights = near.cached("weights", lambda: 1 / np.log(np.diff(near.rowptr).clip(2)))
+        if len(pairs.target) == 1 and pairs.source.shape[1] == 1:
+            shape = (len(weights),) * 2
+            edges = near.cached(
+                "matrix",
+                lambda: sparse.csr_array((np.ones(len(near.col)), near.col, near.rowptr), shape),
+            )
+            sums = edges[array(pairs.source[:, 0])].multiply(weights).tocsr() @ edges
+            return sums.toarray()[:, array(pairs.target[0])]
+        found = near.common(pairs.flat(pairs.source), pairs.flat(pairs.target), None, None)
+        return np.bincount(array(found.row), weights[array(found.col)], found.num_rows)
+
+
+class Popularity(Baseline):
+    """How often the candidate is a target of the relation."""
+
+    name = "popularity"
+
+    def scores(self, pairs: Pairs) -> Array:
+        known = self.known
+
+        def count() -> tuple[Array, Array]:
+            _, relation, target, _ = known.both_ways(visible=True)
+            return np.unique(known.key(relation, target), return_counts=True)
+
+        keys, counts = known.cached("popularity", count)
+        wanted = known.key(array(pairs.relation), array(pairs.target))
+        places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+        return counts[places] * (keys[places] == wanted)
+
+
+class EdgeBank(Baseline):
+    """1 if the link has had an event before, else 0 (Poursafaei et al. 2022)."""
+
+    name = "EdgeBank"
+
+    def scores(self, pairs: Pairs) -> Array:
+        assert pairs.time is not None
+        keys = self.known.key(pairs.flat(pairs.relation), pairs.flat(pairs.target))
+        starts, ends = self.known.index.earlier(
+            pairs.flat(pairs.source), keys, pairs.flat(pairs.time)
+        )
+        return ends > starts
+
+
+def fitting(links: Links) -> type[Baseline]:
+    """Common neighbours say nothing between two types, and little of a relation."""
+    if links.timed:
+        return EdgeBank
+    return Popularity if links.bipartite or len(links.targets) > 1 else AdamicAdar

@@ -1,0 +1,1 @@
+"""Negative samplers draw the pairs that a link is scored against."""

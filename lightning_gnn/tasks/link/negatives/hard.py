@@ -1,0 +1,56 @@
+"""Negatives that lie near the source."""
+
+from typing import Literal
+
+import numpy as np
+from numpy import ndarray as Array
+
+from lightning_gnn.algorithms import pagerank_top_k
+from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.graph.timeline import Timeline, looked_up
+from lightning_gnn.jit import array
+from lightning_gnn.tasks.link.negatives.base import NegativeSampler
+from lightning_gnn.tasks.link.negatives.queries import Queries
+from lightning_gnn.tasks.link.neighbors import Neighbors
+
+
+class HardNegatives(NegativeSampler):
+    """A node near the source in the message graph, whose edges count in both directions.
+
+    Args:
+        kind: ``two_hop`` takes the end of a random walk of two steps, or of three if that ends
+            at another type than the target's, as in a bipartite graph. ``pagerank`` takes one of
+            the best nodes by personalised PageRank, and is for static graphs.
+        top: For ``pagerank``: among how many of the best. By default 50.
+    """
+
+    def __init__(
+        self, kind: Literal["two_hop", "pagerank"] = "two_hop", top: int | None = None
+    ) -> None:
+        check_choice("kind", kind, ("two_hop", "pagerank"))
+        if top is not None:
+            check_count("top", top)
+            if kind != "pagerank":
+                raise InputError(f"top has no effect with kind={kind!r}. Leave it out.")
+        self.kind, self.top = kind, top
+        self.needs_time = False if kind == "pagerank" else None
+
+    def propose(self, queries: Queries, random: np.random.Generator) -> Array:
+        near, time, size = Neighbors.of(queries.graph), queries.time, queries.graph.num_nodes
+        if self.kind == "pagerank":
+            top = self.top or 50
+            best = near.cached(("best", top), lambda: pagerank_top_k(near.csr, None, top)[0])
+            rows = best.cached("line", lambda: Timeline.of(array(best.row), None, size))
+            return looked_up(array(best.col), rows.pick(queries.source, None, random))
+
+        line = near.cached(
+            ("line", time is None),
+            lambda: Timeline.of(near.keys // size, None if time is None else near.since, size),
+        )
+
+        def step(nodes: Array) -> Array:
+            entries = line.pick(nodes.clip(0), time, random)
+            return looked_up(near.col, np.where(nodes < 0, -1, entries))
+
+        second, kinds = step(step(queries.source)), queries.known.links.kinds
+        return np.where(kinds[second] == kinds[queries.target], second, step(second))
