@@ -12,7 +12,10 @@ QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 STOCK = QUIET | {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
 
 # Every registered encoder with its defaults, and the options that take another path.
-ENCODERS = [(name, {}) for name in registry.names("encoders")] + [
+_TIMED = [n for n in registry.names("encoders") if "edge_time" in Encoder.create(n).reads]
+TIMED_ENCODERS = [*((name, {}) for name in _TIMED), ("tgat", {"time_encoding": "linear"})]
+ENCODERS = [(name, {}) for name in registry.names("encoders") if name not in _TIMED] + [
+    ("gcn", {"weightless": True}),
     ("gcn", {"normalization": "random_walk", "residual": True, "norm": "layer"}),
     ("gcn", {"self_loops": False, "jumping_knowledge": "cat", "layers": 3}),
     ("gat", {"v2": True, "ego": True}),
@@ -62,7 +65,7 @@ _NATIVE_SAMPLERS = [
 ]
 SMALL_SAMPLERS = _SAMPLERS + _NATIVE_SAMPLERS
 SAMPLERS = [
-    *((name, {}) for name in registry.names("samplers")),
+    *((name, {}) for name in registry.names("samplers") if not Sampler.create(name).respects_time),
     *SMALL_SAMPLERS,
     *(pytest.param((name, own | {"backend": "pyg"}), marks=NEEDS_PYG) for name, own in _SAMPLERS),
 ]

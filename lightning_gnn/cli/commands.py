@@ -77,7 +77,7 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
         stored.check_data_is_named(data, cli.checkpoint, cli.arguments)
         if cli.command != "fit":
             then = cli.checkpoint[checkpoints.KEY]["model"]
-            provenance.check_options(then, model, resuming=False)
+            provenance.check_options(then, model.config(), resuming=False)
             model.restore(cli.checkpoint)
     return model, data
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -78,14 +78,9 @@ class Objective(nn.Module, ABC):
 
 
 class Task(Component, ABC):
-    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters.
-
-    Attributes:
-        evaluation_options: The options that may differ from those of training.
-    """
+    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters."""
 
     group = "tasks"
-    evaluation_options: ClassVar[frozenset[str]] = frozenset()
 
     @abstractmethod
     def split(self, graph: Graph) -> Split:

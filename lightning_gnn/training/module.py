@@ -296,7 +296,7 @@ class GraphModule(L.LightningModule):
         self.encoder.origin = stored["origin"]
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
             provenance.check_same_data(self.encoder.origin, data.fingerprints())
-            provenance.check_options(stored["model"], self, resuming=True)
+            provenance.check_options(stored["model"], self.config(), resuming=True)
             provenance.warn_of_other_batches(self.encoder.origin, data)
             for state in checkpoint.get("lr_schedulers", []):
                 optimizers.check_span(state, self.trainer.max_epochs, self.scheduler_args or {})

@@ -1,15 +1,12 @@
 """Whether a trained model may go on with, or be scored on, what it is given now."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.graph.schema import text_arrays
 from lightning_gnn.training.datamodule import GraphDataModule
-
-if TYPE_CHECKING:
-    from lightning_gnn.training.module import GraphModule
 
 
 def origin_of(data: GraphDataModule) -> dict[str, Any]:
@@ -107,12 +104,8 @@ def _without_batch_size(sampler: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return sampler["class_path"], sampler["init_args"] | {"batch_size": None}
 
 
-def check_options(then: dict[str, Any], model: "GraphModule", resuming: bool) -> None:
+def check_options(then: dict[str, Any], now: dict[str, Any], resuming: bool) -> None:
     """Refuse model options that cannot take effect, and point out those that change the model."""
-    now = model.config()
-    if not resuming:
-        stored, own = then["task"]["init_args"], now["task"]["init_args"]
-        own |= {name: stored[name] for name in model.task.evaluation_options & stored.keys()}
     for name in ("encoder", "task"):
         if then[name]["class_path"] != now[name]["class_path"]:
             raise InputError(

@@ -18,7 +18,9 @@ from lightning_gnn.samplers import (
     LayerwiseSampler,
     NeighborSampler,
     SubgraphSampler,
+    TemporalSampler,
 )
+from lightning_gnn.tasks import LinkTask
 from lightning_gnn.training import checkpoints, evaluation, evaluator
 
 RANKS, RANK = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
@@ -107,6 +109,25 @@ def samplers():
     }
 
 
+def links():
+    """Trained on all ranks, then scored with weights that do not depend on their number."""
+    source, found = SyntheticDataset(nodes=41, degree=6, features=8, classes=2).load(), {}
+    edges = source.as_batch().edge_index
+    timed = Graph(edges, source.features, edge_attrs={"edge_time": edges.sum(0)})
+    for name, graph, sampler, task in [
+        ("static", source, ClusterSampler(5, 1), LinkTask("common_neighbors", recall_at=[3])),
+        ("events", timed, TemporalSampler(batch_size=8), LinkTask()),
+    ]:
+        data = GraphDataModule(graph, task, sampler)
+        found[name] = trained(name, GraphSAGE(), data)
+        torch.manual_seed(0)
+        model, trainer = GraphModule(GraphSAGE(), task).build(data.spec), L.Trainer(**STOCK)
+        found[name]["scores"] = trainer.test(model, data, verbose=False)[0]
+        steps = trainer.predict(model, data.ask(top_k=2))
+        found[name]["top"] = torch.cat([step["score"] for step in steps]).tolist()
+    return found
+
+
 def main():
     evaluator.CHUNK_ELEMENTS, evaluation.LOOKUP_ITEMS = 700, 2
     found = {way: eleven(way) for way in ("whole", "layerwise", "sampled")}
@@ -132,6 +153,7 @@ def main():
         found[name] = trained(name, GraphSAGE(norm="batch"), data)
     data = GraphDataModule(source, sampler="neighbor", evaluation="layerwise")
     found["bf16"] = trained("bf16", GRAND(), data, precision="bf16-mixed")
+    found["links"] = links()
     if RANK == 0:
         found["devices"] = checkpoints.read("bf16/last.ckpt")["lightning_gnn"]["origin"]["training"]
     Path(f"found-{RANK}.json").write_text(json.dumps(found))

@@ -131,3 +131,14 @@ def test_two_processes_write_one_prediction_file(how):
     one, two = (csv.read_csv(name).to_pydict() for name in ("one.csv", "two.csv"))
     assert two["id"] == list(range(11))
     assert_close(two, one, rtol=0, atol=1e-6)
+
+
+@several
+@pytest.mark.parametrize("kind", ["static", "events"])
+def test_links_train_in_step_and_score_as_on_one_process(runs, shape, kind):
+    expected, ranks = runs("one")[1][0]["links"][kind], runs(shape)[1]
+    for rank in ranks:
+        found = rank["links"][kind]
+        assert found["weights"] == ranks[0]["links"][kind]["weights"]
+        assert found["scores"] == pytest.approx(expected["scores"], abs=1e-5)
+        assert found["top"] == pytest.approx(expected["top"], abs=1e-5)

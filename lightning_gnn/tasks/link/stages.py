@@ -175,7 +175,7 @@ class Builder:
             wanted, given = keys[: len(queries)], keys[len(queries) :]
             _refuse(
                 ~np.isin(given, wanted),
-                f"of {what} matches no {stage.name} link in source, relation and time. Fix it",
+                f"of {what} matches no {stage.name} link in source, relation and time. Correct it",
             )
             order = given.argsort(kind="stable")
             starts = given[order].searchsorted(wanted)

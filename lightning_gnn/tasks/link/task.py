@@ -24,6 +24,8 @@ from lightning_gnn.tasks.link.stages import Builder
 from lightning_gnn.tasks.link.steps import LinkStage
 
 REGION_SHARE = 0.3
+_EVALUATION = {"eval_negatives", "num_eval_negatives", "negatives_file"}
+_EVALUATION |= {"rank_against", "hits_at", "recall_at"}
 
 
 class LinkTask(Task):
@@ -63,17 +65,6 @@ class LinkTask(Task):
             ``full``, ``cluster`` and ``subgraph``. By default 0.3, or all if none is hidden.
         val_messages: On a static graph, let validation edges pass messages in the test.
     """
-
-    evaluation_options = frozenset(
-        {
-            "eval_negatives",
-            "num_eval_negatives",
-            "negatives_file",
-            "rank_against",
-            "hits_at",
-            "recall_at",
-        }
-    )
 
     def __init__(
         self,
@@ -146,8 +137,8 @@ class LinkTask(Task):
 
     def evaluating(self, **options: Any) -> Self:
         """The same task with other negatives or metrics, for the data of a trained model."""
-        if other := options.keys() - self.evaluation_options:
-            known = ", ".join(sorted(self.evaluation_options))
+        if other := options.keys() - _EVALUATION:
+            known = ", ".join(sorted(_EVALUATION))
             raise InputError(f"{min(other)} is fixed by training. These can change: {known}.")
         return self._with(**options)
 
