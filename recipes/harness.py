@@ -4,7 +4,7 @@ import argparse
 import json
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lightning_gnn import Result
@@ -13,7 +13,7 @@ from lightning_gnn import Result
 def parser(description: str | None, epochs: int | None, seeds: int = 10) -> argparse.ArgumentParser:
     """The flags of every recipe."""
     flags = argparse.ArgumentParser(description=description)
-    flags.add_argument("--root", default="data", help="where PyG keeps the data set")
+    flags.add_argument("--root", default="data", help="the folder of the data set")
     flags.add_argument("--seeds", type=positive, default=seeds, help="run seeds 0 to SEEDS - 1")
     flags.add_argument("--out", type=Path, help="keep the runs in this folder")
     flags.add_argument("--epochs", type=positive, default=epochs, help="to try a recipe briefly")
@@ -27,20 +27,38 @@ def positive(text: str) -> int:
 
 
 def repeat(
-    train: Callable[[int, Path], Result], args: argparse.Namespace, name: str, published: str
+    train: Callable[[int, Path], Result],
+    args: argparse.Namespace,
+    name: str,
+    published: str,
+    metric: str = "accuracy",
+    more: Sequence[str] = (),
 ) -> None:
-    """Call ``train(seed, folder)`` for each seed, and print the mean test accuracy."""
-    scores: dict[str, list[float]] = {"val": [], "test": []}
+    """Call ``train(seed, folder)`` for each seed, and print the mean test score in percent.
+
+    Args:
+        train: Makes one run.
+        args: The flags of :func:`parser`.
+        name: Of the result.
+        published: The figure to compare it with.
+        metric: The main one.
+        more: Other test metrics, whose means are printed first.
+    """
+    runs = []
     with tempfile.TemporaryDirectory() as scratch:
         out = args.out or Path(scratch)
         for seed in range(args.seeds):
             metrics = train(seed, out / f"seed-{seed}").metrics
-            for stage, values in scores.items():
-                values.append(100 * metrics[f"{stage}/accuracy"])
-            print(
-                f"seed {seed}: val {scores['val'][-1]:.1f}, test {scores['test'][-1]:.1f}",
-                flush=True,
-            )
+            runs.append({key: 100 * value for key, value in metrics.items()})
+            val, test = runs[-1][f"val/{metric}"], runs[-1][f"test/{metric}"]
+            print(f"seed {seed}: val {val:.1f}, test {test:.1f}", flush=True)
+        scores = {stage: [run[f"{stage}/{metric}"] for run in runs] for stage in ("val", "test")}
         (out / "summary.json").write_text(json.dumps({"name": name, **scores}))
-    mean, deviation = statistics.mean(scores["test"]), statistics.pstdev(scores["test"])
-    print(f"{name}: {mean:.2f} +- {deviation:.2f} over {args.seeds} seeds (published: {published})")
+
+    def summary(key: str) -> str:
+        values = [run[f"test/{key}"] for run in runs]
+        return f"{statistics.mean(values):.2f} +- {statistics.pstdev(values):.2f}"
+
+    for key in more:
+        print(f"{key}: {summary(key)}")
+    print(f"{name}: {summary(metric)} over {args.seeds} seeds (published: {published})")

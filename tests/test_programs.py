@@ -16,11 +16,16 @@ EXTRA = {
     "grand_depth": ["--depths 2 4"],
     "grand_solvers": ["--steps 4 2"],
 }
+FOLDERS = {
+    "movielens_lightgcn": "movielens/raw/ml-latest-small",
+    "umls_rgcn": "kg/umls",
+    "collegemsg_tgat": "temporal/collegemsg",
+}
 RECIPES = [
     (path.stem, flags)
     for path in sorted(ROOT.glob("recipes/*.py"))
     for flags in EXTRA.get(path.stem, [""])
-    if path.stem not in {*LIBRARIES, "photo_samplers", "aifb_rgcn"}
+    if path.stem not in {*LIBRARIES, *FOLDERS, "photo_samplers", "aifb_rgcn"}
 ]
 
 
@@ -44,6 +49,12 @@ def test_recipe(program, data_root, name, flags):
     printed = program(f"recipes/{name}.py", *brief, *flags.split())
     assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
     assert Path("out/seed-0/result.json").exists() or Path(f"out/{name}.png").exists()
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_recipe_that_reads_tables(program, data_root, name):
+    brief = ["--root", data_root(FOLDERS[name]), "--seeds", 1, "--epochs", 1]
+    assert re.search(r"baseline/.*\d \+- \d", program(f"recipes/{name}.py", *brief))
 
 
 def test_the_recipe_for_aifb(program, data_root):
@@ -72,7 +83,8 @@ def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant
     [
         "layers",
         "tables",
-        *(pytest.param(name, marks=NEEDS_PYG) for name in ("sampled_training", "samplers")),
+        "negatives",
+        *(pytest.param(n, marks=NEEDS_PYG) for n in ("sampled_training", "samplers", "temporal")),
     ],
 )
 def test_benchmark(program, name):

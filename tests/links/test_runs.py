@@ -169,17 +169,17 @@ def write_events():
     return frame
 
 
-EVENTS = "--data.dataset tables --data.dataset.edges events.csv --data.dataset.directed true --data.add_reverse_edges true"
+EVENTS = "--data.dataset tables --data.dataset.edges events.csv"
+EVENTS += " --data.dataset.directed true --data.add_reverse_edges true"
 
 
 def test_a_checkpoint_scores_the_same_in_a_new_process_with_another_batch_size():
     write_events()
+    model = "--model.task link --model.encoder tgat"
     sampling = (
         "--data.sampler temporal --data.sampler.strategy uniform --model.task.num_eval_negatives 3"
     )
-    cli(
-        f"fit {EVENTS} --model.task link --model.encoder tgat {sampling} --trainer.max_epochs 1 --out run"
-    )
+    cli(f"fit {EVENTS} {model} {sampling} --trainer.max_epochs 1 --out run")
     again = (
         "test --ckpt_path run/best.ckpt --data.sampler.batch_size 7 --seed_everything 5 --out again"
     )
@@ -311,7 +311,8 @@ def test_a_store_keeps_which_end_is_the_source():
     pd.DataFrame(sorted(pairs_of(shop())), columns=["user", "item"]).to_csv(
         "edges.csv", index=False
     )
-    options = "--data.dataset.edges edges.csv --data.dataset.source_type user --data.dataset.target_type item"
+    options = "--data.dataset.edges edges.csv --data.dataset.source_type user"
+    options += " --data.dataset.target_type item"
     main(f"convert --data.dataset tables {options} --out store".split())
     stored = GraphDataModule({"class_path": "store", "init_args": {"path": "store"}}, LinkTask())
     direct = GraphDataModule(

@@ -60,4 +60,5 @@ class Neighbors(Cached):
             entries, counts = np.unique(self.keys.searchsorted(keys[keys >= 0]), return_counts=True)
             found = found[~np.isin(found[:, 1:], entries[counts == self.counts[entries]]).any(1)]
         rowptr = np.append(0, np.bincount(found[:, 0], minlength=len(left)).cumsum())
-        return CSR(*map(torch.from_numpy, (rowptr, self.col[found[:, 1]])), self.graph.num_nodes)  # type: ignore[call-arg]
+        col = torch.from_numpy(self.col[found[:, 1]])
+        return CSR(torch.from_numpy(rowptr), col, self.graph.num_nodes)

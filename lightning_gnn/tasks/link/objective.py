@@ -90,7 +90,9 @@ def scored(scorer: Scorer, vectors: Tensor, targets: Rows, graph: Graph) -> Rows
     valid = targets["valid"]
     output = _grid(scorer, vectors, targets).view(valid.shape)
     output = output.to(torch.promote_types(output.dtype, torch.float32))
-    rows = {name: targets[name] for name in ("hits_at", "recall_at", "query") if name in targets}
+    rows: Rows = {
+        name: targets[name] for name in ("hits_at", "recall_at", "query") if name in targets
+    }
     if tables.KEY in targets:
         found = tables.ranks(scorer, vectors, targets, graph)
         rows["rank"], rows["ranked"] = (values.reshape(valid.shape[:2]) for values in found)
@@ -119,8 +121,8 @@ def _grid(scorer: Scorer, vectors: Tensor, targets: Rows) -> Tensor:
             col = col if step >= queries else col[int(rowptr[0]) : int(rowptr[-1])]
             related = CSR(rowptr - rowptr[0], col, len(vectors))
         features = targets["features"][own] if "features" in targets else None
-        ends = (targets[name][own] for name in ("source", "target", "relation"))
-        pairs = Pairs(*ends, features=features, related=related)  # type: ignore[misc]
+        source, target, relation = (targets[name][own] for name in ("source", "target", "relation"))
+        pairs = Pairs(source, target, relation, features=features, related=related)
         parts.append(scorer(vectors, pairs))
         if parts[-1].shape != pairs.shape:
             raise InputError(

@@ -15,7 +15,10 @@ SIDE_NODES = 20
 
 def protocol_of(built: Builder) -> dict[str, Any]:
     task, links, names = built.task, built.links, relations.names_of(built.links.graph)
-    found = built.division.protocol | {"directed": links.directed, "self_links": links.loops}
+    found: dict[str, Any] = built.division.protocol | {
+        "directed": links.directed,
+        "self_links": links.loops,
+    }
     if "edge_type" in links.graph.edge_attrs:
         found["relations"] = [names[code] for code in links.targets]
         found["reverse_relations"] = mirrors(built)
@@ -87,6 +90,8 @@ def note_of(built: Builder) -> str:
     }[built.rank_against]
     note = f"AUROC and AP are against {drawn}, and ranks against {ranked}"
     note += ", from both ends." if built.evaluated_ends == 2 else "."
+    if built.rank_against == "all" and not built.links.timed:
+        note += " Validation knows no test link, and so ranks against those too."
     if shares := built.facts.get("share_of_negatives_drawn_uniformly"):
         parts = " and ".join(f"{share:.0%} in {stage}" for stage, share in shares.items())
         note += f" For want of {name} negatives, {parts} are uniform."

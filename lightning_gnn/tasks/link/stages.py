@@ -108,7 +108,7 @@ class Builder:
         probed = stage if self.links.directed else replace(stage, sides=2)
         probe = UniformNegatives(filtered=self.task.negatives.filtered)
         found = probe.sample(probed.queries(np.arange(len(stage))), 1, 0).pairs
-        return self._only(stage, (found.reshape(len(stage), -1) >= 0).any(1))
+        return self._only(stage, found)
 
     def _for_evaluation(self, stage: LinkStage, number: int) -> LinkStage:
         task, queries = self.task, stage.queries(np.arange(len(stage)))
@@ -145,7 +145,7 @@ class Builder:
         )
         if task.negatives_file and self.rank_against == "shared":
             return stage
-        return self._only(stage, (pairs[..., 0].reshape(len(stage), -1) >= 0).any(1))
+        return self._only(stage, pairs)
 
     def _from_file(self, stage: LinkStage, queries: Queries, rows: Edges) -> Array:
         """``[links, count, 3]``: each link gets the rows with its source, or a share of all."""
@@ -185,7 +185,9 @@ class Builder:
         pairs[owners, columns] = values[places]
         return pairs
 
-    def _only(self, stage: LinkStage, usable: Array) -> LinkStage:
+    def _only(self, stage: LinkStage, found: Array) -> LinkStage:
+        """The links that have a negative among ``[queries, count, ...]``."""
+        usable: Any = (found.reshape(len(stage), -1) >= 0).any(1)
         if not usable.any():
             raise InputError(
                 f"None of the {len(stage):,} {stage.name} link(s) has a negative: each source is "

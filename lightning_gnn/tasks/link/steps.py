@@ -144,7 +144,9 @@ def scoring_seeds(
     owners, ids = stage.telling(items) if hide else (None, None)
     hidden = None if ids is None else torch.from_numpy(ids)
     time = None if queries.time is None else torch.from_numpy(queries.time)[:, None]
-    pairs = scorer.context(stage.graph, Pairs(*columns, time, None if timed else hidden))  # type: ignore[call-arg]
+    source, target, relation = columns
+    pairs = Pairs(source, target, relation, time, None if timed else hidden)
+    pairs = scorer.context(stage.graph, pairs)
 
     wanted = {"source": pairs.source, "target": pairs.target}
     item_of = dict.fromkeys(wanted, torch.arange(len(queries))[:, None] // stage.sides)

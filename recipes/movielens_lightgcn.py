@@ -1,0 +1,38 @@
+"""LightGCN on MovieLens latest-small: each user's ratings 70/10/20 by time, ranked among all films.
+
+ROOT holds ratings.csv.
+"""
+
+from pathlib import Path
+
+from harness import parser, repeat
+
+from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn.datasets import TablesDataset
+from lightning_gnn.encoders import GCN
+from lightning_gnn.tasks.link import DotScorer, LinkTask
+
+args = parser(__doc__, epochs=800, seeds=5).parse_args()
+ratings = TablesDataset(
+    Path(args.root, "ratings.csv"),
+    source="userId",
+    target="movieId",
+    source_type="user",
+    target_type="film",
+    time="timestamp",
+    ignore="rating",
+    verbose=False,
+)
+
+
+def train(seed: int, out: Path) -> Result:
+    scorer = DotScorer(project=False)
+    task = LinkTask(scorer, "bpr", split="per_source", fractions=[0.7, 0.1, 0.2], recall_at=[20])
+    encoder = GCN(hidden=64, layers=3, weightless=True, self_loops=False, dropout=0)
+    model = GraphModule(encoder, task, lr=0.02)
+    epochs = {"max_epochs": args.epochs, "check_val_every_n_epoch": min(20, args.epochs)}
+    return run(model, GraphDataModule(ratings), out, seed=seed, enable_progress_bar=False, **epochs)
+
+
+more = ["ndcg@20", "baseline/recall@20", "unseen"]
+repeat(train, args, "LightGCN on MovieLens, Recall@20", "none", "recall@20", more)
