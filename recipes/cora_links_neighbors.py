@@ -9,7 +9,7 @@ from lightning_gnn.datasets import PyGDataset
 from lightning_gnn.encoders import GCN
 from lightning_gnn.tasks.link import CommonNeighborsScorer, LinkTask, UniformNegatives
 
-args = parser(__doc__, epochs=400).parse_args()
+args = parser(__doc__, epochs=400, seeds=5).parse_args()
 
 
 def train(seed: int, out: Path) -> Result:

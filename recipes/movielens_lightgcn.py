@@ -28,8 +28,8 @@ ratings = TablesDataset(
 def train(seed: int, out: Path) -> Result:
     scorer = DotScorer(project=False)
     task = LinkTask(scorer, "bpr", split="per_source", fractions=[0.7, 0.1, 0.2], recall_at=[20])
-    encoder = GCN(hidden=64, layers=3, weightless=True, self_loops=False, dropout=0)
-    model = GraphModule(encoder, task, lr=0.02)
+    encoder = GCN(hidden=64, layers=2, weightless=True, self_loops=False, dropout=0)
+    model = GraphModule(encoder, task, lr=0.01)
     epochs = {"max_epochs": args.epochs, "check_val_every_n_epoch": min(20, args.epochs)}
     return run(model, GraphDataModule(ratings), out, seed=seed, enable_progress_bar=False, **epochs)
 

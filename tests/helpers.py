@@ -11,10 +11,20 @@ from lightning_gnn.samplers import Sampler
 QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 STOCK = QUIET | {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
 
-# Every registered encoder with its defaults, and the options that take another path.
-_TIMED = [n for n in registry.names("encoders") if "edge_time" in Encoder.create(n).reads]
+
+def built_in(group):
+    """The names that this package registers, whatever plugins are installed."""
+    points = registry.installed()[group]
+    return [point.name for point in points if registry.package_of(point) == "lightning-gnn"]
+
+
+# The samplers that take any one graph without times.
+PLAIN_SAMPLERS = [name for name in built_in("samplers") if name not in ("temporal", "graphs")]
+# Every built-in encoder with its defaults, and the options that take another path.
+_TIMED = [n for n in built_in("encoders") if "edge_time" in Encoder.create(n).reads]
 TIMED_ENCODERS = [*((name, {}) for name in _TIMED), ("tgat", {"time_encoding": "linear"})]
-ENCODERS = [(name, {}) for name in registry.names("encoders") if name not in _TIMED] + [
+PLAIN_ENCODERS = [name for name in built_in("encoders") if name not in _TIMED]
+ENCODERS = [(name, {}) for name in PLAIN_ENCODERS] + [
     ("gcn", {"weightless": True}),
     ("gcn", {"normalization": "random_walk", "residual": True, "norm": "layer"}),
     ("gcn", {"self_loops": False, "jumping_knowledge": "cat", "layers": 3}),
@@ -65,7 +75,7 @@ _NATIVE_SAMPLERS = [
 ]
 SMALL_SAMPLERS = _SAMPLERS + _NATIVE_SAMPLERS
 SAMPLERS = [
-    *((name, {}) for name in registry.names("samplers") if not Sampler.create(name).respects_time),
+    *((name, {}) for name in PLAIN_SAMPLERS),
     *SMALL_SAMPLERS,
     *(pytest.param((name, own | {"backend": "pyg"}), marks=NEEDS_PYG) for name, own in _SAMPLERS),
 ]

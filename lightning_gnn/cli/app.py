@@ -102,11 +102,18 @@ class GraphCLI(LightningCLI):
 
         path = stored.path_among(self.arguments)
         if path is None:
-            self.config = parse()
-            path = self.config["ckpt_path"]
+            # Typed or in a config, it names the encoder whose options other flags may change.
+            start = stored.path_among(self.arguments, "--model.pretrained")
+            if start := start or (config := parse())["model.pretrained"]:
+                config = parse(stored.pretrained_settings(start))
+            self.config, path = config, config["ckpt_path"]
         if path is not None:
             self.checkpoint, settings = stored.settings(path, self.command == "fit", self.arguments)
             self.config = parse(settings)
+            if self.config["model.pretrained"] and self.command != "fit":
+                raise InputError(
+                    "--model.pretrained is for fit. Here --ckpt_path gives the weights."
+                )
         elif self.command != "fit":
             raise InputError(f"{self.command} needs a model. Add --ckpt_path RUN/best.ckpt.")
         if (self.config["format"] or 0) > CONFIG_FORMAT:

@@ -14,6 +14,7 @@ _NOISE = re.compile(
 )
 _NESTED = {
     "Solver": ("solver", ".solver"),
+    "Readout": ("readout", ".readout"),
     "Scorer": ("scorer", ".scorer"),
     "NegativeSampler": ("negative sampler", ".negatives (or .eval_negatives)"),
 }

@@ -13,13 +13,13 @@ from lightning_gnn.training.recorder import run_settings
 _MACHINE = ("evaluation", "memory_limit", "spill_dir")
 
 
-def path_among(arguments: list[str]) -> str | None:
-    """The last ``--ckpt_path`` that was typed."""
+def path_among(arguments: list[str], option: str = "--ckpt_path") -> str | None:
+    """The last value that was typed for an option."""
     path = None
     for flag, following in zip(arguments, [*arguments[1:], None], strict=False):
-        if flag == "--ckpt_path":
+        if flag == option:
             path = following
-        elif flag.startswith("--ckpt_path="):
+        elif flag.startswith(f"{option}="):
             path = flag.partition("=")[2]
     return None if path == "null" else path
 
@@ -39,6 +39,13 @@ def settings(
         config |= run_settings(checkpoint, any(a.startswith("--trainer.max_") for a in arguments))
     check_stored(config)  # the parser would import whatever a class_path names
     return checkpoint, config
+
+
+def pretrained_settings(path: str) -> dict[str, Any]:
+    """A checkpoint's encoder, in the shape of a config file."""
+    config = {"model": {"encoder": checkpoints.read(path)[checkpoints.KEY]["model"]["encoder"]}}
+    check_stored(config)
+    return config
 
 
 def check_data_is_named(

@@ -31,6 +31,8 @@ class Encoder(Component, nn.Module, ABC):
         reads: Which of ``edge_weight``, ``edge_attr``, ``edge_type`` and ``edge_time`` change the
             output. An encoder that reads times cannot do without them.
         corrects_sampling: Whether the sampling weights and whole-graph degrees are applied.
+        follows_edges: Whether a node hears only of those from which a path leads to it. Otherwise
+            any node of its graph may change its vector.
         couples_graphs: Whether one graph of a batch can change another's output in evaluation.
         spec: What the encoder was built for; None before :meth:`build`.
         origin: What the weights were trained on; empty while they are untrained.
@@ -41,6 +43,7 @@ class Encoder(Component, nn.Module, ABC):
     hops: int | None = None
     reads: frozenset[str] = frozenset()
     corrects_sampling: bool = True
+    follows_edges: bool = True
     couples_graphs: bool = False
     spec: GraphSpec | None = None
     origin: dict[str, Any]

@@ -12,7 +12,8 @@ from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, dense, head
 
-_WEIGHTED_ONLY = ("activation", "activate_last", "residual", "norm", "jumping_knowledge", "ego")
+_WEIGHTED_ONLY = ["activation", "activate_last", "residual", "norm", "jumping_knowledge", "ego"]
+_WEIGHTED_ONLY += ["virtual_node"]
 
 
 class GCN(LayerStack):
@@ -25,7 +26,8 @@ class GCN(LayerStack):
         self_loops: Add a loop of weight 1 to each node that has none.
         weightless: Propagate without weights or activations, and average the input and all
             layers. The input is the learned embeddings, or a linear map of the features, and
-            ``dropout`` applies to it. With ``self_loops=False`` this is LightGCN (He et al. 2020).
+            ``dropout`` applies to it. With ``self_loops=False`` and ``dropout=0`` this is LightGCN
+            (He et al. 2020).
     """
 
     reads = frozenset({"edge_weight"})

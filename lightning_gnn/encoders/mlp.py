@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.stack import LayerStack
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
 
@@ -15,6 +16,8 @@ class MLP(LayerStack):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        if self.virtual_node:
+            raise InputError("mlp sees each node alone. Leave virtual_node out.")
         self.hops = 0
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:

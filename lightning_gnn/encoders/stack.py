@@ -13,6 +13,7 @@ from lightning_gnn import ops
 from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
+from lightning_gnn.encoders.virtual import VirtualNode
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, dense, head
@@ -39,6 +40,8 @@ class LayerStack(Encoder):
         jumping_knowledge: Output all layers' results, concatenated or their maximum.
         ego: Give half of each layer's width to a map of the node alone, so that it is not
             mixed with its neighbours. This helps where neighbours differ in class.
+        virtual_node: Between the layers, all nodes of a graph exchange messages through one more
+            node (Gilmer et al. 2017). The depth is then unbounded.
     """
 
     has_first: bool = False
@@ -55,6 +58,7 @@ class LayerStack(Encoder):
         norm: Literal["layer", "batch"] | None = None,
         jumping_knowledge: Literal["cat", "max"] | None = None,
         ego: bool = False,
+        virtual_node: bool = False,
     ) -> None:
         super().__init__()
         check_count("hidden", hidden, 2 if ego else 1)
@@ -64,7 +68,10 @@ class LayerStack(Encoder):
         check_choice("activation", activation, ACTIVATIONS)
         check_choice("norm", norm, ("layer", "batch", None))
         check_choice("jumping_knowledge", jumping_knowledge, ("cat", "max", None))
-        self.hidden, self.layers, self.hops = hidden, layers, layers
+        if virtual_node and layers < 2:
+            raise InputError("virtual_node acts between layers. Use two or more, or leave it out.")
+        self.hidden, self.layers, self.hops = hidden, layers, None if virtual_node else layers
+        self.virtual_node, self.follows_edges = virtual_node, not virtual_node
         self.dropout, self.input_dropout = dropout, input_dropout
         self.activation, self.activate_last = activation, activate_last
         self.residual, self.norm, self.ego = residual, norm, ego
@@ -80,6 +87,8 @@ class LayerStack(Encoder):
         widths = [spec.num_features] + [self.hidden] * (self.layers - 1)
         self.convs = nn.ModuleList(self.make_conv(w, self.conv_dim, spec) for w in widths)
         self.norms = nn.ModuleList(make_norm(self.norm, self.hidden) for _ in widths)
+        if self.virtual_node:
+            self.virtuals = nn.ModuleList(VirtualNode(self.hidden) for _ in widths[1:])
         if self.ego:
             self.egos = nn.ModuleList(nn.Linear(w, self.hidden - self.conv_dim) for w in widths)
         if self.residual:
@@ -88,11 +97,14 @@ class LayerStack(Encoder):
             )
 
     def encode(self, batch: Batch) -> Tensor:
+        batch, state = batch.induced() if self.virtual_node else batch, None
         x, outputs = self.inputs(batch), []
         if self.has_first:
             x = self.first(x)
             outputs.append(batch.at_seeds(x))
         for index, block in enumerate(self.blocks(batch)):
+            if self.virtual_node and index:
+                x, state = self.virtuals[index - 1](x, state, batch)
             x = self.step(index, x, block, batch)
             if self.jumping_knowledge or self.has_first or index == self.layers - 1:
                 outputs.append(batch.at_seeds(x))
@@ -101,6 +113,8 @@ class LayerStack(Encoder):
     def passes(self) -> list[Pass] | None:
         # A subclass that encodes in its own way, or takes degrees from the batch, is not its steps.
         if type(self).encode is not LayerStack.encode or not self.corrects_sampling:
+            return None
+        if self.virtual_node:
             return None
         hops = 1 if self.hops else 0
 

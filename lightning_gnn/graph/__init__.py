@@ -4,7 +4,7 @@ from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.graph import Graph
-from lightning_gnn.graph.schema import Names, Schema
+from lightning_gnn.graph.schema import Column, Names, Schema
 from lightning_gnn.graph.seeds import Proposal, Seeds, Stage
 from lightning_gnn.graph.spec import GraphSpec
 
@@ -12,6 +12,7 @@ __all__ = [
     "CSR",
     "Batch",
     "Block",
+    "Column",
     "Graph",
     "GraphSpec",
     "Names",

@@ -80,7 +80,8 @@ def with_schema(graph: "Graph", target: Schema) -> "Graph":
 
 def with_classes(graph: "Graph", classes: Sequence[str], several: bool) -> "Graph":
     """The graph with its labels numbered as in ``classes``, as columns if ``several``."""
-    own, y = graph.names.classes, graph.node_attrs.get("y")
+    role = "graph_attrs" if "y" in graph.graph_attrs else "node_attrs"
+    own, y = graph.names.classes, getattr(graph, role).get("y")
     if y is None or not (own and classes) or (own == tuple(classes) and several == (y.dim() > 1)):
         return graph
     other = _copy(graph)
@@ -93,7 +94,7 @@ def with_classes(graph: "Graph", classes: Sequence[str], several: bool) -> "Grap
     else:
         labels = y.new_zeros(len(y), len(classes)).where(known[:, None], -1)
         labels[:, _positions("label", own, classes, torch.arange(len(own)))] = y
-    other.node_attrs["y"] = labels
+    setattr(other, role, getattr(graph, role) | {"y": labels})
     return other
 
 

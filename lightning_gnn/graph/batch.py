@@ -252,6 +252,17 @@ class Batch(Data):
 
         return cut.block.cached("ages", make)
 
+    def by_graph(self) -> tuple[CSR, Tensor]:
+        """A row of nodes for each separate graph of the batch, and ``[nodes]`` each one's row."""
+        csr = self._cut.block.csr
+
+        def make() -> tuple[CSR, Tensor]:
+            nodes = torch.arange(csr.num_cols, device=csr.device)
+            found, index = (nodes * 0 if self.batch is None else self.batch).unique(True, True)
+            return CSR.from_pairs(index, nodes, len(found), len(nodes))[0], index
+
+        return self._cut.block.cached("by_graph", make)
+
     def at_seeds(self, rows: Tensor) -> Tensor:
         """The seeds' rows, in their order."""
         index = self._cut.seed_index
@@ -272,7 +283,7 @@ class Batch(Data):
             for hop in reversed(range(layers))
         ]
 
-    def replace(self, x: Tensor | None = None, keep_edges: Tensor | None = None) -> "Batch":
+    def replace(self, x: Features | None = None, keep_edges: Tensor | None = None) -> "Batch":
         """A view with other features or fewer edges, whose blocks and degrees are right.
 
         Args:
@@ -280,7 +291,7 @@ class Batch(Data):
             keep_edges: A boolean mask over the columns of ``edge_index``.
         """
         cut = replace(self._cut, block=self.block, features=self.features if x is None else x)
-        if x is not None and (x.dim() != 2 or len(x) != cut.block.num_src):
+        if x is not None and (len(x.shape) != 2 or x.shape[0] != cut.block.num_src):
             raise InputError(f"x has shape {list(x.shape)}. Give [{cut.block.num_src}, features].")
         if keep_edges is not None:
             count = cut.block.csr.num_edges

@@ -240,6 +240,15 @@ class Graph(Cached):
             part.graph_ptr = torch.searchsorted(nodes, self.graph_ptr)
         return part
 
+    def nodes_of(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
+        """The nodes of some graphs of a collection in turn, and where each one's begin."""
+        ptr = torch.tensor([0, self.num_nodes]) if self.graph_ptr is None else self.graph_ptr
+        whole = self.cached(
+            "members", lambda: CSR(ptr, torch.arange(self.num_nodes), self.num_nodes)
+        )
+        found, nodes = whole.take(graphs)
+        return nodes, found.rowptr
+
     def identify(self, nodes: Tensor) -> dict[str, Any]:
         """The user's ``id`` of some nodes, and their ``type`` and ``graph`` if these have names."""
         own, ids = self.n_id[nodes], self.names.ids

@@ -70,6 +70,9 @@ class Stage(Cached):
         items: ``[items, ...]`` nodes of ``graph`` (or pairs, or graphs) that are scored.
         targets: ``[items, ...]`` tensors, such as the labels of these items and no others.
         step_items: The most items in a step of evaluation, where each needs much memory.
+        of_graphs: Whether the items are graphs of a collection.
+        needs_edges: Whether evaluation makes views of its batches, so that it must sample where
+            it would otherwise go layer by layer.
     """
 
     name: str
@@ -77,6 +80,8 @@ class Stage(Cached):
     items: Tensor
     targets: dict[str, Tensor] = field(default_factory=dict)
     step_items: int | None = None
+    of_graphs: bool = False
+    needs_edges: bool = False
 
     def __len__(self) -> int:
         return len(self.items)

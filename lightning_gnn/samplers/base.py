@@ -42,6 +42,9 @@ class Sampler(Component, ABC):
         batch_size: Items a step on each rank; None for all of them.
         respects_time: Whether ``Seeds.time`` is honoured. Otherwise such seeds are refused.
         whole_graph: Whether every batch holds all edges, and so costs nothing to draw.
+        keeps_graphs: Whether every batch is made of whole graphs, and so leaves out no edge.
+        needs_nodes: Whether it proposes a region and looks for the items in it, which therefore
+            cannot be graphs.
         defines_model: Whether evaluation samples too. What a seed gets must then depend on the
             random seed and on itself, never on the other seeds of its batch.
         threadsafe: Whether :meth:`draw` may run beside a training step.
@@ -50,6 +53,8 @@ class Sampler(Component, ABC):
     group = "samplers"
     respects_time: ClassVar[bool] = False
     whole_graph: ClassVar[bool] = False
+    keeps_graphs: ClassVar[bool] = False
+    needs_nodes: bool = False
     defines_model: bool = False
     threadsafe: bool = True
     batch_size: int | None = None

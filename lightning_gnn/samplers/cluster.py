@@ -62,6 +62,8 @@ class ClusterSampler(Sampler):
         backend: ``pyg`` partitions with pyg-lib and cuts batches with torch-sparse.
     """
 
+    needs_nodes = True
+
     def __init__(
         self,
         parts: int | None = None,

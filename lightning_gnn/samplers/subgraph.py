@@ -71,6 +71,7 @@ class SubgraphSampler(Sampler):
             )
         options: dict[str, Any] = _OPTIONS[kind] | given
         self.kind, self.defines_model = kind, kind == "shadow"
+        self.needs_nodes = not self.defines_model
         self.batch_size: int = options["batch_size"]
         self._walk = options.get("walk_length", 1), options.get("coverage", 0)
         self._fanouts = np.array(checked_counts("fanouts", options.get("fanouts"), [10, 5]), int)

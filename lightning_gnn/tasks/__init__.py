@@ -1,7 +1,18 @@
 """Tasks say what is learned."""
 
 from lightning_gnn.tasks.base import Objective, Split, Task
+from lightning_gnn.tasks.graph import GraphTask
 from lightning_gnn.tasks.link import LinkTask
 from lightning_gnn.tasks.node import NodeTask
+from lightning_gnn.tasks.pretraining import ContrastiveTask, MaskedTask
 
-__all__ = ["LinkTask", "NodeTask", "Objective", "Split", "Task"]
+__all__ = [
+    "ContrastiveTask",
+    "GraphTask",
+    "LinkTask",
+    "MaskedTask",
+    "NodeTask",
+    "Objective",
+    "Split",
+    "Task",
+]

@@ -26,6 +26,7 @@ class Split:
         protocol: Plain data about how the split was made.
         summary: A line for the user about what is predicted.
         note: What a reader of the scores has to know.
+        labelled: If the stages serve a probe, the split of the labels behind them.
     """
 
     stages: dict[str, Stage]
@@ -33,15 +34,21 @@ class Split:
     protocol: dict[str, Any]
     summary: str = ""
     note: str = ""
+    labelled: "Split | None" = None
 
     @property
     def counts(self) -> dict[str, int]:
-        return {name: len(stage) for name, stage in self.stages.items()}
+        own = {name: len(stage) for name, stage in self.stages.items()}
+        return own if self.labelled is None else self.labelled.counts | {"train": own["train"]}
 
     @property
     def fingerprint(self) -> str:
         """A hash of which items are in which stage."""
-        return digest({name: stage.items for name, stage in self.stages.items()})
+        stages = (self.labelled or self).stages.items()
+        # From which end a pair is asked is no matter of the split.
+        return digest(
+            {k: s.items.sort().values if s.items.dim() > 1 else s.items for k, s in stages}
+        )
 
 
 class Objective(nn.Module, ABC):
@@ -50,12 +57,10 @@ class Objective(nn.Module, ABC):
     Attributes:
         monitors: The metrics that may choose the best epoch; the first that is defined does.
         minimized: The metrics for which lower is better.
-        one_row_a_seed: Whether the rows are the seeds', so that their vectors can go beside them.
     """
 
     monitors: tuple[str, ...] = ("loss",)
     minimized: frozenset[str] = frozenset({"loss", "rmse", "mae"})
-    one_row_a_seed: bool = True
 
     @abstractmethod
     def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
@@ -69,6 +74,10 @@ class Objective(nn.Module, ABC):
     def predictions(self, rows: Rows) -> dict[str, Any]:
         """The columns of the prediction file: tensors or Arrow arrays, with one entry an item."""
 
+    def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
+        """A vector for each row, from those of the seeds."""
+        return vectors
+
     def calibrate(self, rows: Rows) -> None:
         """Choose settings, such as a threshold, on validation rows. Called only while fitting."""
 
@@ -78,9 +87,14 @@ class Objective(nn.Module, ABC):
 
 
 class Task(Component, ABC):
-    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters."""
+    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters.
+
+    Attributes:
+        uses_labels: Whether training reads what the task is scored on.
+    """
 
     group = "tasks"
+    uses_labels: bool = True
 
     @abstractmethod
     def split(self, graph: Graph) -> Split:
@@ -103,6 +117,10 @@ class Task(Component, ABC):
 
     def has_cutoffs(self, graph: Graph) -> bool:
         """Whether the seeds have cut-off times, and so need a sampler that respects them."""
+        return False
+
+    def of_graphs(self, graph: Graph) -> bool:
+        """Whether whole graphs are scored, so that batches of them are the default."""
         return False
 
     def training_nodes(self, stage: Stage) -> Tensor:

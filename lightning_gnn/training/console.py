@@ -54,7 +54,7 @@ def show_warning(message: Warning | str, category: type[Warning], *place: Any, *
 def show_summary(trainer: L.Trainer, model: Any) -> None:
     """The graph, the split and the model."""
     data = trainer.datamodule  # type: ignore[attr-defined]
-    graph, split, spec = data.graph, data.split, data.graph.spec
+    graph, split, spec = data.transformed, data.split, data.transformed.spec
     shape = [
         f"{graph.num_nodes:,} nodes",
         f"{graph.num_edges:,} {'weighted ' * spec.weighted}edges",
@@ -85,7 +85,7 @@ def show_summary(trainer: L.Trainer, model: Any) -> None:
     table.add_row("Task", printable(f"{model.task.plugin_name()}: {split.summary}"))
     table.add_row("Split", f"{counts} ({'; '.join(filter(None, how))})")
     table.add_row("Sampler", "; ".join(filter(None, [", ".join(sampler), ", ".join(facts)])))
-    if data.evaluated != "whole":
+    if data.evaluated in ("layerwise", "sampled"):
         ways = {"layerwise": "exact, layer by layer", "sampled": "through the sampler"}
         table.add_row("Scoring", ways[data.evaluated])
     about = f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"

@@ -18,6 +18,8 @@ from lightning_gnn.training import inputs, pairing
 from lightning_gnn.training.evaluation import Evaluation
 from lightning_gnn.training.loader import EvaluationLoader, Loader
 from lightning_gnn.training.ranks import Ranks
+from lightning_gnn.training.transforming import Transforms
+from lightning_gnn.transforms import Transform
 
 
 class GraphDataModule(L.LightningDataModule):
@@ -28,7 +30,7 @@ class GraphDataModule(L.LightningDataModule):
         task: By default the model's.
         sampler: For training. By default ``full`` up to 100,000 nodes and 5 million edges, and
             beyond that ``neighbor``, or ``cluster`` for an encoder of unbounded depth (GRAND).
-            Under a split by time it is ``temporal``.
+            Under a split by time it is ``temporal``, and for a task on graphs ``graphs``.
         add_reverse_edges: Add the reverse of each edge that lacks it; with relations, a reverse
             relation for each.
         num_workers: Threads that sample beside the training step. They change no batch. By default
@@ -42,6 +44,7 @@ class GraphDataModule(L.LightningDataModule):
             the system's folder for temporary files.
         featureless: What nodes without features get. ``embeddings`` are learned for each node, so
             the model takes no new nodes; ``degree`` is the default in a collection of graphs.
+        transforms: Applied in turn to each stage's own message graph. In Python also PyG's.
     """
 
     def __init__(
@@ -56,12 +59,13 @@ class GraphDataModule(L.LightningDataModule):
         memory_limit: float | None = None,
         spill_dir: str | None = None,
         featureless: Literal["embeddings", "degree"] | None = None,
+        transforms: list[Transform | str] | None = None,
     ) -> None:
         super().__init__()
         if num_workers is not None:
             check_count("num_workers", num_workers, 0)
         check_choice("featureless", featureless, ("embeddings", "degree", None))
-        self.featureless = featureless
+        self.featureless, self._transforms = featureless, Transforms(transforms)
         if seed is not None:
             check_count("seed", seed, 0)
         described = isinstance(dataset, Dataset | str | dict)
@@ -104,20 +108,28 @@ class GraphDataModule(L.LightningDataModule):
 
     @property
     def graph(self) -> Graph:
-        """The whole graph as the model sees it, in the model's order and scale."""
+        """The whole graph in the model's order and scale, before the stages' transforms."""
         if self._graph is None:
+            source = self._transforms.before_split(self.source)
             if self._followed is None:
-                self._graph = inputs.for_new_model(self.source, self.task)
+                self._graph = inputs.for_new_model(source, self.task)
             else:
-                self._graph = inputs.for_trained_model(self.source, *self._followed)
+                self._graph = inputs.for_trained_model(source, *self._followed)
         return self._graph
 
     @property
     def split(self) -> Split:
         """The task's split, made on first use."""
         if self._split is None:
-            self._split = self.task.split(self.graph)
+            self._transforms.check_times(self.task.has_cutoffs(self.graph))
+            self._split = self._transforms.split(self.task.split(self.graph))
         return self._split
+
+    @property
+    def transformed(self) -> Graph:
+        """:attr:`graph` after the transforms: what an encoder takes, with nothing held out."""
+        self._transforms.check_times(self.task.has_cutoffs(self.graph))
+        return self._transforms.graph(self.graph)
 
     @property
     def spec(self) -> GraphSpec:
@@ -128,14 +140,14 @@ class GraphDataModule(L.LightningDataModule):
     def input_spec(self) -> GraphSpec:
         """:attr:`spec` without the labels, which data for predictions need not have."""
         if self._followed is None:
-            return inputs.spec_of(self.graph, self.featureless)
+            return inputs.spec_of(self.transformed, self.featureless)
         own = self._followed[0]
         if self.featureless not in (None, own.featureless):
             raise InputError(
                 f"The model has featureless={own.featureless!r}. Leave that option out."
             )
         names = ("featureless", "featureless_nodes", "embedded_ids")
-        return replace(self.graph.spec, **{name: getattr(own, name) for name in names})
+        return replace(self.transformed.spec, **{name: getattr(own, name) for name in names})
 
     def follow(self, spec: GraphSpec | None, labelled: bool = True) -> None:
         """Use the names and scaling of a built model's spec; or with None, this data's own.
@@ -201,7 +213,11 @@ class GraphDataModule(L.LightningDataModule):
                     f"num_workers={self.num_workers} has no effect: with these options the sampler "
                     "draws from torch's generator, and so cannot run beside a step. Leave it out."
                 )
-        self.evaluated = self._evaluation.choose(self.graph, self.sampler, encoder, self.trainer)
+        self._choose_evaluation()
+
+    def _choose_evaluation(self) -> None:
+        given = self.transformed, self.sampler, self._encoder, self.trainer
+        self.evaluated = self._evaluation.choose(*given, self.task.of_graphs(self.graph))
 
     def train_dataloader(self) -> Loader:
         stage, ranks = self.split.stages["train"], Ranks.of(self.trainer)
@@ -220,7 +236,8 @@ class GraphDataModule(L.LightningDataModule):
             raise InputError(
                 f"The task {self.task.plugin_name()} has no use for {min(unknown)}. Leave it out."
             )
-        return self._evaluating(self.task.predict_stage(self.graph, **self._question))
+        stage = self.task.predict_stage(self.graph, **self._question)
+        return self._evaluating(self._transforms.stage(stage))
 
     def ask(self, **question: Any) -> Self:
         """Say what ``predict`` covers from now on. Without arguments, the task's default.
@@ -234,10 +251,9 @@ class GraphDataModule(L.LightningDataModule):
 
     def _evaluating(self, stage: Stage) -> EvaluationLoader:
         if self._encoder is None:
-            self.evaluated = self._evaluation.choose(self.graph, self.sampler, None, None)
-        loader = self._evaluation.loader(
-            self.evaluated, stage, self.task, self.sampler, self.trainer
-        )
+            self._choose_evaluation()
+        given = stage, self.task, self.sampler, self.trainer, self._encoder and self._encoder.hops
+        loader = self._evaluation.loader(self.evaluated, *given)
         if self.evaluated == "sampled":
             loader.workers, loader.trainer = self._workers, self.trainer
         return loader
@@ -259,6 +275,7 @@ class GraphDataModule(L.LightningDataModule):
             "memory_limit": self._evaluation.memory_limit,
             "spill_dir": self._evaluation.spill_dir,
             "featureless": self.featureless,
+            "transforms": self._transforms.config(),
         }
 
     def fingerprints(self) -> dict[str, str]:

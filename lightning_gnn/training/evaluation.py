@@ -1,5 +1,6 @@
 """Choose how a stage is evaluated: whole, layer by layer, or through the model's own sampler."""
 
+import math
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ import torch
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, check_choice, check_range, warn
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
-from lightning_gnn.samplers import FullSampler, Sampler
+from lightning_gnn.samplers import FullSampler, GraphsSampler, NeighborSampler, Sampler
 from lightning_gnn.tasks import Task
 from lightning_gnn.training import evaluator, memory
 from lightning_gnn.training.loader import EVALUATION_SEED, EvaluationLoader
@@ -18,6 +19,8 @@ from lightning_gnn.training.ranks import Ranks
 
 # Items in a step once their vectors are known.
 LOOKUP_ITEMS = 1 << 16
+# The mean number of nodes in a step of whole graphs.
+STEP_NODES = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,14 @@ class Evaluation:
             check_range("memory_limit", self.memory_limit)
 
     def choose(
-        self, graph: Graph, sampler: Sampler, encoder: Encoder | None, trainer: L.Trainer | None
+        self,
+        graph: Graph,
+        sampler: Sampler,
+        encoder: Encoder | None,
+        trainer: L.Trainer | None,
+        of_graphs: bool,
     ) -> str:
-        """``sampled``, ``whole`` or ``layerwise``, the same on all ranks."""
+        """``sampled``, ``graphs``, ``whole`` or ``layerwise``, the same on all ranks."""
         if sampler.defines_model:
             if self.mode != "auto":
                 raise InputError(
@@ -44,6 +52,8 @@ class Evaluation:
                     f"so evaluation={self.mode!r} would score another model. Leave it out."
                 )
             return "sampled"
+        if self.mode == "auto" and of_graphs:
+            return "graphs"
         if self.mode == "whole" or encoder is None:
             return "layerwise" if self.mode == "layerwise" else "whole"
         if self.spill_dir is not None and not os.access(self.spill_dir, os.W_OK | os.X_OK):
@@ -64,12 +74,22 @@ class Evaluation:
         return "whole"
 
     def loader(
-        self, way: str, stage: Stage, task: Task, sampler: Sampler, trainer: L.Trainer | None
+        self,
+        way: str,
+        stage: Stage,
+        task: Task,
+        sampler: Sampler,
+        trainer: L.Trainer | None,
+        hops: int | None,
     ) -> EvaluationLoader:
         """The batches of a stage, in the way that :meth:`choose` gave."""
         ranks, graph = Ranks.of(trainer), stage.graph
-        if way != "layerwise":
-            sampler = sampler if way == "sampled" else FullSampler()
+        if way != "layerwise" or stage.needs_edges:
+            if way == "graphs":
+                nodes = graph.num_nodes / len(stage) if stage.of_graphs else 1
+                sampler = GraphsSampler(math.ceil(STEP_NODES / nodes))
+            elif way != "sampled":
+                sampler = FullSampler() if way == "whole" else NeighborSampler().for_depth(hops)
             cut = partial(sampler.sample, graph, seed=EVALUATION_SEED)
             size = stage.step_items or sampler.batch_size or len(stage)
             return EvaluationLoader(stage, task, cut, size, ranks)

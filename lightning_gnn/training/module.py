@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, Self
 
 import lightning as L
@@ -19,8 +20,9 @@ from lightning_gnn.errors import GraphWarning, InputError, check_range
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
-from lightning_gnn.training import checkpoints, optimizers, provenance, scoring
+from lightning_gnn.training import checkpoints, optimizers, predictions, provenance, scoring
 from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.pretrained import encoder_of
 from lightning_gnn.training.ranks import Ranks
 
 
@@ -28,7 +30,7 @@ class GraphModule(L.LightningModule):
     """Trains an encoder on a task. The weights are made once the data's widths are known.
 
     Args:
-        encoder: Turns nodes into vectors.
+        encoder: Turns nodes into vectors. By default ``grand``.
         task: What is learned. By default the data's, or else ``node``.
         lr: The learning rate.
         weight_decay: Passed to the optimizer, for all parameters.
@@ -39,11 +41,13 @@ class GraphModule(L.LightningModule):
         scheduler_args: Arguments of the scheduler.
         monitor: The validation metric that chooses the best epoch, such as ``loss`` or ``f1``.
             By default the task's main one. The loss breaks ties.
+        pretrained: A checkpoint of any task, whose encoder and its weights are the start.
+        freeze: Train only the task's head, with the encoder in evaluation mode.
     """
 
     def __init__(
         self,
-        encoder: Encoder | str = "grand",
+        encoder: Encoder | str | None = None,
         task: Task | str | None = None,
         lr: float = 0.01,
         weight_decay: float = 0.0,
@@ -52,6 +56,8 @@ class GraphModule(L.LightningModule):
         scheduler: str | None = None,
         scheduler_args: dict[str, Any] | None = None,
         monitor: str | None = None,
+        pretrained: str | None = None,
+        freeze: bool = False,
     ) -> None:
         super().__init__()
         check_range("lr", lr)
@@ -63,7 +69,12 @@ class GraphModule(L.LightningModule):
             raise InputError("scheduler_args has no effect alone. Set scheduler too.")
         if twice := {"lr", "weight_decay"} & set(optimizer_args or ()):
             raise InputError(f"optimizer_args holds {min(twice)}. Pass it as its own option.")
-        self.encoder = Encoder.create(encoder)
+        self.pretrained = pretrained and str(Path(pretrained).expanduser().resolve())
+        if self.pretrained:
+            self.encoder = encoder_of(self.pretrained, encoder)
+        else:
+            self.encoder = Encoder.create("grand" if encoder is None else encoder)
+        self.frozen = freeze
         self._task = None if task is None else Task.create(task)
         self.lr, self.weight_decay, self.monitor = lr, weight_decay, monitor
         self.optimizer, self.optimizer_args = optimizer, optimizer_args
@@ -83,12 +94,18 @@ class GraphModule(L.LightningModule):
     def build(self, spec: GraphSpec) -> Self:
         """Make the weights for ``GraphDataModule.spec``, or check that they fit it."""
         self.encoder.build(spec)
+        if self.frozen:
+            self.encoder.requires_grad_(False).eval()
         if self.spec is None:
             objective = self.task.objective(spec, self.encoder.out_dim)
             self.objective = objective.to(self.device, self.dtype).train(self.training)  # type: ignore[arg-type]
             self.spec = spec
         elif spec.targets:
             self.task.check_targets(self.spec.targets, spec.targets)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).encoder.train(mode and not self.frozen)
         return self
 
     def forward(self, batch: Batch) -> Tensor:
@@ -122,8 +139,8 @@ class GraphModule(L.LightningModule):
         self.share_task(data, training=stage == "fit")
         unlabelled = stage == "predict" and self.spec is not None
         # A pretrained encoder fixes the inputs, and a new head takes this data's classes.
-        pretrained = self.encoder.spec and replace(self.encoder.spec, targets={})
-        data.follow(self.spec or pretrained, labelled=not unlabelled)
+        inputs = self.encoder.spec and replace(self.encoder.spec, targets={})
+        data.follow(self.spec or inputs, labelled=not unlabelled)
         self.build(data.input_spec if unlabelled else data.spec)
         data.pair(self.encoder, training=stage == "fit")
         provenance.warn_of_other_data(self.encoder, data, scored=not unlabelled)
@@ -134,6 +151,8 @@ class GraphModule(L.LightningModule):
             "weight_decay": self.weight_decay,
             **(self.optimizer_args or {}),
         }
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise InputError("The encoder is frozen and the task has no weights. Leave freeze out.")
         optimizer = optimizers.make_optimizer(self.optimizer, self.parameters(), **arguments)
         if self.scheduler is None:
             return optimizer
@@ -156,7 +175,10 @@ class GraphModule(L.LightningModule):
         self.train()
         self.encoder.adopt(None)
         if data := self._data:
+            start = self.pretrained or self.encoder.origin.get("training", {}).get("pretrained")
             self.encoder.origin = provenance.origin_of(data)
+            if start:
+                self.encoder.origin["training"] |= {"pretrained": start, "freeze": self.frozen}
         for logger in self.loggers:
             logger.log_hyperparams(self.config())
 
@@ -198,24 +220,9 @@ class GraphModule(L.LightningModule):
 
         Every rank returns the rows of all ranks.
         """
-        vectors: list[Tensor] = []
-
-        def encoder(view: Batch) -> Tensor:
-            vectors.append(self.encoder(view))
-            return vectors[-1]
-
-        if self.predicts_embeddings and not self.objective.one_row_a_seed:
-            raise InputError(
-                f"A row of the task {self.task.plugin_name()} has no single vector. Leave "
-                "embeddings out; lightning_gnn.training.embed gives each node's."
-            )
-        rows = self.objective(encoder, batch)
-        if self.predicts_embeddings:
-            rows["embedding"] = vectors[0].to(torch.promote_types(vectors[0].dtype, torch.float32))
+        rows = predictions.rows_of(self.encoder, self.objective, batch, self.predicts_embeddings)
         rows = scoring.joined([self._gathered(rows, batch)])
-        columns = self.task.identify(batch.graph, rows) | self.objective.predictions(rows)
-        parts = rows["embedding"].unbind(1) if self.predicts_embeddings else ()
-        return columns | {f"embedding_{i}": values for i, values in enumerate(parts)}
+        return predictions.columns_of(self.task, self.objective, batch.graph, rows)
 
     def _gathered(self, rows: Rows, batch: Batch) -> Rows:
         self._lookup = batch.lookup
@@ -268,7 +275,8 @@ class GraphModule(L.LightningModule):
     def config(self) -> dict[str, Any]:
         """The constructor's arguments as plain data."""
         names = ("lr", "weight_decay", "optimizer", "optimizer_args", "scheduler", "scheduler_args")
-        options = {name: getattr(self, name) for name in (*names, "monitor")}
+        options = {name: getattr(self, name) for name in (*names, "monitor", "pretrained")}
+        options["freeze"] = self.frozen
         try:
             return plain({"encoder": self.encoder, "task": self.task, **options})
         except TypeError as error:
@@ -283,7 +291,8 @@ class GraphModule(L.LightningModule):
             "format": checkpoints.FORMAT,
             "version": lightning_gnn.__version__,
             "spec": plain(asdict(self.spec)),
-            "model": self.config(),
+            # The checkpoint has the weights, and must open without the file that they began as.
+            "model": {k: v for k, v in self.config().items() if k != "pretrained"},
             "origin": self.encoder.origin,
         }
 

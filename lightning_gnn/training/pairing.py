@@ -8,6 +8,7 @@ from lightning_gnn.graph import Graph, Stage
 from lightning_gnn.samplers import (
     ClusterSampler,
     FullSampler,
+    GraphsSampler,
     NeighborSampler,
     Sampler,
     TemporalSampler,
@@ -24,6 +25,8 @@ def default_sampler(graph: Graph, task: Task, bounded: bool) -> Sampler:
     """An unbounded encoder loses most at the rim of a sampled neighbourhood, so it gets parts."""
     if task.has_cutoffs(graph):
         return TemporalSampler()
+    if task.of_graphs(graph):
+        return GraphsSampler()
     if graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES:
         return FullSampler()
     return NeighborSampler() if bounded else ClusterSampler()
@@ -43,7 +46,13 @@ def prepare(
 ) -> dict[str, Any]:
     """Warn of a poor pairing, and return what the sampler found out about the graph."""
     name = encoder.plugin_name()
-    if not (sampler.whole_graph or sampler.defines_model or encoder.corrects_sampling):
+    if stage.of_graphs and sampler.needs_nodes:
+        raise InputError(
+            f"The task scores whole graphs, which the sampler {sampler.plugin_name()} would cut "
+            "apart. Use the sampler graphs."
+        )
+    exact = sampler.whole_graph or sampler.keeps_graphs or sampler.defines_model
+    if not (exact or encoder.corrects_sampling):
         warn(
             f"The encoder {name} ignores sampling weights and whole-graph degrees. If its layers "
             "sum or normalise by degree, sampled training and exact evaluation differ in scale. "

@@ -7,19 +7,52 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+import torch
 from torch import Tensor
 
+from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError
 from lightning_gnn.files import replacing
+from lightning_gnn.graph import Batch, Graph
+from lightning_gnn.tasks.base import Objective, Rows, Task
 from lightning_gnn.training import console
 
 # What a spreadsheet would run, also behind escapes that were there before. A number is safe.
 _FORMULA = r"^'*[=+\-@\t\r\n＝＋－＠]"  # noqa: RUF001
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def rows_of(encoder: Encoder, objective: Objective, batch: Batch, embeddings: bool) -> Rows:
+    """A step's rows, if asked with an ``embedding`` each."""
+    vectors: list[Tensor] = []
+
+    def noting(view: Batch) -> Tensor:
+        vectors.append(encoder(view))
+        return vectors[-1]
+
+    rows = objective(noting, batch)
+    if embeddings:
+        found = objective.embeddings(vectors[0], batch)
+        rows["embedding"] = found.to(torch.promote_types(found.dtype, torch.float32))
+    return rows
+
+
+def columns_of(task: Task, objective: Objective, graph: Graph, rows: Rows) -> dict[str, Any]:
+    """The columns of the file. A row that is marked ``missing`` has only its id."""
+    parts = rows["embedding"].unbind(1) if "embedding" in rows else ()
+    columns = objective.predictions(rows) | {f"embedding_{i}": v for i, v in enumerate(parts)}
+    if "missing" in rows and rows["missing"].any():
+        kept = pa.array(np.arange(len(rows["missing"])), mask=rows["missing"].numpy())
+        columns = {
+            name: column.take(kept)
+            for name, column in zip(columns, as_table(columns).columns, strict=True)
+        }
+    return task.identify(graph, rows) | columns
 
 
 def as_table(columns: dict[str, Any]) -> pa.Table:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.cache import digest
@@ -22,6 +24,7 @@ def origin_of(data: GraphDataModule) -> dict[str, Any]:
         },
         "split_by_id": _split_by_id(data),
         "sampled_evaluation": data.sampler.defines_model,
+        "saw_labels": data.task.uses_labels or data.split.labelled is not None,
     }
 
 
@@ -40,6 +43,10 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
     """Other data is welcome, but not the same graph with another split or direction."""
     if not (origin := encoder.origin):
         return
+    if (then := origin["data"].get("transforms")) != (now := data.config()["transforms"]):
+        warn(
+            f"The model was trained with the transforms {then}, and now gets {now}. Set them alike."
+        )
     sampled = origin.get("sampled_evaluation", False)
     if sampled or data.sampler.defines_model:
         then, now = origin["training"]["sampler"], data.sampler.config()
@@ -65,10 +72,13 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
                 f"{not then}. Set it alike, unless the edges here already go the same ways."
             )
     elif scored and origin["fingerprints"] != data.fingerprints():
-        warn(
-            "The encoder was trained on this graph with another split, so it may have seen the "
-            "labels that it is now scored on. Use the split of its training, or a new encoder."
-        )
+        links = data.split.stages["test"].items.dim() > 1
+        if links or origin.get("saw_labels", True):
+            warn(
+                "The encoder was trained on this graph with another split, so it may have seen the "
+                f"{'edges' if links else 'labels'} that it is now scored on. Use the split of its "
+                "training, or a new encoder."
+            )
 
 
 def _warn_of_a_new_split(origin: dict[str, Any], data: GraphDataModule) -> None:
@@ -81,9 +91,16 @@ def _warn_of_a_new_split(origin: dict[str, Any], data: GraphDataModule) -> None:
 
 def _split_by_id(data: GraphDataModule) -> str | None:
     """A hash of the ids that are trained on, whatever the order of the user's rows."""
-    stage = data.split.stages["train"]
+    stage = (data.split.labelled or data.split).stages["train"]
     if stage.graph.names.ids is None:
         return None
+    if stage.of_graphs:
+        names = sorted(
+            stage.graph.names.graphs[i] for i in stage.items.tolist() if stage.graph.names.graphs
+        )
+        return digest(
+            dict(zip(("ends", "text"), text_arrays(pa.array(names, pa.string())), strict=True))
+        )
     pairs = stage.items.dim() > 1  # which are in the order of their ids already
     nodes = stage.items.flatten() if pairs else stage.graph.in_order_of_ids(stage.items)
     ids = stage.graph.identify(nodes)["id"]

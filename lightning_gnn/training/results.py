@@ -61,6 +61,7 @@ def evaluate(
     protocol = {
         "dataset": data.config()["dataset"],
         "add_reverse_edges": data.add_reverse_edges,
+        "transforms": data.config()["transforms"],
         "task": data.task.plugin_name(),
         **data.split.protocol,
         **model.encoder.origin.get("training", {}),

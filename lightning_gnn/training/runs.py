@@ -130,7 +130,7 @@ class Run:
                 f"The run has the seed {self.earlier['seed_everything']}, and cannot go on with "
                 f"{seed}. Leave the seed out, or start a new run."
             )
-        if model.encoder.origin and self.ckpt_path is None:
+        if model.encoder.origin and self.ckpt_path is None and (model.spec or not model.pretrained):
             warn(
                 "The encoder is already trained, and this run goes on from its weights. "
                 "For an independent run, make a new encoder."

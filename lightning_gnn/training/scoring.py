@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -80,7 +81,9 @@ def score(objective: Objective, parts: list[Rows], monitor: str | None, calibrat
     rows = joined(parts)
     if calibrate:
         objective.calibrate(rows)
-    metrics = objective.metrics(rows) | {"loss": float(rows["loss"].double().mean())}
+    metrics = objective.metrics(rows)
+    if "loss" in rows:  # a probe has its own
+        metrics["loss"] = float(rows["loss"].double().mean())
     name = (monitor or "").removeprefix("val/")
     if name and name not in metrics and calibrate:
         raise InputError(
@@ -99,7 +102,7 @@ def choose(model: "GraphModule", batches: Iterable[Batch], ranks: Ranks) -> bool
     for batch in batches:
         batch = batch.to(model.device)
         for setting, vectors in model.encoder.alternatives(batch):
-            rows = model.objective(lambda _, vectors=vectors: vectors, batch)
+            rows = model.objective(partial(_known, batch, vectors), batch)
             found.setdefault(setting, []).append(ranks.rows(rows, batch.loss_share))
         if not found:
             return False
@@ -107,3 +110,12 @@ def choose(model: "GraphModule", batches: Iterable[Batch], ranks: Ranks) -> bool
     model.encoder.adopt(best)
     model.objective.calibrate(joined(found[best]))
     return True
+
+
+def _known(batch: Batch, vectors: Tensor, asked: Batch) -> Tensor:
+    if asked is not batch:
+        raise InputError(
+            "The encoder chooses a setting on validation, which needs labels with this task. "
+            "Leave that option, such as GRAND's select_time, out."
+        )
+    return vectors

@@ -4,10 +4,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
-from helpers import both_ways, label
+from helpers import both_ways, built_in, label
 from link_graphs import events, grid, items_of, pairs_of, shop, step, triples, undirected
 
-from lightning_gnn import Graph, GraphWarning, InputError, registry
+from lightning_gnn import Graph, GraphWarning, InputError
 from lightning_gnn.tasks import LinkTask
 from lightning_gnn.tasks.link import (
     DegreeNegatives,
@@ -27,7 +27,7 @@ class Stubborn(NegativeSampler):
         return queries.target
 
 
-CASES = [(name, {}) for name in registry.names("negative_samplers")] + [
+CASES = [(name, {}) for name in built_in("negative_samplers")] + [
     ("uniform", {"keep_source": False}),
     ("historical", {"keep_source": False}),
     ("hard", {"kind": "pagerank"}),
@@ -187,11 +187,10 @@ def nearly_complete(missing):
 
 def test_the_only_missing_pair_is_the_only_negative_and_other_sources_are_skipped():
     with pytest.warns(GraphWarning, match="link.s. are skipped"):
-        split = LinkTask(num_eval_negatives=9).split(nearly_complete([(0, 1)]))
-    assert items_of(split.stages["test"]) == [(1, 3)]
-    assert Counter(map(tuple, split.stages["test"].targets["negatives"][0, 0].tolist())) == {
-        (1, 0): 9
-    }
+        split = LinkTask(num_eval_negatives=9, both_ends=True).split(nearly_complete([(0, 1)]))
+    assert sorted(split.stages["test"].items[0].tolist()) == [1, 3]
+    drawn = split.stages["test"].targets["negatives"].view(-1, 2).tolist()
+    assert Counter(map(tuple, drawn)) == {(1, 0): 9, (-1, -1): 9}
     assert split.protocol["skipped_without_negative"] == {"test": 1}
 
 
@@ -229,6 +228,11 @@ def test_negatives_from_files():
 
     shared = split(rows["test"][:7]).targets["negatives"][:, 0, 0, :2]
     assert shared[shared[:, 0] >= 0].tolist() == rows["test"][:7] and len(shared) == 30
+    listed = {name: stage.items.sort().values[:, 0].tolist() for name, stage in stages.items()}
+    free = {
+        u: [v for v in range(60) if v != u and (u, v) not in pairs_of(graph)] for u in range(60)
+    }
+    rows = {name: [[u, free[u][i]] for i, u in enumerate(listed[name])] for name in rows}
     own = split(rows["test"], rank_against="own")
     for (source, _), found in zip(
         items_of(own), own.targets["negatives"][:, 0, :, :2].tolist(), strict=True

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUIET, STOCK, label, sampler
+from helpers import QUIET, STOCK, built_in, label, sampler
 from link_graphs import events, pairs_of, random_pairs, shop, triples, undirected
 
 from lightning_gnn import (
@@ -20,7 +20,6 @@ from lightning_gnn import (
     GraphModule,
     GraphWarning,
     InputError,
-    registry,
     run,
 )
 from lightning_gnn.cli import main
@@ -38,6 +37,7 @@ CANARY_SAMPLERS = [
     ("cluster", {"parts": 4, "parts_per_batch": 2}),
     ("subgraph", {"batch_size": 300, "coverage": 5}),
     ("subgraph", {"kind": "shadow", "fanouts": [5], "batch_size": 2048}),
+    ("graphs", {}),
     ("temporal", {"fanouts": [5], "batch_size": 1024}),
 ]
 
@@ -47,7 +47,9 @@ def canary(task, own, epochs):
     pairs, x = random_pairs(600, 7000), torch.randn(600, 16)
     times = {"edge_time": torch.arange(7000).repeat(2)} if own.respects_time else {}
     data = GraphDataModule(
-        Graph(torch.cat([pairs, pairs.flip(0)], 1), x, edge_attrs=times), task, own
+        Graph(torch.cat([pairs, pairs.flip(0)], 1), x, edge_attrs=times, graph_ptr=[0, 600]),
+        task,
+        own,
     )
     model = GraphModule(GCN(hidden=32, layers=1, dropout=0), lr=0.02)
     trainer = L.Trainer(max_epochs=epochs, limit_val_batches=0, **STOCK)
@@ -57,7 +59,7 @@ def canary(task, own, epochs):
 
 
 def test_the_canary_covers_every_sampler():
-    assert {name for name, _ in CANARY_SAMPLERS} == set(registry.names("samplers"))
+    assert {name for name, _ in CANARY_SAMPLERS} == set(built_in("samplers"))
 
 
 @pytest.mark.parametrize(
@@ -65,13 +67,13 @@ def test_the_canary_covers_every_sampler():
     [
         pytest.param(case, scorer, id=f"{label(case)}-{scorer}")
         for case in CANARY_SAMPLERS
-        for scorer in registry.names("scorers")
+        for scorer in built_in("scorers")
         if case[0] == "temporal" or not Scorer.create(scorer).needs_time
     ],
 )
 def test_nothing_is_learned_from_a_random_graph(case, scorer):
     task = LinkTask(scorer, fractions=[0.65, 0.05, 0.3])
-    assert 0.45 < canary(task, sampler(case), 20 if case[0] == "full" else 6) < 0.55
+    assert 0.45 < canary(task, sampler(case), 20 if case[0] in ("full", "graphs") else 6) < 0.55
 
 
 class Leaky(LinkTask):
@@ -285,7 +287,7 @@ def test_questions_that_cannot_be_answered():
     for question, message in [
         ({"pairs": [(0, 13), (13, 0)]}, "Row 2 of the pairs.*the source '13'"),
         ({"pairs": [(0, 1, 2)]}, "rows of two ids"),
-        ({"pairs": "absent.csv"}, "absent.csv cannot be read"),
+        ({"pairs": "absent.csv"}, "absent.csv"),
         ({"top_k": 0}, "top_k=0"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -330,3 +332,25 @@ def test_edgebank_on_collegemsg(data_root):
     split = task.split(TablesDataset(file, time=2, directed=True, verbose=False).load())
     assert sum(split.counts.values()) == 59_835
     assert task.references(split.stages["test"])["baseline/ap"] == pytest.approx(0.830, abs=0.004)
+
+
+def test_pairs_are_read_by_the_names_of_their_columns_and_do_not_see_themselves():
+    frame = write_events().set_axis(["who", "whom", "ts"], axis=1).drop_duplicates()
+
+    def scores(edges, pairs):
+        source = TablesDataset(
+            edges, source="who", target="whom", time="ts", directed=True, verbose=False
+        )
+        own = TemporalSampler([-1], inclusive=True)
+        return predicted(
+            model, GraphDataModule(source, sampler=own, featureless="degree"), pairs=pairs
+        )
+
+    model, row = GraphModule(GCN(layers=1), LinkTask("mlp")), frame[200:201]
+    found = scores(frame, row[["ts", "whom", "who"]])
+    assert found.iloc[0][["source", "target", "time"]].tolist() == row.iloc[0].tolist()
+    assert found.score[0] == pytest.approx(scores(frame.drop(row.index), row).score[0], abs=1e-6)
+    with pytest.raises(InputError, match="no column source or who"):
+        scores(frame, row.set_axis(["a", "b", "ts"], axis=1))
+    with pytest.warns(GraphWarning, match="no column time"):
+        scores(frame, row.set_axis(["who", "whom", "moment"], axis=1))

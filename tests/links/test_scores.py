@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
-from helpers import STOCK
+from helpers import STOCK, built_in
 from link_graphs import events, grid, items_of, shop, step, triples, undirected
 from scipy.stats import rankdata
 from sklearn.metrics import average_precision_score, ndcg_score, roc_auc_score
@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch_geometric.nn import LightGCN
 
-from lightning_gnn import GraphDataModule, GraphModule, InputError, registry
+from lightning_gnn import GraphDataModule, GraphModule, InputError
 from lightning_gnn.encoders import GCN, MLP
 from lightning_gnn.samplers import TemporalSampler
 from lightning_gnn.tasks import LinkTask
@@ -223,7 +223,7 @@ def apply(scorer, graph, vectors, source, target, relation=0):
     return scorer(scorer.transform(vectors), pairs)
 
 
-@pytest.mark.parametrize("name", registry.names("scorers"))
+@pytest.mark.parametrize("name", built_in("scorers"))
 def test_a_pair_scores_the_same_in_any_grid_and_if_undirected_in_both_orders(name):
     graph, vectors = events(), torch.randn(30, 5).double()
     scorer, nodes = built(name, symmetric=True), torch.arange(30)

@@ -200,6 +200,7 @@ def test_a_link_in_two_splits_is_refused():
     with pytest.raises(InputError, match="0 - 1 is in both train and test.*directed=True"):
         LinkTask(directed=False).split(graph)
     split = LinkTask().split(graph.with_reverse_edges())
+    assert "1 test link(s) have their reverse" in split.note
     assert split.protocol["test_links_with_reverse_in_training"] == 1
     # Its reverse is there as every other link's is, so nothing shows that 1 -> 0 is held out.
     assert pairs_of(split.stages["train"].graph) == {(0, 1), (1, 0), (1, 2), (2, 1)}
@@ -355,3 +356,64 @@ def test_negatives_stay_within_a_graph_of_a_collection():
 def test_what_cannot_work_is_refused(options, graph, message):
     with pytest.raises(InputError, match=message):
         LinkTask(**options).split(graph())
+
+
+def growing(count=400):
+    """Each node links to four random older ones: rows of (older, newer)."""
+    newer = torch.arange(10, count).repeat_interleave(4)
+    return torch.stack([(torch.rand(len(newer)) * newer).long(), newer])
+
+
+def test_a_link_that_comes_with_a_node_is_asked_from_that_node():
+    edges, times = growing(), {"node_time": torch.arange(400)}
+    task = LinkTask("dot")
+    for stage in task.split(Graph(both_ways(edges.t().tolist()), node_attrs=times)).stages.values():
+        links = grid(step(task, stage))[0][:, 0]
+        assert (links[:, 0] > links[:, 1]).all()
+    with pytest.warns(GraphWarning, match="being new gives a link away"):
+        task.split(Graph(edges, node_attrs=times))
+
+
+@pytest.mark.parametrize("split", ["random", "time", "per_source"])
+def test_the_source_of_an_undirected_link_is_not_its_lower_id(split):
+    graph = undirected(100, 2000, edge_attrs={"edge_time": torch.arange(2000).repeat(2)})
+    items = LinkTask(split=split).split(graph).stages["test"].items
+    assert 0.4 < (items[:, 0] < items[:, 1]).float().mean() < 0.6
+
+
+@pytest.mark.parametrize("both_split", [False, True])
+def test_a_mirror_of_any_name_is_held_out_or_hidden_without_naming_the_target(both_split):
+    data, edges = HeteroData(), random_pairs(12, 40)
+    data["user"].num_nodes = data["item"].num_nodes = 12
+    data["user", "buys", "item"].edge_index = edges
+    data["item", "sold_to", "user"].edge_index = edges.flip(0)
+    for store in data.edge_stores[: 1 + both_split]:
+        store.edge_split = torch.tensor([0] * 30 + [1] * 5 + [2] * 5)
+    task = LinkTask()
+    stage = task.split(Graph.from_pyg(data)).stages["train"]
+    assert stage.graph.num_edges == 60
+    assert stage.graph.as_batch(step(task, stage, [0])).num_edges == 58
+
+
+def test_held_out_rows_do_not_decide_the_direction():
+    pairs = random_pairs(12, 30)
+    edges = torch.cat([pairs, pairs[:, :20].flip(0)], 1)
+    split = LinkTask().split(given(edges, [0] * 20 + [1] * 5 + [2] * 5 + [0] * 20))
+    assert (split.counts["train"], split.protocol["directed"]) == (20, False)
+
+
+def test_a_given_split_that_nearly_follows_time_gets_a_warning():
+    time = torch.arange(60).index_fill(0, torch.tensor(0), 41)
+    with pytest.warns(GraphWarning, match="nearly follows time.* at 41"):
+        LinkTask().split(
+            Graph(random_pairs(40, 60), edge_attrs={"edge_split": [0] * 40 + [1] * 10 + [2] * 10, "edge_time": time})
+        )
+
+
+def test_negatives_that_the_split_makes_easy_are_reported():
+    split = LinkTask(num_eval_negatives=50).split(triples())
+    stage, joined = split.stages["test"], unordered(items_of(split.stages["train"]))
+    pairs = stage.targets["negatives"].view(-1, 2).tolist()
+    share = np.mean([frozenset(pair) in joined for pair in pairs])
+    assert split.protocol["share_of_negatives_with_joined_ends"]["test"] == pytest.approx(share)
+    assert f"{share:.0%} of the test's negatives are easy" in split.note

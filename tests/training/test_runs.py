@@ -5,7 +5,16 @@ from pathlib import Path
 import lightning as L
 import pytest
 import torch
-from helpers import QUIET, STOCK, random_graph, same_weights, small_data, small_run
+from helpers import (
+    PLAIN_ENCODERS,
+    PLAIN_SAMPLERS,
+    QUIET,
+    STOCK,
+    random_graph,
+    same_weights,
+    small_data,
+    small_run,
+)
 from torch_geometric.data import Data
 
 from lightning_gnn import (
@@ -14,7 +23,6 @@ from lightning_gnn import (
     GraphModule,
     GraphWarning,
     InputError,
-    registry,
     run,
 )
 from lightning_gnn.encoders import GCN, GRAND, PyGEncoder
@@ -28,8 +36,8 @@ def history(folder="run"):
         return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("sampler", registry.names("samplers"))
-@pytest.mark.parametrize("encoder", registry.names("encoders"))
+@pytest.mark.parametrize("sampler", PLAIN_SAMPLERS)
+@pytest.mark.parametrize("encoder", PLAIN_ENCODERS)
 @pytest.mark.filterwarnings("ignore:The encoder pyg ignores")
 def test_every_pairing_learns_under_a_stock_trainer(encoder, sampler):
     data, model = small_data(sampler=sampler), GraphModule(encoder)

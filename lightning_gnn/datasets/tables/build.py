@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from lightning_gnn.datasets.tables import assemble, edges, labels, nodes, sources
+from lightning_gnn.datasets.tables import assemble, edges, labels, nodes, pairs, sources
+from lightning_gnn.datasets.tables.graphs import read_graphs
 from lightning_gnn.datasets.tables.nodes import Space
 from lightning_gnn.datasets.tables.reader import STAGES, Reader, listed
 from lightning_gnn.errors import InputError, warn
@@ -23,7 +24,8 @@ _EDGE_ROLES = ("source", "target", "relation", "weight", "time", "split", "graph
 
 def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
     """Read all tables. Unless ``labelled``, labels are not looked for."""
-    spaces, files, directed = _structure(given, reader, labelled)
+    spaces, files, directed = _structure(given, reader, labelled and given.graphs is None)
+    own = None if given.graphs is None else read_graphs(reader, given, labelled)
     size = 0
     for space in spaces.values():
         space.start, size = size, size + len(space.keys)
@@ -32,7 +34,7 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
     if typed:
         counts = zip(types[0], np.bincount(types[1]), strict=True)
         reader.notes.append("node types: " + ", ".join(f"{name} ({n:,})" for name, n in counts))
-    attributes, classes = _targets(given, reader, spaces, size, labelled)
+    attributes, classes = _targets(given, reader, spaces, size, labelled and own is None)
     parts = assemble.node_features(reader, spaces, types, given.features, given.feature_rows)
     x, columns, more = node_inputs(parts, types[1] if typed else None, types[0], size)
     if bare := [name or "all" for name in types[0] if all(p.column.owner != name for p in parts)]:
@@ -44,9 +46,21 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
     attributes |= more
     if any(space.table.role_of("graph_id") is not None for space in spaces.values()):
         graphs, codes = assemble.by_role(reader, spaces, "graph_id")  # type: ignore[assignment]
-        order, pointers = codes.argsort(kind="stable"), np.cumsum([0, *np.bincount(codes)])
+        if own is not None:
+            graphs, codes, classes = own.names, own.places(graphs)[codes], own.classes  # type: ignore[assignment]
+        order, pointers = (
+            codes.argsort(kind="stable"),
+            np.cumsum([0, *np.bincount(codes, minlength=len(graphs))]),
+        )
         index, x = order.argsort()[index], assemble.permuted(x, order)
         attributes = {name: values[order] for name, values in attributes.items()}
+    elif own is not None:
+        raise InputError("graphs is given, but the nodes name no graph. Set graph_id.")
+    for role in pairs.ROLES:  # so that a table of pairs may have the same header
+        if (table := files[0].table).named and table.role_of(role) is not None:
+            reader.memory.note(f"column {role}", table.headings[table.column_of(role)].name)
+    if given.date_format:
+        reader.memory.note("date_format", given.date_format)
     decided = tuple(sorted(reader.memory.decided.items()))
     graph = Graph(
         torch.from_numpy(index),
@@ -55,12 +69,13 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
         node_attrs=attributes,
         edge_attrs=links.attributes,
         graph_ptr=pointers,
+        graph_attrs=own and own.attributes,
         schema=Schema(types[0] * typed, links.relations, columns, links.columns, decided),
         names=Names(assemble.all_ids(reader, spaces), classes, graphs, not directed),
     )
     if links.origin is not None:
-        own, graph.e_id = graph.e_id, torch.from_numpy(links.origin.take(graph.e_id.numpy()))
-        graph.edge_attrs["edge_reversed"] = own != graph.e_id
+        rows, graph.e_id = graph.e_id, torch.from_numpy(links.origin.take(graph.e_id.numpy()))
+        graph.edge_attrs["edge_reversed"] = rows != graph.e_id
     if order is not None:
         graph.n_id = torch.from_numpy(order)
     return graph
@@ -79,7 +94,8 @@ def _structure(
         said.append(network.is_directed())
 
     options = {role: getattr(given, role) for role in _NODE_ROLES}
-    options["label"] = [] if given.label_file is not None else options["label"]
+    if given.label_file is not None or given.graphs is not None:
+        options["label"] = []
     spaces = nodes.read_nodes(reader, node_tables, options)
     more = ("source_type", "target_type", "directed", "edge_features")
     options = {role: getattr(given, role) for role in (*_EDGE_ROLES, *more)}
@@ -133,6 +149,7 @@ def _check_options_were_used(
         skipped = role.endswith("_type") and role != "node_type"
         skipped |= role == "label" and given.label_file is not None
         skipped |= (role == "label" and not labelled) or (role == "split" and trained)
+        skipped |= role == "split" and given.graphs is not None
         tables = node_tables * (role in _NODE_ROLES) + edge_tables * (role in _EDGE_ROLES)
         values = value.values() if isinstance(value, Mapping) else [value]
         for choice in [] if skipped else [each for own in values for each in listed(own)]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_gnn.datasets.base import Dataset
-from lightning_gnn.datasets.tables import headers, side, sources
+from lightning_gnn.datasets.tables import headers, pairs, side, sources
 from lightning_gnn.datasets.tables.build import build
 from lightning_gnn.datasets.tables.features import KINDS
 from lightning_gnn.datasets.tables.memory import Memory
@@ -44,6 +44,8 @@ class TablesDataset(Dataset):
         relation: The column of the edges' types.
         split: The column that says train, val or test.
         graph_id: The column that says which graph of a collection a row belongs to.
+        graphs: A table with a row for each graph of a collection. ``label`` then names columns
+            of it, and it may have a split.
         features: Columns of the node table, and side files: ``.npy``, sparse ``.npz``, or JSON of
             id -> indices. By default all other columns, but for ids, constants and unique text.
         edge_features: The same for edges, without JSON.
@@ -83,6 +85,7 @@ class TablesDataset(Dataset):
         relation: int | str | dict[str, int | str] | None = None,
         split: int | str | None = None,
         graph_id: int | str | None = None,
+        graphs: str | None = None,
         features: str | list[int | str] | dict[str, str | list[int | str]] | None = None,
         edge_features: str | list[int | str] | None = None,
         source_type: str | dict[str, str] | None = None,
@@ -118,7 +121,8 @@ class TablesDataset(Dataset):
         self.label = _resolved(label, _is_label_file)
         self.features = _resolved(features, side.is_side_file)
         self.edge_features = _resolved(edge_features, side.is_side_file)
-        for name in ("edges", "nodes", "label", "features", "edge_features"):
+        self.graphs = _resolved(graphs, sources.is_path)
+        for name in ("edges", "nodes", "graphs", "label", "features", "edge_features"):
             if name in self._init_args:
                 self._init_args[name] = getattr(self, name)
         self.source, self.target, self.id, self.time = source, target, id, time
@@ -132,6 +136,8 @@ class TablesDataset(Dataset):
         self.header, self.ignore = header, ignore
         self.encoding, self.comments = encoding, comments
         self.notes: list[str] = []
+        if graphs is not None and (self.label_file is not None or isinstance(label, Mapping)):
+            raise InputError("With graphs, label names columns of that table. Give their names.")
         if label_columns is not None and self.label_file is None:
             raise InputError("label_columns has no effect, since label is no file. Leave it out.")
         if feature_rows and not any(map(side.is_side_file, _leaves(self.features))):
@@ -153,6 +159,11 @@ class TablesDataset(Dataset):
 
     def load_for(self, schema: Schema, labelled: bool) -> Graph:
         return self._read(schema, labelled)
+
+    @staticmethod
+    def read_pairs(source: Any, schema: Schema) -> dict[str, Any]:
+        """The columns of a table of pairs, read as the edges behind ``schema`` were."""
+        return pairs.read_pairs(source, dict(schema.reading))
 
     def _read(self, model: Schema | None, labelled: bool) -> Graph:
         roles = ("source", "target", "id", "label", "time", "weight", "relation", "label_columns")

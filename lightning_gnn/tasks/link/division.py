@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, timeline
 from lightning_gnn.jit import array
 from lightning_gnn.tasks import splits
@@ -100,7 +100,7 @@ def _per_source(links: Links, fractions: list[float]) -> Array:
     rows, edges = links.chosen, links.edges
     rows = rows[np.lexsort((edges.e_id[rows], edges.time[rows]))]  # type: ignore[index]
     rows = rows[np.sort(numbered(links.group[rows])[1])]
-    sources = edges.source[rows]
+    sources = edges.turned(links.turn).source[rows]
     rank, size = splits.ranks(sources), np.bincount(sources)[sources]
     of_group = np.zeros(links.group.max() + 1, np.int8)
     stages = np.digitize((rank + 0.5) / size, np.cumsum(fractions)[:2])
@@ -139,6 +139,11 @@ def _given(links: Links, seed: int, protocol: dict[str, Any]) -> Array:
     trained = np.unique(links.group[links.chosen][stages[links.chosen] == 0])
     if count := int(np.isin(links.group[links.chosen][stages[links.chosen] == 2], trained).sum()):
         protocol["test_links_with_reverse_in_training"] = count
+        if 2 * count > (total := int((stages[links.chosen] == 2).sum())):
+            warn(
+                f"{count:,} of {total:,} test links have their reverse in training, which gives "
+                "them away. If the links have no direction, set directed=False and split pairs."
+            )
     return stages
 
 

@@ -2,12 +2,13 @@
 
 import copy
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
 from numpy import ndarray as Array
 
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, timeline
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.timeline import Timeline
@@ -66,6 +67,8 @@ class Links:
         link: ``[edges]`` the same for the edges that say the same.
         group: ``[edges]`` the same for the edges that are hidden together.
         chosen: The one edge that stands for each link, in an order that follows the user's ids.
+        turn: ``[edges]`` the undirected ones that are asked from their listed target.
+        by_birth: Whether a link has the time of its newer end.
         partners: ``[relations]`` the target relation that each is or mirrors, or -1.
         kinds: ``[nodes]`` the same for nodes that can stand in for each other.
         order: All nodes in the order of their ids.
@@ -81,6 +84,8 @@ class Links:
     link: Array
     group: Array
     chosen: Array
+    turn: Array
+    by_birth: bool
     partners: Array
     kinds: Array
     order: Array
@@ -107,7 +112,7 @@ def links_of(graph: Graph, reading: Reading) -> Links:
 
 def _read(graph: Graph, reading: Reading) -> Links:
     given, has_times = "edge_split" in graph.edge_attrs, timeline.has_times(graph)
-    method = reading.split
+    method, given_attrs = reading.split, graph.edge_attrs
     if method == "auto" or (method == "given" and not given):  # the latter is only for predicting
         method = "given" if given else "time" if has_times else "random"
     if method in ("time", "per_source") and not has_times:
@@ -118,7 +123,8 @@ def _read(graph: Graph, reading: Reading) -> Links:
     graph = _with_edge_times(graph) if has_times and method != "random" else graph
     edges = _originals(graph)
     typed = edges.source, edges.target, edges.relation
-    partners = relations.partners(graph, typed, reading.relation, reading.reverse_relations)
+    scored = np.unique(edges.relation[edges.stage > 0]) if method == "given" else None  # type: ignore[operator]
+    partners = relations.partners(graph, typed, reading.relation, reading.reverse_relations, scored)
     edges = edges[partners[edges.relation] >= 0]
     mirror = partners[edges.relation] != edges.relation
     edges = replace(edges.turned(mirror), relation=partners[edges.relation])
@@ -132,16 +138,31 @@ def _read(graph: Graph, reading: Reading) -> Links:
         _check_ends_exist(graph)
 
     size, kinds, time = graph.num_nodes, _kinds(graph), edges.time if timed else None
-    directed = reading.directed
-    if directed is None:
-        directed = not (graph.names.undirected or _symmetric(edges[wanted], size, timed))
+    early = wanted  # what is held out must not decide how the training edges are read
+    if method == "given" and (wanted & (edges.stage == 0)).any():
+        early = wanted & (edges.stage == 0)
+    elif time is not None:
+        early = wanted & (time <= np.median(time[wanted]))
+    symmetric = not graph.names.undirected and _symmetric(edges[early], size, timed)
+    directed = (
+        not (graph.names.undirected or symmetric) if reading.directed is None else reading.directed
+    )
+    if several and graph.names.undirected and reading.directed is None and not kinds.any():
+        warn(
+            "The edges have relations and are read as undirected, so (a, r, b) and (b, r, a) are "
+            "one link. For a knowledge graph, set --data.dataset.directed true; the task's "
+            "directed=False silences this."
+        )
     if not directed:
         edges = _by_type(edges, kinds, wanted)
         directed = bool((kinds[edges.source] != kinds[edges.target]).all())
     order = array(graph.in_order_of_ids(torch.arange(size)))
     source, target = order.argsort()[np.stack([edges.source, edges.target])]
     pair = np.minimum(source, target) * size + np.maximum(source, target)
-    apart = edges.relation if method == "given" and not timed else None
+    apart = None
+    if method == "given" and not timed:
+        typed = edges.source, edges.target, edges.relation
+        apart = relations.twins(typed, size, len(partners))[edges.relation]
     group = numbered(time, pair, apart)[0]
     link = numbered(group, (source < target) & directed, edges.relation)[0]
 
@@ -151,8 +172,28 @@ def _read(graph: Graph, reading: Reading) -> Links:
     # An event that is listed twice is two links, but not one that is listed in both directions.
     repeat = ranks(2 * link[rows] + (source < target)[rows]) if timed else None
     chosen = rows[numbered(link[rows], repeat)[1]]
+    by_birth, turn = timed and "edge_time" not in given_attrs, np.zeros(len(edges), bool)
+    if not directed and (symmetric or method != "per_source"):
+        turn = _turns(
+            edges, pair, source > target, timeline.node_times(graph) if by_birth else None
+        )
+        turn &= kinds[edges.source] == kinds[edges.target]
     facts = graph, method, timed, directed, loops
-    return Links(*facts, edges, mirror, link, group, chosen, partners, kinds, order)
+    return Links(*facts, edges, mirror, link, group, chosen, turn, by_birth, partners, kinds, order)
+
+
+def _turns(edges: Edges, pair: Array, falling: Array, born: Array | None) -> Array:
+    """The order of undirected ends is an accident, often of the ids, so a coin chooses the source.
+
+    A link that comes with its newer end is asked from that, which else would be the answer.
+    """
+    mixed = pair.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    turn = falling ^ (mixed >> np.uint64(63) == 0)
+    if born is None:
+        return turn
+    source, target = born[edges.source], born[edges.target]
+    return np.where(source == target, turn, source < target)
 
 
 def _originals(graph: Graph) -> Edges:
@@ -213,7 +254,16 @@ def _in_order(edges: Edges) -> bool:
     if edges.time is None or edges.time.min() == edges.time.max():
         return False
     parts = [times for stage in range(3) if len(times := edges.time[edges.stage == stage])]
-    return all(parts[i].max() <= parts[i + 1].min() for i in range(len(parts) - 1))
+    if all(early.max() <= late.min() for early, late in pairwise(parts)):
+        return True
+    if all(np.quantile(early, 0.95) <= np.quantile(late, 0.05) for early, late in pairwise(parts)):
+        early, late = next(each for each in pairwise(parts) if each[0].max() > each[1].min())
+        warn(
+            f"The given split nearly follows time, but a stage has an edge at {early.max()} and "
+            f"the next one at {late.min()}. So it counts as static, and links see later edges. "
+            "Correct those rows, or use split='time'."
+        )
+    return False
 
 
 def _symmetric(edges: Edges, size: int, timed: bool) -> bool:

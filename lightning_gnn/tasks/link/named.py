@@ -11,7 +11,7 @@ from numpy import ndarray as Array
 from torch import Tensor
 
 from lightning_gnn import registry
-from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.errors import InputError, suggest, warn
 from lightning_gnn.graph import timeline
 from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import relations
@@ -37,32 +37,33 @@ def read_pairs(links: Links, source: Any, what: str) -> Edges:
     label = f"{what} {source}" if isinstance(source, str | os.PathLike) else what
     if isinstance(source, list | tuple | np.ndarray | Tensor):
         source = _as_table(source, what)
-    options = {"source_type": "source", "target_type": "target", "edge_features": []}
-    try:
-        table = registry.load("datasets", "tables")(
-            source, directed=True, verbose=False, **options
-        ).load()
-    except InputError as error:
-        raise InputError(
-            f"The {label} cannot be read. They need a header with {_COLUMNS}. {error}"
-        ) from error
-    slots = array(table.e_id).argsort()
-    ends = [table.names.ids.take(array(end)[slots]) for end in (table.csr.col, table.csr.row)]
-    if "edge_type" in table.edge_attrs:
-        codes = [_relation(links, name, label) for name in table.schema.relations]
-        relation = np.array(codes)[array(table.edge_attrs["edge_type"])[slots]]
+    table = registry.load("datasets", "tables").read_pairs(source, links.graph.schema)  # type: ignore[attr-defined]
+    ends, time = [table["source"], table["target"]], table["time"]
+    if "relation" in table:
+        coded = table["relation"].dictionary_encode()
+        codes = [_relation(links, name, label) for name in coded.dictionary.to_pylist()]
+        relation = np.array(codes)[coded.indices.to_numpy()]
     elif len(links.targets) > 1:
         raise InputError(f"Several relations are predicted, so the {label} need a column relation.")
     else:
-        relation = np.full(len(slots), links.targets[0])
-    time = timeline.edge_times(table) if links.timed else None
-    if time is not None:
-        time = timeline.cutoffs(links.graph, torch.from_numpy(time[slots]))
+        relation = np.full(len(ends[0]), links.targets[0])
+    if time is None and links.timed and table["unused"]:
+        warn(
+            f"The {label} have no column time, and {table['unused']} is not read. "
+            "If that is one, name it so."
+        )
+    if time is not None and not links.timed:
+        warn(f"The split is static, so the times of the {label} are not read: all edges count.")
+    elif time is not None:
+        time = timeline.cutoffs(links.graph, torch.from_numpy(time.copy()))
         if (own := links.edges.time) is not None and own.dtype != time.dtype:
             raise InputError(
                 f"The times of the {label} have fractions, unlike the data's. Round them."
             )
-    return Edges(np.arange(len(slots)), *_nodes(links, ends, relation, label), relation, time, None)  # type: ignore[call-arg]
+    source, target = _nodes(links, [end.cast(pa.large_string()) for end in ends], relation, label)
+    return Edges(
+        np.arange(len(source)), source, target, relation, time if links.timed else None, None
+    )
 
 
 def _as_table(pairs: Any, what: str) -> pa.Table:

@@ -49,8 +49,6 @@ class LinkObjective(Objective):
         monitor: The main metric.
     """
 
-    one_row_a_seed = False
-
     def __init__(self, scorer: Scorer, loss: str, hardest: int | None, monitor: str) -> None:
         super().__init__()
         self.scorer, self.loss, self.hardest = scorer, loss, hardest
@@ -77,6 +75,12 @@ class LinkObjective(Objective):
             best = others.detach().masked_fill(~valid, -torch.inf).topk(self.hardest).indices
             others, valid = others.gather(2, best), valid.gather(2, best)
         return rows | {"loss": LOSSES[self.loss](link, others, valid).mean(1)}
+
+    def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
+        raise InputError(
+            "A link has no single vector. Leave embeddings out; lightning_gnn.training.embed gives "
+            "each node's."
+        )
 
     def metrics(self, rows: Rows) -> dict[str, float]:
         return ranking.link_metrics(rows)

@@ -8,11 +8,12 @@ from numpy import ndarray as Array
 
 from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import Seeds, timeline
+from lightning_gnn.graph.timeline import Timeline
 from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import named, steps, tables
-from lightning_gnn.tasks.link.index import spread
+from lightning_gnn.tasks.link.index import numbered, spread
 from lightning_gnn.tasks.link.known import Known
-from lightning_gnn.tasks.link.links import Links
+from lightning_gnn.tasks.link.links import Edges, Links
 from lightning_gnn.tasks.link.scorers.base import Scorer
 from lightning_gnn.tasks.link.steps import LinkStage
 
@@ -39,19 +40,28 @@ def stage_of(links: Links, scorer: Scorer, pairs: Any, top_k: int | None) -> Lin
         items = pool.nodes[places]
     else:
         asked = named.read_pairs(links, pairs, "pairs")
-        items, targets, more = (
-            np.stack([asked.source, asked.target], 1),
-            {"relation": asked.relation},
-            {},
-        )
-        if links.timed:
-            now = np.full(len(asked), timeline.after_all(graph))
-            targets["time"] = now if asked.time is None else asked.time
-            more["cutoffs"] = {} if asked.time is None else {"dated": []}
+        items, more = np.stack([asked.source, asked.target], 1), {}
+        targets = {"relation": asked.relation}
+        if asked.time is not None:
+            targets["time"], (targets["group"], members) = asked.time, _own_events(links, asked)
+            more = {"cutoffs": {"dated": []}, "members": members}
+        elif links.timed:
+            targets["time"] = np.full(len(asked), timeline.after_all(graph))
     tensors = {name: torch.from_numpy(values) for name, values in targets.items()}
     return LinkStage(
         "predict", graph, torch.from_numpy(items), tensors, known=known, scorer=scorer, **more
     )
+
+
+def _own_events(links: Links, asked: Edges) -> tuple[Array, tuple[Array, Array]]:
+    """A group for each pair, with the edges between its ends at its time, which it must not see."""
+    both = [
+        np.append(*(getattr(e, n) for e in (asked, links.edges)))
+        for n in ("source", "target", "time")
+    ]
+    group = numbered(np.minimum(*both[:2]), np.maximum(*both[:2]), both[2])[0]
+    line = Timeline.of(group[len(asked) :], None, int(group.max()) + 1)
+    return group[: len(asked)], (line.rowptr, links.edges.e_id[line.order])
 
 
 def seeds(stage: LinkStage, items: Array) -> Seeds:
@@ -61,7 +71,9 @@ def seeds(stage: LinkStage, items: Array) -> Seeds:
         if "dated" in stage.cutoffs:
             targets["time"] = stage.targets["time"][items]
         queries, none = stage.queries(items), np.empty((len(items), 0, 2), np.int64)
-        return steps.scoring_seeds(stage, items, queries, none, stage.scorer, False, targets)
+        return steps.scoring_seeds(
+            stage, items, queries, none, stage.scorer, "time" in targets, targets
+        )
     asked = array(stage.items)[items], 2 * relation, stage.column("kind", items)
     targets = tables.table_targets(stage.known, *asked)
     targets["top"], time = torch.empty(stage.cutoffs["top"][0], 0), None

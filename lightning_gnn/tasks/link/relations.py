@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from lightning_gnn.errors import InputError, suggest
 from lightning_gnn.graph import Graph
@@ -24,7 +25,9 @@ def short(name: str) -> str:
     return name.split("/")[1] if name.count("/") == 2 else name
 
 
-def partners(graph: Graph, edges: Sequence[Array], relation: Chosen, reverses: Chosen) -> Array:
+def partners(
+    graph: Graph, edges: Sequence[Array], relation: Chosen, reverses: Chosen, scored: Array | None
+) -> Array:
     """For each relation: itself if it is a target, the target that it mirrors, or -1.
 
     Args:
@@ -32,12 +35,18 @@ def partners(graph: Graph, edges: Sequence[Array], relation: Chosen, reverses: C
         edges: The sources, targets and relations of the edges, but for added reverses.
         relation: The targets. By default all that are not named as the reverse of another.
         reverses: Their mirrors. By default those named so, and those whose edges say so.
+        scored: Under a given split, the relations that have held-out edges.
     """
     names, present = names_of(graph), np.unique(edges[2])
     place = {name: code for code, name in enumerate(names)}
     by_name = np.array([place.get(_forward(name), -1) for name in names])
     if relation is None:
         targets = present[by_name[present] < 0]
+        if scored is not None and reverses is None:  # else it would keep its twin's held-out links
+            twin = twins(edges, graph.num_nodes, len(names))[targets]
+            targets = targets[
+                np.isin(targets, scored) | ~np.isin(twin, twin[np.isin(targets, scored)])
+            ]
     elif not len(targets := _codes(graph, "relation", relation, present)):
         raise InputError("relation=[] predicts nothing. Name a relation, or leave it out.")
     if reverses is not None:
@@ -48,6 +57,7 @@ def partners(graph: Graph, edges: Sequence[Array], relation: Chosen, reverses: C
     found = np.full(len(names), -1)
     if len(others := np.setdiff1d(present, targets)) and len(targets):
         shared, sizes = _overlaps(edges, graph.num_nodes, others, targets, len(names))
+        shared = shared.toarray()
         best = targets[shared.argmax(1)]
         if reverses is not None:
             found[others] = np.where(np.isin(others, mirrors), best, -1)
@@ -57,6 +67,17 @@ def partners(graph: Graph, edges: Sequence[Array], relation: Chosen, reverses: C
             found[others] = np.where(alike & (by_name[others] < 0), best, named)
     found[targets] = targets
     return found
+
+
+def twins(edges: Sequence[Array], size: int, count: int) -> Array:
+    """``[relations]`` the same number for those that mirror each other."""
+    if len(every := np.arange(count)) == 1 or not len(edges[0]):
+        return every
+    shared, sizes = _overlaps(edges, size, every, every, count)
+    shared = shared.tocoo()
+    shared.data = shared.data >= MIRRORED * np.maximum(sizes[shared.row], sizes[shared.col])
+    shared.eliminate_zeros()
+    return connected_components(shared, directed=False)[1]
 
 
 def _forward(name: str) -> str:
@@ -88,11 +109,12 @@ def _codes(graph: Graph, option: str, chosen: Chosen, present: Array) -> Array:
 
 def _overlaps(
     edges: Sequence[Array], size: int, others: Array, targets: Array, count: int
-) -> tuple[Array, Array]:
+) -> tuple[sparse.csr_array, Array]:
     """``[others, targets]`` the pairs that one has backwards; and each relation's pairs."""
     source, target, relation = edges
-    keys = np.where(np.isin(relation, targets), source * size + target, target * size + source)
+    keys = np.append(source * size + target, target * size + source)
     pairs = np.unique(keys, return_inverse=True)[1]
-    matrix = sparse.csr_array((np.ones(len(keys)), (relation, pairs)), (count, pairs.max() + 1))
+    rows = np.append(relation, relation + count)
+    matrix = sparse.csr_array((np.ones(len(keys)), (rows, pairs)), (2 * count, pairs.max() + 1))
     matrix.data[:] = 1
-    return (matrix[others] @ matrix[targets].T).toarray(), np.diff(matrix.indptr)
+    return matrix[others + count] @ matrix[targets].T, np.diff(matrix.indptr)[:count]

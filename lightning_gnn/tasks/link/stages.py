@@ -42,11 +42,8 @@ class Builder:
         self.task, self.links, self.division = task, links, division
         self.scorer, self.members = task.scorer_for(links), links.members()
         self.edges, self.facts = links.edges[links.chosen], dict[str, dict[str, Any]]()
-        if links.method == "random" and not links.directed:  # else low ids would be the sources
-            coins = np.random.default_rng([task.split_seed, 3]).random(len(self.edges)) < 0.5
-            source, target = links.order.argsort()[np.stack([self.edges.source, self.edges.target])]
-            alike = links.kinds[self.edges.source] == links.kinds[self.edges.target]
-            self.edges = self.edges.turned(alike & ((source > target) ^ coins))
+        if not task.negatives_file:  # whose rows go by the sources as they are listed
+            self.edges = self.edges.turned(links.turn[links.chosen])
         several = len(links.targets) > 1 and not links.timed
         self.both_ends = several if task.both_ends is None else task.both_ends
         self.rank_against = task.rank_against or self._default_ranking()
@@ -123,6 +120,8 @@ class Builder:
             if filled and not isinstance(task.eval_negatives, UniformNegatives):
                 self._note("share_of_negatives_drawn_uniformly", stage, filled / pairs[..., 0].size)
         negatives = torch.from_numpy(pairs.astype(np.int32)).unflatten(0, (len(stage), stage.sides))
+        if stage.name == "test":
+            self._look_for_giveaways(stage, queries, pairs)
         self._note("negatives_fingerprint", stage, digest({"negatives": negatives}))
         targets, count = stage.targets | {"negatives": negatives}, pairs.shape[1]
         candidates = int((pairs[..., 0] >= 0).sum()) if self.rank_against == "shared" else count
@@ -147,6 +146,33 @@ class Builder:
             return stage
         return self._only(stage, pairs)
 
+    def _look_for_giveaways(self, stage: LinkStage, queries: Queries, pairs: Array) -> None:
+        """Note what tells links from negatives by the protocol alone."""
+        rows, columns = np.nonzero(pairs[..., 0] >= 0)
+        source, target = pairs[rows, columns, 0], pairs[rows, columns, 1]
+        links, graph = self.links, stage.graph
+        if not len(rows):
+            return
+        if queries.time is not None:
+            first = np.full(graph.num_nodes, queries.time.max())
+            for end in (graph.csr.row, graph.csr.col):
+                np.minimum.at(first, array(end), timeline.arrivals(graph))
+            new = (first[queries.target] >= queries.time).mean()
+            if len(queries) >= 20 and new > (first[target] >= queries.time[rows]).mean() + 0.3:
+                warn(
+                    f"{new:.0%} of the test links lead to a node without an earlier edge, and few "
+                    "negatives do, so being new gives a link away. Make the newer end the source."
+                )
+        elif links.method != "given" and (
+            len(links.targets) > 1 or (links.directed and not links.bipartite)
+        ):
+            edges, size = stage.known.edges[stage.known.visible], graph.num_nodes
+            joined = np.append(
+                edges.source * size + edges.target, edges.target * size + edges.source
+            )
+            if share := float(np.isin(source * size + target, joined).mean()):
+                self._note("share_of_negatives_with_joined_ends", stage, share)
+
     def _from_file(self, stage: LinkStage, queries: Queries, rows: Edges) -> Array:
         """``[links, count, 3]``: each link gets the rows with its source, or a share of all."""
         known, what = stage.known, f"the {stage.name} negatives"
@@ -159,6 +185,8 @@ class Builder:
             rows.source, known.key(2 * rows.relation, rows.target), rows.time
         )
         _refuse(true, f"of {what} is a link of the data. Remove it")
+        if not self.links.loops:
+            _refuse(rows.source == rows.target, f"of {what} pairs a node with itself. Remove it")
         if (born := timeline.node_times(known.graph)) is not None and rows.time is not None:
             _refuse(
                 born[rows.target] > rows.time,
@@ -197,7 +225,7 @@ class Builder:
             return stage
         self._note("skipped_without_negative", stage, int((~usable).sum()))
         warn(
-            f"{(~usable).sum():,} {stage.name} link(s) are skipped, since their sources have no negative."
+            f"{(~usable).sum():,} {stage.name} link(s) are skipped: their sources have no negative."
         )
         targets = {name: values[usable] for name, values in stage.targets.items()}
         return replace(stage, items=stage.items[usable], targets=targets)

@@ -56,7 +56,7 @@ class LinkStage(Stage):
             region: The nodes that the step sees.
         """
         ends, links = array(self.items)[items], self.known.links
-        if turn is not None and not links.directed:
+        if turn is not None and not (links.directed or links.by_birth):
             turn = turn & (links.kinds[ends[:, 0]] == links.kinds[ends[:, 1]])
             ends = np.where(turn[:, None], ends[:, ::-1], ends)
         source, target = ends[:, : self.sides].ravel(), ends[:, ::-1][:, : self.sides].ravel()
@@ -189,6 +189,6 @@ def _distinct(parts: dict[str, Tensor], size: int) -> tuple[Tensor, dict[str, Te
 def _padded(rows: Array, values: Array, count: int) -> Array:
     """The values of each of the sorted rows, padded with -1."""
     columns = np.arange(len(rows)) - rows.searchsorted(rows)
-    out = np.full((count, columns.max() + 1), -1)
+    out = np.full((count, columns.max(initial=0) + 1), -1)
     out[rows, columns] = values
     return out

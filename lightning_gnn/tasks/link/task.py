@@ -14,7 +14,7 @@ from lightning_gnn.jit import array
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, Task
 from lightning_gnn.tasks.link import baselines, named, protocol, questions, steps
-from lightning_gnn.tasks.link.division import divide
+from lightning_gnn.tasks.link.division import Division, divide
 from lightning_gnn.tasks.link.links import Links, Reading, links_of
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
 from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective, scored
@@ -129,10 +129,11 @@ class LinkTask(Task):
             drawn != (NegativeSampler.create("uniform").config(), 1)
             or recall_at
             or rank_against == "all"
+            or both_ends
         ):
             raise InputError(
-                "negatives_file takes the place of eval_negatives, num_eval_negatives and ranking "
-                "against all. Leave those out."
+                "negatives_file takes the place of eval_negatives, num_eval_negatives, both_ends "
+                "and ranking against all. Leave those out."
             )
 
     def evaluating(self, **options: Any) -> Self:
@@ -142,7 +143,8 @@ class LinkTask(Task):
             raise InputError(f"{min(other)} is fixed by training. These can change: {known}.")
         return self._with(**options)
 
-    def _links(self, graph: Graph) -> Links:
+    def links_of(self, graph: Graph) -> Links:
+        """What the task takes for the graph's links."""
         options = self.relation, self.reverse_relations, self.directed, self.self_links
         return links_of(graph, Reading(self.method, *options))
 
@@ -158,7 +160,7 @@ class LinkTask(Task):
         return scorer
 
     def has_cutoffs(self, graph: Graph) -> bool:
-        return self._links(graph).timed
+        return self.links_of(graph).timed
 
     def split(self, graph: Graph) -> Split:
         if self.method == "given" and "edge_split" not in graph.edge_attrs:
@@ -166,7 +168,7 @@ class LinkTask(Task):
                 "split='given', but the edges have no edge_split. Give it (for tables, a column "
                 "split, or edges={train: ..., val: ..., test: ...}), or leave split out."
             )
-        links = self._links(graph)
+        links = self.links_of(graph)
         self.negatives.check("negatives", "training", links.timed)
         self.eval_negatives.check("eval_negatives", "evaluation", links.timed)
         if self.val_messages and links.timed:
@@ -189,9 +191,15 @@ class LinkTask(Task):
         texts = protocol.summary_of(built), protocol.note_of(built)
         return Split(stages, targets, protocol.protocol_of(built), *texts)
 
+    def training_on_all(self, graph: Graph) -> Stage:
+        """A stage of training from which nothing is held out."""
+        links = self.links_of(graph)
+        nothing = (np.zeros(count, np.int8) for count in (len(links.chosen), graph.num_edges))
+        return Builder(self, links, Division(next(nothing), next(nothing), {})).stage(0)
+
     def predict_stage(self, graph: Graph, pairs: Any = None, top_k: int | None = None) -> Stage:
         """Given pairs, or else each source's ``top_k`` best new links."""
-        links = self._links(graph)
+        links = self.links_of(graph)
         return questions.stage_of(links, self.scorer_for(links), pairs, top_k)
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
@@ -251,7 +259,7 @@ class LinkTask(Task):
         return {f"baseline/{name}": value for name, value in found.items()} | {"unseen": unseen}
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
-        columns = named.identify(self._links(graph), rows["pair"])
+        columns = named.identify(self.links_of(graph), rows["pair"])
         return columns | ({"time": rows["time"]} if "time" in rows else {})
 
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:

@@ -1,31 +1,21 @@
 """The node task."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
+from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks import splits
-from lightning_gnn.tasks.base import Objective, Rows, Split, Task
-from lightning_gnn.tasks.labels import KINDS, Labels
-from lightning_gnn.tasks.node.masks import read_masks
+from lightning_gnn.tasks.base import Objective, Rows, Split
+from lightning_gnn.tasks.labelled import LabelledTask, Parts
+from lightning_gnn.tasks.labels import Labels
 from lightning_gnn.tasks.splits import STAGES
-from lightning_gnn.tasks.supervised import OBJECTIVES
-
-# The options that each way to split reads.
-_OPTIONS = {
-    "given": ("split_index",),
-    "random": ("fractions",),
-    "stratified": ("fractions",),
-    "per_class": ("train_per_class", "val_per_class"),
-    "time": ("fractions",),
-}
 
 
-class NodeTask(Task):
+class NodeTask(LabelledTask):
     """Predict each node's label ``y``. Nodes without one (-1 or NaN) only pass messages.
 
     Args:
@@ -46,6 +36,12 @@ class NodeTask(Task):
             nodes from validation.
     """
 
+    unit, default_fractions = "node", (0.6, 0.2, 0.2)
+    ways: ClassVar = LabelledTask.ways | {
+        "per_class": ("train_per_class", "val_per_class"),
+        "time": ("fractions",),
+    }
+
     def __init__(
         self,
         kind: Literal["multiclass", "binary", "multilabel", "regression"] | None = None,
@@ -58,23 +54,15 @@ class NodeTask(Task):
         class_weights: Literal["balanced"] | list[float] | None = None,
         inductive: bool = False,
     ) -> None:
-        check_choice("kind", kind, (*KINDS, None))
-        check_choice("split", split, ("auto", *_OPTIONS))
-        check_count("split_seed", split_seed, 0)
-        if not isinstance(class_weights, str | None):  # also from an array or a tensor
-            class_weights = self._init_args["class_weights"] = [float(w) for w in class_weights]
-        self.kind, self.method, self.split_seed = kind, split, split_seed
-        self.split_index, self.fractions = split_index, fractions
+        self._take(kind, split, split_index, fractions, split_seed, class_weights)
         self.train_per_class, self.val_per_class = train_per_class, val_per_class
-        self.class_weights, self.inductive = class_weights, inductive
-        for name, least in (("split_index", 0), ("train_per_class", 1), ("val_per_class", 1)):
+        self.inductive = inductive
+        for name in self.ways["per_class"]:
             if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), least)
-        splits.check_fractions(fractions)
-        if isinstance(class_weights, str):
-            check_choice("class_weights", class_weights, ["balanced"])
-        for weight in [] if isinstance(class_weights, str | None) else class_weights:
-            check_range("An entry of class_weights", weight)
+                check_count(name, getattr(self, name))
+
+    def attributes(self, graph: Graph) -> dict[str, Tensor]:
+        return graph.node_attrs
 
     def split(self, graph: Graph) -> Split:
         if "y" not in graph.node_attrs:
@@ -82,21 +70,9 @@ class NodeTask(Task):
             raise InputError(
                 f"The task node needs a label y for each node, but the data has {found}. "
                 "Give it node labels, with -1 or NaN where they are not known; for tables, set "
-                "--data.dataset.label."
+                "--data.dataset.label. Or choose another task."
             )
-        labels = Labels.named(graph.node_attrs["y"], self.kind, graph.names.classes)
-        parts, protocol = self._parts(graph, labels)
-        for stage, nodes in zip(STAGES, parts, strict=True):
-            if not len(nodes):
-                raise InputError(
-                    f"The {stage} split has no labelled node ({int(labels.known.sum()):,} of "
-                    f"{graph.num_nodes:,} nodes have a label; split: {protocol['split']}). "
-                    "Correct the masks or labels, or choose another split."
-                )
-        targets = labels.describe(parts[0], self.class_weights)
-        if labels.classes is not None:
-            _warn_of_unseen_classes(labels, parts)
-
+        labels, parts, protocol, targets = self._divided(graph)
         stages, held_out = {}, self._held_out(graph, parts, protocol)
         for i, (stage, nodes) in enumerate(zip(STAGES, parts, strict=True)):
             seen, items = graph, nodes
@@ -111,11 +87,8 @@ class NodeTask(Task):
                 if stage != "test":  # so that no statistic of the edges tells of later ones
                     seen = seen.keep_edges(torch.from_numpy(timeline.arrivals(seen) <= last))
             stages[stage] = Stage(stage, seen, items, own)
-        unit = {"multilabel": "labels", "regression": "target(s)"}.get(labels.kind, "classes")
-        summary = f"{labels.kind}, {labels.width} {unit}"
-        if unlabelled := int((~labels.known).sum()):
-            summary += f", {unlabelled:,} nodes without a label"
-        return Split(stages, targets, protocol | {"inductive": self.inductive}, summary)
+        protocol["inductive"] = self.inductive
+        return Split(stages, targets, protocol, self._summary(labels))
 
     def predict_stage(self, graph: Graph) -> Stage:
         nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
@@ -137,49 +110,19 @@ class NodeTask(Task):
         return Seeds(gathered(stage.items, items), targets.pop("time", None), targets=targets)
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
-        if "kind" not in spec.targets:
-            raise InputError("The spec says nothing of labels. Build from GraphDataModule.spec.")
-        return OBJECTIVES[spec.targets["kind"]](width, spec.targets)
+        return self._head(spec, width)
 
-    def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
-        classes = {trained["kind"], found["kind"]} <= {"multiclass", "binary"}
-        same = (trained["kind"], trained["width"]) == (found["kind"], found["width"])
-        if not (same or (classes and found["width"] <= trained["width"])):
-            raise InputError(
-                f"The model predicts {trained['kind']} labels of width {trained['width']}, but "
-                f"this data has {found['kind']} labels of width {found['width']}. Use data with "
-                "the model's labels, or train a new model."
-            )
+    def _in_order(self, graph: Graph, items: Tensor) -> Tensor:
+        return graph.in_order_of_ids(items)
 
-    def _parts(self, graph: Graph, labels: Labels) -> tuple[list[Tensor], dict[str, Any]]:
-        method, classes = self.method, labels.classes
-        if method == "auto":
-            given = any(f"{stage}_mask" in graph.node_attrs for stage in STAGES)
-            method = "given" if given else "random" if classes is None else "stratified"
-        for owner, options in _OPTIONS.items():
-            for option in options:
-                if getattr(self, option) is not None and option not in _OPTIONS[method]:
-                    raise InputError(
-                        f"{option} has no effect, because the split is {method!r}. "
-                        f"Set split={owner!r}, or leave {option} out."
-                    )
-        if method == "given":
-            return self._given(graph, labels)
+    def _own_parts(self, method: str, graph: Graph, items: Tensor, labels: Labels) -> Parts:
         if method == "time":
-            return self._by_time(graph, labels.known.nonzero()[:, 0])
+            return self._by_time(graph, items.sort().values)
+        sizes, seed = (self.train_per_class or 20, self.val_per_class or 30), self.split_seed
+        protocol = {"split": method, "split_seed": seed, "per_class": list(sizes)}
+        return splits.per_class(items, labels.values[items], *sizes, seed), protocol
 
-        nodes, seed = graph.in_order_of_ids(labels.known.nonzero()[:, 0]), self.split_seed
-        protocol: dict[str, Any] = {"split": method, "split_seed": seed}
-        if classes is None and method != "random":
-            raise InputError(f"split={method!r} needs one class a node. Use split='random'.")
-        own = None if classes is None or method == "random" else classes[nodes]
-        if own is not None and method == "per_class":
-            sizes = self.train_per_class or 20, self.val_per_class or 30
-            return splits.per_class(nodes, own, *sizes, seed), protocol | {"per_class": list(sizes)}
-        fractions = list(self.fractions or (0.6, 0.2, 0.2))
-        return splits.by_fractions(nodes, fractions, seed, own), protocol | {"fractions": fractions}
-
-    def _by_time(self, graph: Graph, nodes: Tensor) -> tuple[list[Tensor], dict[str, Any]]:
+    def _by_time(self, graph: Graph, nodes: Tensor) -> Parts:
         fractions, times = list(self.fractions or splits.BY_TIME), _times(graph)[nodes].numpy()
         stages = splits.time_cuts(times, fractions).searchsorted(times) if len(nodes) else times
         parts = {name: times[stages == i] for i, name in enumerate(STAGES)}
@@ -193,34 +136,11 @@ class NodeTask(Task):
             "nodes": "exist, with their features, from their node_time on",
         }
 
-    def _given(self, graph: Graph, labels: Labels) -> tuple[list[Tensor], dict[str, Any]]:
-        masks, known = read_masks(graph, self.split_index or 0), labels.known
-        parts = {stage: (mask & known).nonzero()[:, 0] for stage, mask in masks.items()}
-        rest = (known & ~torch.stack(list(masks.values())).any(0)).nonzero()[:, 0]
-        protocol: dict[str, Any] = {"split": "given", "split_index": self.split_index or 0}
-
-        def divide(nodes: Tensor, fractions: tuple[float, float]) -> list[Tensor]:
-            nodes = graph.in_order_of_ids(nodes)
-            own = None if labels.classes is None else labels.classes[nodes]
-            protocol["split_seed"] = self.split_seed
-            return splits.by_fractions(nodes, fractions, self.split_seed, own)
-
-        if "val" not in parts and "test" not in parts:
-            parts["val"], parts["test"] = divide(rest, (0.5, 0.5))
-            protocol["completed"] = "val and test are halves of the nodes outside train_mask"
-        elif "val" not in parts:
-            parts["train"], parts["val"] = divide(parts["train"], (0.8, 0.2))
-            protocol["completed"] = "val is a fifth of train_mask"
-        elif "test" not in parts:
-            parts["test"] = rest
-            protocol["completed"] = "test is all nodes outside the masks"
-        return [parts[stage] for stage in STAGES], protocol
-
     def _held_out(
         self, graph: Graph, parts: list[Tensor], protocol: dict[str, Any]
     ) -> list[Tensor]:
         """The validation and the test nodes, with those in a mask that have no label."""
-        masks = read_masks(graph, self.split_index or 0) if protocol["split"] == "given" else {}
+        masks = self._masks(graph) if protocol["split"] == "given" else {}
         return [
             masks[stage].nonzero()[:, 0] if stage in masks else nodes
             for stage, nodes in zip(STAGES[1:], parts[1:], strict=True)
@@ -234,16 +154,3 @@ def _times(graph: Graph) -> Tensor:
             "column in the node table), or choose another split."
         )
     return torch.from_numpy(times)
-
-
-def _warn_of_unseen_classes(labels: Labels, parts: list[Tensor]) -> None:
-    classes = labels.values
-    held_out = classes[torch.cat(parts[1:])].unique()
-    unseen = held_out[~torch.isin(held_out, classes[parts[0]])].tolist()
-    if unseen:
-        example = labels.names[unseen[0]] if labels.names else unseen[0]
-        warn(
-            f"{len(unseen)} class(es), such as {example!r}, occur in validation or test but not in "
-            "training, so they cannot be predicted. split='stratified' puts every class there; "
-            "if the labels are quantities, set kind='regression'."
-        )

@@ -6,16 +6,17 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import Graph
 from lightning_gnn.tasks.splits import STAGES
 
 
-def read_masks(graph: Graph, index: int) -> dict[str, Tensor]:
-    """The boolean masks that the graph has, by stage, checked to be disjoint."""
-    given = {s: graph.node_attrs[f"{s}_mask"] for s in STAGES if f"{s}_mask" in graph.node_attrs}
+def read_masks(
+    attributes: dict[str, Tensor], index: int, unit: str, numbers: Tensor
+) -> dict[str, Tensor]:
+    """The boolean masks among the attributes of nodes or graphs, by stage, if disjoint."""
+    given = {s: attributes[f"{s}_mask"] for s in STAGES if f"{s}_mask" in attributes}
     if "train" not in given:
         raise InputError(
-            "The graph has no train_mask. Give it one, or use split='stratified' or 'random'."
+            "The data has no train_mask. Give it one, or use split='stratified' or 'random'."
         )
     columns = {stage: mask.reshape(len(mask), -1) for stage, mask in given.items()}
     several = {mask.shape[1] for mask in columns.values()} - {1}
@@ -32,11 +33,11 @@ def read_masks(graph: Graph, index: int) -> dict[str, Tensor]:
             raise InputError(f"{stage}_mask has values other than 0 and 1. Give a boolean mask.")
         masks[stage] = mask.bool()
     for first, second in combinations(masks, 2):
-        shared = graph.n_id[masks[first] & masks[second]]
+        shared = numbers[masks[first] & masks[second]]
         if len(shared):
             raise InputError(
-                f"{first}_mask and {second}_mask overlap in {len(shared):,} node(s), first in node "
-                f"{int(shared[0])}, so scores would be too high. Make the masks disjoint, or use "
-                "split='stratified'."
+                f"{first}_mask and {second}_mask overlap in {len(shared):,} {unit}(s), first in "
+                f"{unit} {int(shared[0])}, so scores would be too high. Make the masks disjoint, "
+                "or use split='stratified'."
             )
     return masks

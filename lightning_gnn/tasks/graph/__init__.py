@@ -1,0 +1,21 @@
+"""Predict a label for each graph of a collection."""
+
+from lightning_gnn.tasks.graph.readouts import (
+    AttentionReadout,
+    MaxReadout,
+    MeanReadout,
+    Readout,
+    Set2SetReadout,
+    SumReadout,
+)
+from lightning_gnn.tasks.graph.task import GraphTask
+
+__all__ = [
+    "AttentionReadout",
+    "GraphTask",
+    "MaxReadout",
+    "MeanReadout",
+    "Readout",
+    "Set2SetReadout",
+    "SumReadout",
+]

@@ -1,0 +1,23 @@
+"""Tasks that need no labels, and the augmentations that they use."""
+
+from lightning_gnn.tasks.pretraining.augmentations import (
+    Augmentation,
+    EdgeDrop,
+    FeatureMask,
+    NodeDrop,
+    Subgraph,
+    View,
+)
+from lightning_gnn.tasks.pretraining.contrastive import ContrastiveTask
+from lightning_gnn.tasks.pretraining.masked import MaskedTask
+
+__all__ = [
+    "Augmentation",
+    "ContrastiveTask",
+    "EdgeDrop",
+    "FeatureMask",
+    "MaskedTask",
+    "NodeDrop",
+    "Subgraph",
+    "View",
+]
