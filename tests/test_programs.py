@@ -13,6 +13,7 @@ LIBRARIES = {"harness", "grand_settings", "grand_baseline"}
 EXTRA = {
     "grand_tables": [f"--variant {variant}" for variant in ("l", "nl", "nl-rw")]
     + ["--dataset CiteSeer --variant nl-rw", "--dataset PubMed --split public", "--dataset Photo"],
+    "cora_pretraining": [f"--method {name}" for name in ("dgi", "edges")],
     "grand_depth": ["--depths 2 4"],
     "grand_solvers": ["--steps 4 2"],
 }
@@ -44,7 +45,7 @@ def program(monkeypatch, capsys):
 
 @pytest.mark.parametrize(("name", "flags"), RECIPES)
 def test_recipe(program, data_root, name, flags):
-    root = data_root("amazon" if "Photo" in flags else "planetoid")
+    root = data_root("amazon" if "Photo" in flags else "tu" if name == "tu_gin" else "planetoid")
     brief = ["--root", root, "--seeds", 1, "--epochs", 2, "--out", "out"]
     printed = program(f"recipes/{name}.py", *brief, *flags.split())
     assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
@@ -84,6 +85,7 @@ def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant
         "layers",
         "tables",
         "negatives",
+        "graphs",
         *(pytest.param(n, marks=NEEDS_PYG) for n in ("sampled_training", "samplers", "temporal")),
     ],
 )

@@ -52,7 +52,7 @@ class LayerStack(Encoder):
         layers: int = 2,
         dropout: float = 0.5,
         input_dropout: float = 0.0,
-        activation: Literal["relu", "elu", "gelu"] = "relu",
+        activation: Literal["relu", "elu", "gelu", "prelu"] = "relu",
         activate_last: bool = True,
         residual: bool = False,
         norm: Literal["layer", "batch"] | None = None,
@@ -65,7 +65,7 @@ class LayerStack(Encoder):
         check_count("layers", layers)
         check_range("dropout", dropout, 0, 1, "[)")
         check_range("input_dropout", input_dropout, 0, 1, "[)")
-        check_choice("activation", activation, ACTIVATIONS)
+        check_choice("activation", activation, [*ACTIVATIONS, "prelu"])
         check_choice("norm", norm, ("layer", "batch", None))
         check_choice("jumping_knowledge", jumping_knowledge, ("cat", "max", None))
         if virtual_node and layers < 2:
@@ -87,6 +87,10 @@ class LayerStack(Encoder):
         widths = [spec.num_features] + [self.hidden] * (self.layers - 1)
         self.convs = nn.ModuleList(self.make_conv(w, self.conv_dim, spec) for w in widths)
         self.norms = nn.ModuleList(make_norm(self.norm, self.hidden) for _ in widths)
+        if self.activation == "prelu":
+            self.slopes = nn.ModuleList(
+                nn.PReLU() for _ in range(self.layers - (not self.activate_last))
+            )
         if self.virtual_node:
             self.virtuals = nn.ModuleList(VirtualNode(self.hidden) for _ in widths[1:])
         if self.ego:
@@ -172,7 +176,7 @@ class LayerStack(Encoder):
             out = out + _own(self.skips[index], x, block)
         out = self.norms[index](out.to(self._precision.dtype))
         if self.activate_last or index < self.layers - 1:
-            out = ACTIVATIONS[self.activation](out)  # type: ignore[operator]
+            out = (ACTIVATIONS.get(self.activation) or self.slopes[index])(out)  # type: ignore[operator]
         return ops.dropout(out, self.dropout, self.training)
 
     def combine(self, outputs: list[Tensor]) -> Tensor:

@@ -44,6 +44,8 @@ class PyGTransform(Transform):
             name if isinstance(name, str) else getattr(name, "__name__", type(name).__name__)
         )
         self.reads_edges = self._label != "NormalizeFeatures"
+        if self._label.endswith("Split"):
+            raise InputError(f"{self._label} would have no effect. Use the options of the task.")
         if callable(name) and options:
             raise InputError(
                 "options has no effect on a transform that is made already. Leave it out."
@@ -101,7 +103,7 @@ class PyGTransform(Transform):
         if not isinstance(data, Data) or data.edge_index is None or "n_id" not in data:
             raise InputError(
                 f"The transform {self._label} does not return one Data with an edge_index. "
-                "To split, use the options of the task."
+                "Choose one that does."
             )
         known = {"x", "pos", "edge_index", "n_id", *_OF_EDGES}
         if new := [

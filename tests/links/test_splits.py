@@ -406,7 +406,10 @@ def test_a_given_split_that_nearly_follows_time_gets_a_warning():
     time = torch.arange(60).index_fill(0, torch.tensor(0), 41)
     with pytest.warns(GraphWarning, match="nearly follows time.* at 41"):
         LinkTask().split(
-            Graph(random_pairs(40, 60), edge_attrs={"edge_split": [0] * 40 + [1] * 10 + [2] * 10, "edge_time": time})
+            Graph(
+                random_pairs(40, 60),
+                edge_attrs={"edge_split": [0] * 40 + [1] * 10 + [2] * 10, "edge_time": time},
+            )
         )
 
 

@@ -15,12 +15,14 @@ from lightning_gnn.datasets import Dataset, SyntheticDataset
 from lightning_gnn.encoders import GCN, GRAND, Encoder, GraphSAGE
 from lightning_gnn.samplers import (
     ClusterSampler,
+    GraphsSampler,
     LayerwiseSampler,
     NeighborSampler,
     SubgraphSampler,
     TemporalSampler,
 )
-from lightning_gnn.tasks import LinkTask
+from lightning_gnn.tasks import ContrastiveTask, GraphTask, LinkTask, MaskedTask
+from lightning_gnn.testing.base import example
 from lightning_gnn.training import checkpoints, evaluation, evaluator
 
 RANKS, RANK = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
@@ -128,6 +130,22 @@ def links():
     return found
 
 
+def without_labels():
+    """And graphs under a budget, whose steps some ranks lack."""
+    given, source = example(), SyntheticDataset(nodes=101, features=8, classes=2)
+    runs = {
+        "infonce": (source, ContrastiveTask(), NeighborSampler([2, 2], 24)),
+        "masked": (source, MaskedTask(probe=False), ClusterSampler(5, 1)),
+        "masked edges": (source, MaskedTask("edges"), NeighborSampler([2, 2], 200)),
+        "graph views": (Graph(**given), ContrastiveTask("cca"), GraphsSampler(4)),
+        "graphs": (Graph(**given), GraphTask("set2set"), GraphsSampler(max_nodes=20)),
+    }
+    return {
+        name: trained(name, GraphSAGE(hidden=8), GraphDataModule(*each))
+        for name, each in runs.items()
+    }
+
+
 def main():
     evaluator.CHUNK_ELEMENTS, evaluation.LOOKUP_ITEMS = 700, 2
     found = {way: eleven(way) for way in ("whole", "layerwise", "sampled")}
@@ -154,6 +172,7 @@ def main():
     data = GraphDataModule(source, sampler="neighbor", evaluation="layerwise")
     found["bf16"] = trained("bf16", GRAND(), data, precision="bf16-mixed")
     found["links"] = links()
+    found |= without_labels()
     if RANK == 0:
         found["devices"] = checkpoints.read("bf16/last.ckpt")["lightning_gnn"]["origin"]["training"]
     Path(f"found-{RANK}.json").write_text(json.dumps(found))

@@ -142,3 +142,12 @@ def test_links_train_in_step_and_score_as_on_one_process(runs, shape, kind):
         assert found["weights"] == ranks[0]["links"][kind]["weights"]
         assert found["scores"] == pytest.approx(expected["scores"], abs=1e-5)
         assert found["top"] == pytest.approx(expected["top"], abs=1e-5)
+
+
+@several
+@pytest.mark.parametrize("name", ["infonce", "masked", "masked edges", "graph views", "graphs"])
+def test_pretraining_and_graphs_keep_the_ranks_in_step(runs, shape, name):
+    first, *others = (rank[name] for rank in runs(shape)[1])
+    assert math.isfinite(first["metrics"]["test/loss"])
+    for other in others:
+        assert (other["weights"], other["metrics"]) == (first["weights"], first["metrics"])

@@ -9,7 +9,7 @@ from lightning_gnn.tasks.base import Rows
 from lightning_gnn.tasks.supervised import OBJECTIVES, Supervised
 
 # The weight decays that validation chooses among, for vectors with a mean length of 1.
-DECAYS = (1e-1, 1e-2, 1e-3, 1e-4)
+DECAYS = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4)
 ITERATIONS = 40
 
 
@@ -18,8 +18,7 @@ def probe(rows: Rows, targets: dict[str, Any]) -> dict[str, float]:
     # Lightning evaluates in inference mode, and making a layer would move the global generator.
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
         vectors, y, part = (rows[name].clone() for name in ("output", "y", "part"))
-        vectors = vectors.float() - vectors[part == 0].float().mean(0)
-        vectors /= vectors[part == 0].square().sum(1).mean().sqrt().clamp(min=1e-12)
+        vectors = scaled(vectors.float(), part == 0)
         head, found = OBJECTIVES[targets["kind"]](vectors.shape[1], targets), []
         torch.nn.init.zeros_(head.head.weight)
         torch.nn.init.zeros_(head.head.bias)
@@ -36,6 +35,12 @@ def probe(rows: Rows, targets: dict[str, Any]) -> dict[str, float]:
             name = next(name for name in (*head.monitors, "loss") if name in scores[0])
             found.append((scores[0][name] * (-1 if name in head.minimized else 1), scores[1]))
     return max(found, key=lambda each: each[0])[1]
+
+
+def scaled(vectors: Tensor, fitted: Tensor) -> Tensor:
+    """With a mean of 0 and a mean square length of 1 over the rows that are fitted on."""
+    vectors = vectors - vectors[fitted].mean(0)
+    return vectors / vectors[fitted].square().sum(1).mean().sqrt().clamp(min=1e-12)
 
 
 def _fit(head: Supervised, vectors: Tensor, y: Tensor, decay: float) -> None:

@@ -1,0 +1,115 @@
+"""The contract of tasks, and a trial of any task, sampler and encoder together."""
+
+import tempfile
+import warnings
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import torch
+
+from lightning_gnn.encoders import GCN
+from lightning_gnn.errors import GraphWarning, InputError
+from lightning_gnn.graph import Graph, Proposal
+from lightning_gnn.tasks import Task
+from lightning_gnn.testing.base import Contract, assert_same, example
+from lightning_gnn.training import GraphDataModule, GraphModule, console, scoring
+from lightning_gnn.training.predictions import as_table
+
+
+def try_pairing(task: Any, sampler: Any, encoder: Any, data: Any = None) -> str | None:
+    """Train one step and validate. Returns None, or the reason why the pairing is refused.
+
+    A refusal is an ``InputError`` before the first step. Anything else is raised.
+
+    Args:
+        task: A task or its name; likewise ``sampler`` and ``encoder``.
+        sampler: None for the default.
+        encoder: Unbuilt.
+        data: By default a small collection with times, and labels on nodes and graphs.
+    """
+    with warnings.catch_warnings(action="ignore", category=GraphWarning):
+        try:
+            module = GraphDataModule(
+                Graph(**example()) if data is None else data, task, sampler, seed=0
+            )
+            model = GraphModule(encoder, module.task).build(module.spec)
+            module.pair(model.encoder)
+        except InputError as error:
+            return str(error)
+        batch = next(each for each in module.train_dataloader() if each.loss_share)
+        losses = model.objective(model.encoder, batch)["loss"]
+        assert batch.loss_weights is None or batch.loss_weights.shape == losses.shape, (
+            "Set Seeds.kept."
+        )
+        losses.mean().backward()
+        gradients = [each.grad for each in model.encoder.parameters() if each.grad is not None]
+        assert all(each.isfinite().all() for each in gradients), "A gradient is NaN or infinite."
+        assert any(each.any() for each in gradients), "The loss does not reach the encoder."
+        with torch.no_grad():
+            rows = [model.eval().objective(model.encoder, each) for each in module.val_dataloader()]
+        scoring.joined(rows)  # which refuses NaN
+    return None
+
+
+class TaskContract(Contract):
+    """Trains a small GCN on the task.
+
+    Attributes:
+        data: What ``GraphDataModule`` takes. By default a small collection with times, and labels
+            on nodes and graphs.
+    """
+
+    kind = Task
+    data: Any = None
+
+    def module(self) -> GraphDataModule:
+        return GraphDataModule(Graph(**example()) if self.data is None else self.data, self.made())
+
+    def test_the_split_is_the_same_whatever_the_global_seed(self) -> None:
+        first, second = self.module(), self.module()
+        expected = first.split.fingerprint
+        torch.manual_seed(1)
+        assert second.split.fingerprint == expected, "Split by a seed of the task's own."
+
+    def test_no_item_is_in_two_stages(self) -> None:
+        split, found = self.module().split, {}
+        for name, stage in (split.labelled or split).stages.items():
+            own = stage.items if stage.of_graphs else stage.graph.n_id[stage.items]
+            keys = [
+                stage.targets[key] for key in ("relation", "time", "id") if key in stage.targets
+            ]
+            found[name] = set(map(tuple, torch.column_stack([own, *keys]).tolist()))
+            assert found[name], f"The stage {name} is empty."
+        for first, second in combinations(found, 2):
+            assert not found[first] & found[second], f"{first} and {second} share items."
+
+    def test_seeds_are_a_function_of_their_arguments(self) -> None:
+        data = self.module()
+        stage, proposal = data.split.stages["train"], Proposal(torch.tensor([2, 0]))
+        first, _, second = (data.task.seeds(stage, proposal, seed) for seed in (5, 6, 5))
+        for name, values in (first.targets | {"nodes": first.nodes}).items():
+            again = (second.targets | {"nodes": second.nodes})[name]
+            assert_same(again.nan_to_num(), values.nan_to_num(), f"{name} differs for one seed.", 0)
+
+    def test_it_trains_on_the_default_sampler(self) -> None:
+        refusal = try_pairing(self.made(), None, GCN(hidden=16), self.data)
+        assert refusal is None, refusal
+
+    def test_scores_and_predictions_survive_a_checkpoint(self) -> None:
+        quiet: dict[str, Any] = dict.fromkeys(
+            ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+        )
+        with tempfile.TemporaryDirectory() as folder, console.tidy_libraries():
+            warnings.simplefilter("ignore", GraphWarning)
+            trainer = L.Trainer(max_epochs=1, accelerator="cpu", num_sanity_val_steps=0, **quiet)
+            trainer.fit(model := GraphModule(GCN(hidden=8)), self.module())
+            trainer.save_checkpoint(path := Path(folder, "model.ckpt"))
+            found = []
+            for own in (model, GraphModule.load_from_checkpoint(path)):
+                scores = trainer.test(own, self.module(), verbose=False)[0]
+                steps: Any = trainer.predict(own, self.module())
+                found.append((scores, [as_table(step).to_pydict() for step in steps]))
+        assert "test/loss" in found[0][0], "Rows with targets must include loss."
+        assert found[0] == found[1], "Something that the objective learns or draws is not saved."

@@ -1,0 +1,1 @@
+"""A plugin package for lightning-gnn, to copy. Each module holds one component."""

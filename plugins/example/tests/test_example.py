@@ -1,0 +1,101 @@
+import csv
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from lightning_gnn import Graph, GraphDataModule, Seeds, testing
+from lightning_gnn.cli import main
+from lightning_gnn_example.edge import EdgeTask
+from lightning_gnn_example.gps import GPS
+
+
+class TestGPS(testing.EncoderContract):
+    component = GPS(hidden=8)
+
+
+class TestBall(testing.SamplerContract):
+    component = "ball"
+
+
+class TestUnanswered(testing.NegativeSamplerContract):
+    component = "unanswered"
+
+
+def rated(count=600):
+    """Each node gets the same rating from all."""
+    edges = torch.randint(40, (2, count), generator=torch.Generator().manual_seed(0))
+    return edges, edges[1] % 5 - 2.0
+
+
+class TestEdgeRegression(testing.TaskContract):
+    component, data = "edge", Graph(rated()[0], edge_attrs={"edge_label": rated()[1]})
+
+
+class TestEdgeClassification(testing.TaskContract):
+    component, data = (
+        EdgeTask("classification"),
+        Graph(rated()[0], edge_attrs={"edge_label": rated()[1] + 2}),
+    )
+
+
+@pytest.fixture
+def ratings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [
+        f"u{u},u{v},{y}" for u, v, y in zip(*rated()[0].tolist(), rated()[1].tolist(), strict=True)
+    ]
+    Path("ratings.csv").write_text("\n".join(["source,target,rating", *rows]))
+    return rows
+
+
+class TestRatings(testing.DatasetContract):
+    @pytest.fixture(autouse=True)
+    def file(self, ratings):
+        self.component = {"class_path": "ratings", "init_args": {"path": "ratings.csv"}}
+
+
+def test_gps_hears_nodes_of_its_graph_that_no_edge_joins():
+    graph = Graph([[0], [1]], torch.randn(4, 3), graph_ptr=[0, 3, 4])
+    model, batch = GPS(hidden=8).build(graph.spec).eval(), graph.as_batch(Seeds([0, 3]))
+    other = batch.replace(x=batch.x + torch.eye(4)[2, :, None] * torch.randn(3))
+    assert (model(batch) != model(other)).any(1).tolist() == [True, False]
+
+
+def test_no_label_is_in_a_batch():
+    data = GraphDataModule(TestEdgeRegression.data, "edge", add_reverse_edges=True)
+    assert "edge_label" not in next(iter(data.train_dataloader()))
+    assert data.split.counts == {"train": 480, "val": 60, "test": 60}
+
+
+def fit(flags):
+    flags += " --trainer.accelerator cpu --out run"
+    main(f"fit --data.dataset ratings --model.task edge {flags}".split())
+    return json.loads(Path("run/result.json").read_text())["metrics"]
+
+
+def test_the_names_work_on_the_command_line(ratings):
+    found = fit(
+        "--data.dataset.path ratings.csv --model.encoder gps --data.sampler ball"
+        " --trainer.max_epochs 10"
+    )
+    assert found["test/rmse"] < 0.3 * found["test/baseline/rmse"]
+    main(["predict", "--ckpt_path", "run/best.ckpt", "--trainer.accelerator", "cpu"])
+    with open("predictions.csv") as file:
+        rows = [f"{u},{v},{float(round(float(y)))}" for u, v, y in list(csv.reader(file))[1:]]
+    assert sum(a == b for a, b in zip(rows, ratings, strict=True)) > 0.9 * len(rows)
+
+
+def test_bitcoin_otc(tmp_path, monkeypatch):
+    path = Path(
+        os.environ.get("LIGHTNING_GNN_DATA", "/nonexistent"),
+        "temporal/bitcoin_otc/raw/soc-sign-bitcoinotc.csv",
+    )
+    if not path.exists():
+        pytest.skip("LIGHTNING_GNN_DATA does not name a folder that holds temporal/bitcoin_otc/")
+    monkeypatch.chdir(tmp_path)
+    flags = "--model.task.kind sign --model.encoder sage --data.add_reverse_edges true"
+    flags += " --trainer.max_epochs 30"
+    assert fit(f"--data.dataset.path {path} {flags}")["test/auroc"] > 0.8
