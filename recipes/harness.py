@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import logging
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lightning_gnn import Result
+
+logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 
 
 def parser(description: str | None, epochs: int | None, seeds: int = 10) -> argparse.ArgumentParser:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from lightning_gnn import registry
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.graph import align, features, validate
+from lightning_gnn.graph import align, features, kernels, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.cache import Cached, digest
@@ -242,12 +243,9 @@ class Graph(Cached):
 
     def nodes_of(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
         """The nodes of some graphs of a collection in turn, and where each one's begin."""
-        ptr = torch.tensor([0, self.num_nodes]) if self.graph_ptr is None else self.graph_ptr
-        whole = self.cached(
-            "members", lambda: CSR(ptr, torch.arange(self.num_nodes), self.num_nodes)
-        )
-        found, nodes = whole.take(graphs)
-        return nodes, found.rowptr
+        ptr = np.array([0, self.num_nodes]) if self.graph_ptr is None else self.graph_ptr.numpy()
+        nodes, starts = kernels.runs(ptr, graphs.long().contiguous().numpy())
+        return torch.from_numpy(nodes), torch.from_numpy(starts)
 
     def identify(self, nodes: Tensor) -> dict[str, Any]:
         """The user's ``id`` of some nodes, and their ``type`` and ``graph`` if these have names."""

@@ -112,3 +112,18 @@ def row_search(rowptr: Array, values: Array, rows: Array, bounds: Array) -> Arra
         start = rowptr[rows[i]]
         out[i] = start + np.searchsorted(values[start : rowptr[rows[i] + 1]], bounds[i])
     return out
+
+
+@kernel
+def runs(pointers: Array, chosen: Array) -> tuple[Array, Array]:
+    """The numbers of some runs ``pointers[i] : pointers[i + 1]`` in turn, and where each begins."""
+    starts = np.zeros(len(chosen) + 1, np.int64)
+    for i, run in enumerate(chosen):
+        if not 0 <= run < len(pointers) - 1:
+            raise IndexError("a graph is out of range")
+        starts[i + 1] = starts[i] + pointers[run + 1] - pointers[run]
+    out = np.empty(starts[-1], np.int64)
+    for i, run in enumerate(chosen):
+        for place in range(starts[i], starts[i + 1]):
+            out[place] = pointers[run] + place - starts[i]
+    return out, starts

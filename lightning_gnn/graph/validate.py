@@ -55,7 +55,7 @@ def as_indices(name: str, value: Any) -> Tensor:
 
 def check_nodes(name: str, nodes: Tensor, num_nodes: int) -> None:
     """Refuse indices of nodes that do not exist."""
-    low, high = torch.aminmax(nodes) if nodes.numel() else (0, -1)
+    low, high = map(int, torch.aminmax(nodes)) if nodes.numel() else (0, -1)
     if low < 0 or high >= num_nodes:
         outside = (nodes < 0) | (nodes >= num_nodes)
         raise InputError(

@@ -15,8 +15,12 @@ from lightning_gnn.graph.validate import check_nodes
 
 def derive(*numbers: int) -> int:
     """A seed that is independent of those derived from any other numbers."""
-    sequence = np.random.SeedSequence([len(numbers), *(number % 2**64 for number in numbers)])
-    return int(sequence.generate_state(1, np.uint64)[0] >> np.uint64(1))
+    words = [len(numbers)]  # as NumPy would split the numbers, which is slow
+    for number in numbers:
+        high, low = divmod(number % 2**64, 2**32)
+        words += [low, high] if high else [low]
+    low, high = np.random.SeedSequence(np.array(words, np.uint32)).generate_state(2).tolist()
+    return (high << 32 | low) >> 1
 
 
 class Plan(Sequence[Proposal]):

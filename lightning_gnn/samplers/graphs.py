@@ -125,7 +125,7 @@ def _cut(
     ptr: Array, rowptr: Array, col: Array, graph_of: Array, wanted: Array
 ) -> tuple[Array, ...]:
     """A graph's nodes are a run, and so are its edges: each is copied with an offset."""
-    shifts = {np.int64(-1): np.int64(0)}
+    shifts = {-1: 0}  # one entry tells Numba the types
     chosen, places = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
     count = size = edges = shift = 0
     for i in range(len(wanted)):

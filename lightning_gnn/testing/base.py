@@ -69,6 +69,15 @@ def example(sizes: tuple[int, ...] = SIZES, seed: int = 0) -> dict[str, Any]:
     }
 
 
+def with_edges(given: dict[str, Any], edges: Any) -> Graph:
+    """The graph with other edges, at the times 0, 1 and so on."""
+    changes: dict[str, Any] = {
+        "edge_index": edges,
+        "edge_attrs": {"edge_time": torch.arange(len(edges[0]))},
+    }
+    return Graph(**given | changes)
+
+
 def renumbered(given: dict[str, Any]) -> tuple[Graph, Tensor]:
     """One graph with its nodes and edges in another order, and each node's new index."""
     random = np.random.default_rng(1)

@@ -14,6 +14,7 @@ from lightning_gnn.testing.base import (
     example,
     renumbered,
     stored,
+    with_edges,
     with_other_future,
 )
 from lightning_gnn.training import embed
@@ -94,9 +95,8 @@ class EncoderContract(Contract):
         assert_same(found[0], found[1], "Weights or dropout do not follow torch's seed.", 0)
 
     def test_isolated_nodes_and_empty_graphs_give_finite_vectors_and_gradients(self) -> None:
-        given = example((3, 0, 1))
-        for edges in (torch.tensor([[0], [1]]), torch.empty(2, 0, dtype=torch.long)):
-            graph = Graph(**given | {"edge_index": edges, "edge_attrs": {"edge_time": edges[0]}})
+        for count in (1, 0):
+            graph = with_edges(example((3, 0, 1)), [[0] * count, [1] * count])
             model = self.built(graph).train()
             vectors = model(graph.as_batch())
             vectors.square().sum().backward()

@@ -48,7 +48,7 @@ class NegativeSamplerContract(Contract):
             raise SkipTest("It takes no events.")
         given = example((NODES,))
         first, second = map(self.queries, (Graph(**given), with_other_future(given, 36)))
-        asked = first[first.time < 36]  # type: ignore[operator]
+        asked = first[np.flatnonzero(np.asarray(first.time) < 36)]
         other = replace(asked, known=replace(second.known, since=first.known.since))
         found = [self.made().sample(each, 5, 0).pairs for each in (asked, other)]
         assert (found[0] == found[1]).all(), "Later edges show. Declare needs_time = False."

@@ -7,7 +7,7 @@ import torch
 from lightning_gnn.encoders import GCN
 from lightning_gnn.graph import Batch, Graph, Seeds, Stage
 from lightning_gnn.samplers import Sampler
-from lightning_gnn.testing.base import Contract, assert_same, example, with_other_future
+from lightning_gnn.testing.base import Contract, assert_same, example, with_edges, with_other_future
 
 SEEDS = (7, 3, 7, 40)
 
@@ -44,8 +44,7 @@ class SamplerContract(Contract):
         assert_same(batch.block.degree(), degree[batch.n_id], "The degrees are not the graph's.")
 
     def test_with_nothing_left_out_it_equals_the_full_batch(self) -> None:
-        given = example((4,)) | {"edge_index": [[0, 1, 2, 3, 0], [1, 2, 3, 0, 2]]}
-        graph = Graph(**given | {"edge_attrs": {"edge_time": range(5)}})
+        graph = with_edges(example((4,)), [[0, 1, 2, 3, 0], [1, 2, 3, 0, 2]])
         batch, model = self.sample(graph, Seeds(range(4))), GCN().build(graph.spec).eval()
         weight = batch.block.sample_weight
         if len(batch.e_id.unique()) < 5 or (weight is not None and (weight != 1).any()):
@@ -63,9 +62,7 @@ class SamplerContract(Contract):
     def test_no_seeds_and_no_edges(self) -> None:
         given = example()
         assert not len(self.sample(Graph(**given), Seeds([])).seed_index), "It invents seeds."
-        bare = Graph(
-            **given | {"edge_index": [[], []], "edge_attrs": {"edge_time": torch.empty(0)}}
-        )
+        bare = with_edges(given, [[], []])
         batch = self.sample(bare, Seeds(SEEDS))
         assert batch.n_id[batch.seed_index].tolist() == list(SEEDS), "It loses isolated seeds."
 

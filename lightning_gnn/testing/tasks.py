@@ -18,6 +18,10 @@ from lightning_gnn.training import GraphDataModule, GraphModule, console, scorin
 from lightning_gnn.training.predictions import as_table
 
 
+def _or_example(data: Any) -> Any:
+    return Graph(**example()) if data is None else data
+
+
 def try_pairing(task: Any, sampler: Any, encoder: Any, data: Any = None) -> str | None:
     """Train one step and validate. Returns None, or the reason why the pairing is refused.
 
@@ -31,9 +35,7 @@ def try_pairing(task: Any, sampler: Any, encoder: Any, data: Any = None) -> str 
     """
     with warnings.catch_warnings(action="ignore", category=GraphWarning):
         try:
-            module = GraphDataModule(
-                Graph(**example()) if data is None else data, task, sampler, seed=0
-            )
+            module = GraphDataModule(_or_example(data), task, sampler, seed=0)
             model = GraphModule(encoder, module.task).build(module.spec)
             module.pair(model.encoder)
         except InputError as error:
@@ -65,7 +67,7 @@ class TaskContract(Contract):
     data: Any = None
 
     def module(self) -> GraphDataModule:
-        return GraphDataModule(Graph(**example()) if self.data is None else self.data, self.made())
+        return GraphDataModule(_or_example(self.data), self.made())
 
     def test_the_split_is_the_same_whatever_the_global_seed(self) -> None:
         first, second = self.module(), self.module()

@@ -252,7 +252,8 @@ class GraphDataModule(L.LightningDataModule):
     def _evaluating(self, stage: Stage) -> EvaluationLoader:
         if self._encoder is None:
             self._choose_evaluation()
-        given = stage, self.task, self.sampler, self.trainer, self._encoder and self._encoder.hops
+        hops = None if self._encoder is None else self._encoder.hops
+        given = stage, self.task, self.sampler, self.trainer, hops
         loader = self._evaluation.loader(self.evaluated, *given)
         if self.evaluated == "sampled":
             loader.workers, loader.trainer = self._workers, self.trainer

@@ -69,7 +69,7 @@ def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
         node_attrs=attributes,
         edge_attrs=links.attributes,
         graph_ptr=pointers,
-        graph_attrs=own and own.attributes,
+        graph_attrs=None if own is None else own.attributes,
         schema=Schema(types[0] * typed, links.relations, columns, links.columns, decided),
         names=Names(assemble.all_ids(reader, spaces), classes, graphs, not directed),
     )

@@ -95,8 +95,8 @@ def note_of(built: Builder) -> str:
     if (share := built.facts.get("share_of_negatives_with_joined_ends", {}).get("test", 0)) >= 0.01:
         note += f" {share:.0%} of the test's negatives are easy: their ends have another link,"
         note += " as no held-out link's do."
-    if count := built.division.protocol.get("test_links_with_reverse_in_training"):
-        note += f" {count:,} test link(s) have their reverse in training."
+    if mirrored := built.division.protocol.get("test_links_with_reverse_in_training"):
+        note += f" {mirrored:,} test link(s) have their reverse in training."
     if shares := built.facts.get("share_of_negatives_drawn_uniformly"):
         parts = " and ".join(f"{share:.0%} in {stage}" for stage, share in shares.items())
         note += f" For want of {name} negatives, {parts} are uniform."

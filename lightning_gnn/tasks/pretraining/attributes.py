@@ -87,7 +87,7 @@ class MaskedAttributes(PretrainingObjective):
         columns = [each for each in columns if each[1] + each[0].width <= spec.num_features]
         self.categories = [slice(at, at + c.width) for c, at in columns if c.kind == "category"]
         self.categories += [slice(spec.targets["one_hot"])] * bool(spec.targets["one_hot"])
-        for part in (*self.categories, *(at for c, at in columns if c.kind == "type")):
+        for part in self.categories + [slice(at, at + 1) for c, at in columns if c.kind == "type"]:
             rest[part] = False
         if not (self.categories or rest.any()):
             raise InputError(

@@ -98,7 +98,7 @@ class NodeDrop(Augmentation):
     """Drops each node. A task on nodes still gets its vector, from its own features alone."""
 
     def apply(self, view: View, random: np.random.Generator) -> View:
-        return view.only(random.random(view.batch.num_nodes) >= self.rate)
+        return view.only(random.random(len(view.batch.n_id)) >= self.rate)
 
 
 class Subgraph(Augmentation):

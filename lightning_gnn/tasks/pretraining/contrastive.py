@@ -84,7 +84,8 @@ class ContrastiveTask(PretrainingTask):
             check_count(name, given[name], 2) if name == "group_size" else check_range(
                 name, given[name]
             )
-        self.method, self._options = method, _OPTIONS[method] | given
+        self._options: dict[str, Any] = _OPTIONS[method] | given
+        self.method = method
 
     def _describe(self, graph: Graph) -> dict[str, Any]:
         return {"method": self.method}

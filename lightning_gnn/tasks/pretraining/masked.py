@@ -71,7 +71,8 @@ class MaskedTask(PretrainingTask):
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() - _OPTIONS[target].keys():
             raise InputError(f"{name} has no effect with target={target!r}. Leave it out.")
-        self.target, self._options = target, (own := _OPTIONS[target] | given)
+        own: dict[str, Any] = _OPTIONS[target] | given
+        self.target, self._options = target, own
         check_range("rate", own["rate"], 0, 1)
         check_range("exponent", own.get("exponent", 1), 1, ends="[)")
         check_range("degree_weight", own.get("degree_weight", 0), ends="[)")

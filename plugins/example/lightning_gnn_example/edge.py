@@ -94,7 +94,7 @@ class EdgeObjective(Objective):
         self.head = nn.Sequential(
             nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, targets["width"])
         )
-        self.mean, self.scale = targets.get("mean"), targets.get("scale")
+        self.mean, self.scale = targets.get("mean", 0.0), targets.get("scale")
 
     def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
         output = self.head(encoder(batch).unflatten(0, (-1, 2)).flatten(1)).float()

@@ -79,7 +79,7 @@ def fit(flags):
 def test_the_names_work_on_the_command_line(ratings):
     found = fit(
         "--data.dataset.path ratings.csv --model.encoder gps --data.sampler ball"
-        " --trainer.max_epochs 10"
+        " --model.lr 0.003 --trainer.max_epochs 30"
     )
     assert found["test/rmse"] < 0.3 * found["test/baseline/rmse"]
     main(["predict", "--ckpt_path", "run/best.ckpt", "--trainer.accelerator", "cpu"])

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import runpy
 from pathlib import Path
 
 import pytest
@@ -88,8 +89,9 @@ def test_rows_that_do_not_parse_are_reported_and_keep_their_place(capsys):
     flags = f"--data.dataset smiles --data.dataset.path {write(rows)}"
     flags += " --model.task graph --model.task.readout sum"
     more = (
-        "--model.encoder molecule_gin --model.encoder.dropout 0 --trainer.max_epochs 40 --out run"
+        "--model.encoder molecule_gin --model.encoder.dropout 0 --trainer.max_epochs 60 --out run"
     )
+    more += " --data.sampler graphs --data.sampler.batch_size 8"
     main(f"fit {flags} {more} --trainer.accelerator cpu".split())
     assert (
         "2 of 62 rows of molecules.csv have no valid SMILES: row 4 ('C1CC'), row 5"
@@ -148,3 +150,12 @@ def test_ogb_has_the_graphs_and_the_split_that_its_smiles_give():
     assert (ogb.as_batch().edge_attr.sum(0) - ours.as_batch().edge_attr.sum(0)).abs().max() < 300
     assert int(ogb.graph_attrs["test_mask"].sum()) == 113
     assert (ogb.graph_attrs["test_mask"] == ours.graph_attrs["test_mask"]).float().mean() > 0.98
+
+
+@pytest.mark.parametrize("name", ["esol", "tox21"])
+def test_recipe(name, monkeypatch, capsys):
+    rows = [f"{text},{i % 2},{i % 3 % 2}" for i, text in enumerate(MOLECULES)]
+    path = ogb_folder() if name == "esol" else write(rows, "smiles,a,b")
+    monkeypatch.setattr("sys.argv", [name, str(path), "--seeds", "1", "--epochs", "1"])
+    runpy.run_path(str(Path(__file__).parent.parent / "recipes" / f"{name}.py"))
+    assert "+- 0.000" in capsys.readouterr().out
