@@ -49,7 +49,7 @@ def test_recipe(program, data_root, name, flags):
     brief = ["--root", root, "--seeds", 1, "--epochs", 2, "--out", "out"]
     printed = program(f"recipes/{name}.py", *brief, *flags.split())
     assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
-    assert Path("out/seed-0/result.json").exists() or Path(f"out/{name}.png").exists()
+    assert any(Path("out").glob("seed-0/**/result.json")) or Path(f"out/{name}.png").exists()
 
 
 @pytest.mark.parametrize("name", FOLDERS)

@@ -1,0 +1,76 @@
+"""A linear probe on Cora's public split after pretraining, beside the same encoder untrained."""
+
+from pathlib import Path
+
+import lightning as L
+from harness import parser, repeat
+
+from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn.datasets import PyGDataset
+from lightning_gnn.encoders import GCN
+from lightning_gnn.tasks.pretraining import ContrastiveTask, EdgeDrop, FeatureMask, MaskedTask
+from lightning_gnn.transforms import Normalize
+
+MASKED = {"input_dropout": 0.5, "dropout": 0.5, "norm": "batch", "activation": "elu"}
+# The task; the options of GCN and of GraphModule; the epochs; and the published accuracy.
+METHODS = {
+    "dgi": (
+        ContrastiveTask("dgi"),
+        {"hidden": 512, "layers": 1, "dropout": 0, "activation": "prelu"},
+        {"lr": 0.001},
+        200,
+        "82.3",
+    ),
+    "grace": (
+        ContrastiveTask(
+            "infonce", [EdgeDrop(0.4), FeatureMask(0.4)], temperature=0.7, group_size=256
+        ),
+        {"hidden": 256, "layers": 5, "dropout": 0, "weightless": True},
+        {"lr": 0.001},
+        80,
+        "81.9",
+    ),
+    "cca": (
+        ContrastiveTask("cca", [EdgeDrop(0.5), FeatureMask(0.1)]),
+        {"hidden": 512, "input_dropout": 0.5, "dropout": 0, "activate_last": False},
+        {"lr": 0.001},
+        60,
+        "84.0",
+    ),
+    "attributes": (
+        MaskedTask("attributes", 0.7, token=False),
+        {"hidden": 256, **MASKED},
+        {"lr": 0.005, "weight_decay": 5e-5},
+        160,
+        "84.2",
+    ),
+    "edges": (
+        MaskedTask("edges"),
+        {"hidden": 128, "jumping_knowledge": "cat", **MASKED},
+        {"lr": 0.01, "weight_decay": 5e-5},
+        300,
+        "83.8",
+    ),
+}
+
+flags = parser(__doc__, epochs=None, seeds=5)
+flags.add_argument("--method", choices=METHODS, default="cca")
+args = flags.parse_args()
+task, encoder, optimizer, epochs, published = METHODS[args.method]
+epochs = args.epochs or epochs
+
+
+def train(seed: int, out: Path) -> Result:
+    transforms = [Normalize("l1")] if args.method in ("dgi", "cca") else None
+    data = GraphDataModule(PyGDataset("Planetoid/Cora", args.root), task, transforms=transforms)
+    L.seed_everything(seed, verbose=False)
+    model = GraphModule(GCN(**encoder), task, **optimizer)
+    trainer = L.Trainer(devices=1, logger=False, enable_progress_bar=False)
+    (untrained,) = trainer.test(model, data, verbose=False)
+    options = {"max_epochs": epochs, "check_val_every_n_epoch": max(1, epochs // 10)}
+    result = run(model, data, out, seed=seed, enable_progress_bar=False, **options)
+    result.metrics["test/untrained"] = untrained["test/accuracy"]
+    return result
+
+
+repeat(train, args, f"{args.method} on Cora", published, more=["untrained"])
