@@ -36,6 +36,8 @@ class Parser(LightningArgumentParser):
             nested = [flag for flag in flags if flag.endswith("." + typed[1].lstrip("-"))]
             near = f" Did you mean {nested[0]!r}?" if nested else suggest(typed[1], flags)
             return f"{text}.{near} See: {self.prog} --help"
+        if listed := re.search(r'key "(data.transforms)".*Expected a <class .list', text):
+            return f"{listed[1]} is a list. Add each with --{listed[1]}+ NAME, before its options."
         plugin = re.search(r'key "((?:model|data)\.(?:encoder|task|dataset|sampler))"', text)
         if plugin is None:
             return f"{text}. See: {self.prog} --help"

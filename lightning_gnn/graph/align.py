@@ -98,6 +98,18 @@ def with_classes(graph: "Graph", classes: Sequence[str], several: bool) -> "Grap
     return other
 
 
+def with_targets(graph: "Graph", names: Sequence[str]) -> "Graph":
+    """The graph with its columns of ``y`` in the order of ``names``, if it has just those."""
+    role, own = "graph_attrs" if "y" in graph.graph_attrs else "node_attrs", graph.names.classes
+    y = getattr(graph, role).get("y")
+    if y is None or y.dim() < 2 or sorted(own) != sorted(names):
+        return graph
+    other = _copy(graph)
+    other.names = replace(graph.names, classes=tuple(names))
+    setattr(other, role, getattr(graph, role) | {"y": y[:, [*map(own.index, names)]]})
+    return other
+
+
 def embedded_ids(graph: "Graph") -> str:
     """JSON: the ids of the nodes without features, in the order of their rows; or ""."""
     if graph.names.ids is None or (rows := graph.embedding_rows) is None:

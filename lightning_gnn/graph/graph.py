@@ -191,8 +191,10 @@ class Graph(Cached):
                 parts |= {"x": x.values, "x.rowptr": x.csr.rowptr, "x.col": x.csr.col}
             else:
                 parts["x"] = x
-            graphs = {f"graph.{name}": value for name, value in self.graph_attrs.items()}
             masks = ("train_mask", "val_mask", "test_mask")
+            graphs = {
+                f"graph.{k}": value for k, value in self.graph_attrs.items() if k not in masks
+            }
             nodes = {name: value for name, value in self.node_attrs.items() if name not in masks}
             if self.names.ids is not None:
                 names = self.names.classes, self.names.graphs

@@ -115,7 +115,7 @@ def _label_role(parts: list[Data], sizes: list[int]) -> str:
     """PyG calls both kinds ``y``. A graph's label is a single row, which PyG also goes by."""
     labels = [as_tensor("y", part.y) for part in parts if "y" in part]
     single = all(y.dim() == 0 or len(y) == 1 for y in labels)
-    return "graph" if single and max(sizes) > 1 else "node"
+    return "graph" if single and (max(sizes) > 1 or any(y.dim() == 0 for y in labels)) else "node"
 
 
 def _joined(name: str, parts: list[Data], role: str) -> Tensor:
@@ -131,6 +131,8 @@ def _joined(name: str, parts: list[Data], role: str) -> Tensor:
             raise InputError(
                 f"{name} of graph {i} has shape {list(tensor.shape)}, but needs "
                 f"{[rows, *tensors[0].shape[1:]]}. Correct it, or declare another role."
+                + " A graph's own label has the shape [1, labels]."
+                * (name == "y")
             )
     return tensors[0] if len(parts) == 1 else torch.cat(tensors)
 

@@ -115,6 +115,10 @@ class Task(Component, ABC):
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """A new objective for an encoder whose vectors have this width."""
 
+    def after_transforms(self, split: Split) -> Split:
+        """The split once its stages' graphs are final, for what depends on their features."""
+        return split
+
     def has_cutoffs(self, graph: Graph) -> bool:
         """Whether the seeds have cut-off times, and so need a sampler that respects them."""
         return False

@@ -33,6 +33,7 @@ class LabelledTask(Task):
         "given": ("split_index",),
         "random": ("fractions",),
         "stratified": ("fractions",),
+        "test": (),
     }
     default_fractions: ClassVar[tuple[float, ...]]
 
@@ -124,6 +125,8 @@ class LabelledTask(Task):
                     )
         if method == "given":
             return self._given(graph, labels)
+        if method == "test":
+            return [labels.known.nonzero()[:, 0]] * 3, {"split": method}
         if classes is None and method in ("stratified", "per_class"):
             raise InputError(f"split={method!r} needs one class a {self.unit}. Use split='random'.")
         items = self._in_order(graph, labels.known.nonzero()[:, 0])

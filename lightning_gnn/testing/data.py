@@ -1,13 +1,18 @@
 """The contracts of datasets and transforms."""
 
 from typing import Any
+from unittest import SkipTest
 
 import torch
 
 from lightning_gnn.datasets import Dataset
 from lightning_gnn.graph import Graph
-from lightning_gnn.testing.base import Contract, assert_same, example, renumbered, with_other_future
+from lightning_gnn.testing.base import SIZES, Contract, assert_same, example, renumbered
 from lightning_gnn.transforms import Transform
+
+
+def _example(sizes: tuple[int, ...] = (20,)) -> dict[str, Any]:
+    return example(sizes) | {"edge_attrs": {}}
 
 
 class DatasetContract(Contract):
@@ -48,13 +53,13 @@ class TransformContract(Contract):
         return self.made()(graph).as_batch()
 
     def test_it_is_a_function_of_a_graph_that_stays_as_it_is(self) -> None:
-        graph, own = Graph(**example((20,))), self.made()
-        first, second = (own(each).fingerprint for each in (graph, Graph(**example((20,)))))
+        graph, own = Graph(**_example()), self.made()
+        first, second = (own(each).fingerprint for each in (graph, Graph(**_example())))
         assert first == second, "It is random. Give it a seed of its own."
-        assert graph.fingerprint == Graph(**example((20,))).fingerprint, "It changes its input."
+        assert graph.fingerprint == Graph(**_example()).fingerprint, "It changes its input."
 
     def test_ids_lead_back_to_the_users_nodes_and_edges(self) -> None:
-        given = example((20,))
+        given = _example()
         batch = self.applied(Graph(**given))
         assert_same(batch.y, given["y"][batch.n_id], "The labels are other nodes'.")
         ends = batch.n_id[batch.edge_index[:, batch.e_id >= 0]].sort(0).values
@@ -62,8 +67,8 @@ class TransformContract(Contract):
         assert_same(ends, expected, "Hiding an edge would hide another. Use with_edges.")
 
     def test_renumbering_only_permutes_the_result(self) -> None:
-        graph, new = renumbered(example((20,)))
-        found, expected = self.applied(graph), self.applied(Graph(**example((20,))))
+        graph, new = renumbered(_example())
+        found, expected = self.applied(graph), self.applied(Graph(**_example()))
         order = torch.searchsorted(found.n_id, new[expected.n_id])
         assert_same(
             found.block.degree(True)[order], expected.block.degree(True), "The edges differ.", 1e-2
@@ -72,14 +77,25 @@ class TransformContract(Contract):
             assert_same(found.x[order], expected.x, "The features differ.", 1e-4)
 
     def test_it_reads_no_labels_and_only_the_edges_that_it_declares(self) -> None:
-        given = example((20,))
+        given = _example()
         expected = self.applied(Graph(**given)).x
         assert_same(
             self.applied(Graph(**given | {"y": given["y"].roll(1)})).x, expected, "Labels show."
         )
         if not self.made().reads_edges:
-            found = self.applied(with_other_future(given, 0)).x
-            assert_same(found, expected, "Edges show. Declare reads_edges = True.")
+            other = Graph(**given | {"edge_index": given["edge_index"].flip(0)[:, ::2]})
+            found, message = (
+                self.applied(other),
+                "Edges show or change. Declare reads_edges = True.",
+            )
+            assert_same(found.x, expected, message)
+            assert_same(found.edge_index, other.as_batch().edge_index, message)
+
+    def test_the_graphs_of_a_collection_stay_apart(self) -> None:
+        if self.made().drops_nodes:
+            raise SkipTest("It chooses nodes.")
+        batch = self.applied(Graph(**_example(SIZES)))
+        assert torch.equal(*batch.batch[batch.edge_index]), "An edge joins two graphs."
 
     def test_a_graph_without_edges(self) -> None:
         assert self.applied(Graph([[], []], torch.ones(3, 5))).x.isfinite().all(), (

@@ -70,6 +70,14 @@ class EncoderContract(Contract):
             )
             assert_same(model(batch), whole[seeds], f"{message} Take degrees from block.degree().")
 
+    def test_messages_travel_no_further_than_its_hops(self) -> None:
+        graph = with_edges(example((12,)), [range(11), range(1, 12)])
+        if (hops := (model := self.built(graph)).hops) is None:
+            raise SkipTest("Its depth is unbounded.")
+        other = (batch := graph.as_batch()).replace(x=batch.x + 3 * torch.eye(12)[0, :, None])
+        message = f"Along a chain, a message travels further than hops={hops}."
+        assert_same(model(other)[hops + 1 :], model(batch)[hops + 1 :], message)
+
     def test_graphs_do_not_affect_each_other(self) -> None:
         given = example((9, 6))
         graph = Graph(**given)

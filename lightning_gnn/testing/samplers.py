@@ -47,6 +47,7 @@ class SamplerContract(Contract):
         graph = with_edges(example((4,)), [[0, 1, 2, 3, 0], [1, 2, 3, 0, 2]])
         batch, model = self.sample(graph, Seeds(range(4))), GCN().build(graph.spec).eval()
         weight = batch.block.sample_weight
+        assert len(batch.e_id), "It draws no edge between seeds."
         if len(batch.e_id.unique()) < 5 or (weight is not None and (weight != 1).any()):
             raise SkipTest("It samples even on a ring of four nodes.")
         assert_same(model(batch), model(graph.as_batch()), "GCN gives other vectors.", 1e-5)

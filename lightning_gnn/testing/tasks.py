@@ -5,6 +5,7 @@ import warnings
 from itertools import combinations
 from pathlib import Path
 from typing import Any
+from unittest import SkipTest
 
 import lightning as L
 import torch
@@ -95,6 +96,37 @@ class TaskContract(Contract):
             again = (second.targets | {"nodes": second.nodes})[name]
             assert_same(again.nan_to_num(), values.nan_to_num(), f"{name} differs for one seed.", 0)
 
+    def test_the_stages_have_the_features_of_the_data_and_no_more(self) -> None:
+        data = self.module()
+        for stage in data.split.stages.values() if data.graph.features is not None else ():
+            expected = data.graph.as_batch().x[data.graph.n_id.argsort()][stage.graph.n_id]
+            assert_same(
+                stage.graph.as_batch().x, expected, "Features are for transforms to change."
+            )
+
+    def test_an_item_has_the_same_loss_beside_others(self) -> None:
+        data = self.module()
+        model, stage = (
+            GraphModule(GCN(hidden=8), data.task).build(data.spec).eval(),
+            data.split.stages["val"],
+        )
+        if stage.needs_edges or len(stage) < 2:
+            raise SkipTest("Its loss compares the items of a step, or it has only one.")
+
+        def rows(*items: int) -> torch.Tensor:
+            seeds = data.task.seeds(stage, Proposal(torch.tensor(items)), 0)
+            found = model.objective(
+                model.encoder,
+                data.sampler.sample(stage.graph, seeds)
+                if seeds.time is not None
+                else stage.graph.as_batch(seeds),
+            )
+            return found["loss" if "loss" in found else "output"]
+
+        order = range(min(len(stage), 6))[::-1]
+        alone = torch.cat([rows(i) for i in order])
+        assert_same(rows(*order), alone, "Seeds and targets are not in the items' order.", 1e-4)
+
     def test_it_trains_on_the_default_sampler(self) -> None:
         refusal = try_pairing(self.made(), None, GCN(hidden=16), self.data)
         assert refusal is None, refusal
@@ -114,4 +146,15 @@ class TaskContract(Contract):
                 steps: Any = trainer.predict(own, self.module())
                 found.append((scores, [as_table(step).to_pydict() for step in steps]))
         assert "test/loss" in found[0][0], "Rows with targets must include loss."
+        ids = [
+            *zip(
+                *(
+                    v
+                    for k, v in found[0][1][0].items()
+                    if not isinstance(v[0], float) and k != "prediction"
+                ),
+                strict=True,
+            )
+        ]
+        assert 2 * len(set(ids)) > len(ids) > 0, "The first columns do not tell the rows apart."
         assert found[0] == found[1], "Something that the objective learns or draws is not saved."

@@ -122,7 +122,8 @@ class GraphDataModule(L.LightningDataModule):
         """The task's split, made on first use."""
         if self._split is None:
             self._transforms.check_times(self.task.has_cutoffs(self.graph))
-            self._split = self._transforms.split(self.task.split(self.graph))
+            split = self._transforms.split(self.task.split(self.graph))
+            self._split = self.task.after_transforms(split)
         return self._split
 
     @property
@@ -204,6 +205,10 @@ class GraphDataModule(L.LightningDataModule):
             self._paired = self.sampler.for_depth(encoder.hops)
         pairing.check_times(sampler := self.sampler, timed)
         if training:
+            if self.split.protocol.get("split") == "test":
+                raise InputError(
+                    "split='test' holds nothing out, and is only for test. Leave it out."
+                )
             self._seed = self._own_seed
             self._seed = self.trainer.strategy.broadcast(self.seed) if self.trainer else self.seed
             stage, ranks = self.split.stages["train"], Ranks.of(self.trainer)

@@ -29,8 +29,9 @@ def for_trained_model(source: Graph, spec: GraphSpec, labelled: bool) -> Graph:
         )
     graph = source.aligned(spec)
     if labelled and (classes := spec.targets.get("classes")):
-        if spec.targets["kind"] == "regression":  # its columns follow the option that names them
-            return graph
+        # Numbers may come under other names, and then follow the option that lists them.
+        if spec.targets["kind"] == "regression":
+            return align.with_targets(graph, classes)
         return align.with_classes(graph, classes, spec.targets["kind"] == "multilabel")
     return graph
 

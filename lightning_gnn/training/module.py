@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 import lightning_gnn
 from lightning_gnn.component import plain
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import GraphWarning, InputError, check_range
+from lightning_gnn.errors import GraphWarning, InputError, check_range, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
@@ -176,7 +176,11 @@ class GraphModule(L.LightningModule):
         self.encoder.adopt(None)
         if data := self._data:
             start = self.pretrained or self.encoder.origin.get("training", {}).get("pretrained")
-            self.encoder.origin = provenance.origin_of(data)
+            if self.frozen and not self.encoder.origin:
+                warn(
+                    "freeze keeps the encoder at its random start. Set pretrained to a checkpoint."
+                )
+            self.encoder.origin = provenance.origin_of(data, self.encoder.origin)
             if start:
                 self.encoder.origin["training"] |= {"pretrained": start, "freeze": self.frozen}
         for logger in self.loggers:

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-import pyarrow as pa
-
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
+from lightning_gnn.graph import Stage
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.graph.schema import text_arrays
+from lightning_gnn.training import sketch
 from lightning_gnn.training.datamodule import GraphDataModule
 
 
-def origin_of(data: GraphDataModule) -> dict[str, Any]:
-    """What a checkpoint remembers of its training data."""
+def origin_of(data: GraphDataModule, earlier: dict[str, Any]) -> dict[str, Any]:
+    """What a checkpoint remembers of its training data, and of what its encoder saw before."""
+    stage, seen = data.split.stages["train"], earlier.get("graphs", [])
     return {
+        "graphs": sketch.sketch(data.source, stage.items, seen) if stage.of_graphs else seen,
         "data": data.config(),
         "fingerprints": data.fingerprints(),
         "training": {
@@ -24,8 +26,12 @@ def origin_of(data: GraphDataModule) -> dict[str, Any]:
         },
         "split_by_id": _split_by_id(data),
         "sampled_evaluation": data.sampler.defines_model,
-        "saw_labels": data.task.uses_labels or data.split.labelled is not None,
+        "saw_labels": _has_labels(data) or earlier.get("saw_labels", bool(earlier)),
     }
+
+
+def _has_labels(data: GraphDataModule) -> bool:
+    return data.task.uses_labels or data.split.labelled is not None
 
 
 def check_same_data(origin: dict[str, Any], found: dict[str, str]) -> None:
@@ -56,6 +62,11 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
                 f"and now gets {now['class_path']} {now['init_args']}. One of them samples in "
                 "evaluation too, so this is another model. Give the data the sampler of training."
             )
+    if scored and origin["fingerprints"] != data.fingerprints():
+        test = (data.split.labelled or data.split).stages["test"]
+        if test.of_graphs and origin.get("graphs"):
+            _warn_of_known_graphs(origin, data, test)
+            scored = False  # which says all that there is to say
     if origin["fingerprints"]["graph"] != data.source.fingerprint:
         if scored and data.source.names.ids is not None and "split_seed" in data.split.protocol:
             _warn_of_a_new_split(origin, data)
@@ -73,12 +84,22 @@ def warn_of_other_data(encoder: Encoder, data: GraphDataModule, scored: bool) ->
             )
     elif scored and origin["fingerprints"] != data.fingerprints():
         links = data.split.stages["test"].items.dim() > 1
-        if links or origin.get("saw_labels", True):
+        if links or (origin.get("saw_labels", True) and _has_labels(data)):
             warn(
                 "The encoder was trained on this graph with another split, so it may have seen the "
                 f"{'edges' if links else 'labels'} that it is now scored on. Use the split of its "
                 "training, or a new encoder."
             )
+
+
+def _warn_of_known_graphs(origin: dict[str, Any], data: GraphDataModule, test: Stage) -> None:
+    """A few may be chance: data sets repeat graphs, and small ones are often equal."""
+    known, checked = sketch.overlap(data.source, test.items, origin["graphs"])
+    if _has_labels(data) and known > max(1, checked / 20):
+        warn(
+            f"The encoder was trained on {known:,} of {checked:,} test graphs that were checked, "
+            "or on equal ones, so scores may be too high. Use its own split, or other graphs."
+        )
 
 
 def _warn_of_a_new_split(origin: dict[str, Any], data: GraphDataModule) -> None:
@@ -92,15 +113,8 @@ def _warn_of_a_new_split(origin: dict[str, Any], data: GraphDataModule) -> None:
 def _split_by_id(data: GraphDataModule) -> str | None:
     """A hash of the ids that are trained on, whatever the order of the user's rows."""
     stage = (data.split.labelled or data.split).stages["train"]
-    if stage.graph.names.ids is None:
+    if stage.graph.names.ids is None or stage.of_graphs:
         return None
-    if stage.of_graphs:
-        names = sorted(
-            stage.graph.names.graphs[i] for i in stage.items.tolist() if stage.graph.names.graphs
-        )
-        return digest(
-            dict(zip(("ends", "text"), text_arrays(pa.array(names, pa.string())), strict=True))
-        )
     pairs = stage.items.dim() > 1  # which are in the order of their ids already
     nodes = stage.items.flatten() if pairs else stage.graph.in_order_of_ids(stage.items)
     ids = stage.graph.identify(nodes)["id"]
@@ -109,7 +123,7 @@ def _split_by_id(data: GraphDataModule) -> str | None:
 
 def warn_of_other_batches(origin: dict[str, Any], data: GraphDataModule) -> None:
     """A run may go on with other batches, but is then not the run that was stopped."""
-    then, now = origin.get("training", {}), origin_of(data)["training"]
+    then, now = origin.get("training", {}), origin_of(data, {})["training"]
     if then.get("devices", now["devices"]) != now["devices"]:
         warn(
             f"The run had {then['devices']} device(s) and goes on with {now['devices']}, so its "

@@ -80,10 +80,13 @@ class Run:
             check_count("patience", patience)
         self.out, self.ckpt_path, self.root = out, ckpt_path, Path()
         self.earlier: dict[str, Any] = {}
+        self.start: dict[str, Any] = {}
         self.recorder = Recorder(None, patience)
         if ckpt_path is not None:
             checkpoint = checkpoints.read(ckpt_path)
             self.earlier = run_settings(checkpoint)
+            trained = checkpoint[checkpoints.KEY]["origin"].get("training", {})
+            self.start = {"pretrained": trained.get("pretrained")}  # which config.yaml must keep
             if "optimizer_states" not in checkpoint:
                 raise InputError(f"{ckpt_path} holds only weights. Resume from last.ckpt.")
             self.recorder.folder = Path(ckpt_path).parent
@@ -142,7 +145,10 @@ class Run:
             if first:
                 folder.check_writable(self.recorder.path(""))
             model.share_task(data, training=True)
-            self.recorder.config = config | {"model": model.config(), "data": data.config()}
+            self.recorder.config = config | {
+                "model": model.config() | self.start,
+                "data": data.config(),
+            }
             with supervising(trainer):
                 trainer.fit(model, datamodule=data, ckpt_path=self.ckpt_path)
             epoch = self._restore_best(trainer, model, data)

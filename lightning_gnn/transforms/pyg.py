@@ -126,7 +126,7 @@ class PyGTransform(Transform):
             if name in data and len(data[name]) != data.edge_index.shape[1]:
                 raise InputError(
                     f"The transform {self._label} changes the edges, but not their {name}. "
-                    "Leave that out."
+                    "Leave that out, or tell it of them, as AddSelfLoops' option attr does."
                 )
         return data
 

@@ -125,6 +125,33 @@ class Forgetful(NodeTask):
         return objective
 
 
+class Labelled(NodeTask):
+    def split(self, graph):
+        return super().split(with_features(graph, graph.node_attrs["y"][:, None].expand(-1, 5)))
+
+
+class Nameless(NodeTask):
+    def identify(self, graph, rows):
+        return {"id": 0 * rows["node"]}
+
+
+class Reversed(NodeTask):
+    def seeds(self, stage, proposal, seed):
+        seeds = super().seeds(stage, proposal, seed)
+        return Seeds(seeds.nodes.flip(0), targets=seeds.targets)
+
+
+class Deeper(GraphSAGE):
+    def make_weights(self, spec):
+        super().make_weights(spec)
+        self.hops = 1
+
+
+class Edgeless(NeighborSampler):
+    def draw(self, graph, seeds, seed):
+        return NeighborSampler([]).draw(graph, seeds, seed)
+
+
 class Prophetic(NegativeSampler):
     def propose(self, queries, random):
         return random.choice(queries.graph.csr.col.numpy(), len(queries))
@@ -169,14 +196,6 @@ class Telling(Transform):
 class Undeclared(DegreeFeatures):
     reads_edges = False
 
-    def apply(self, graph):
-        return with_features(
-            graph,
-            graph.csr.col.long()[graph.csr.rowptr[:-1].clamp(max=39)][:, None]
-            if graph.num_edges
-            else graph.features,
-        )
-
 
 class Halting(Euler):
     def advance(self, equation, x, start, end):
@@ -206,6 +225,11 @@ BROKEN = [
     (testing.SamplerContract, Unsharded, "equally_many_steps"),
     (testing.SamplerContract, Late, "after_a_cut_off"),
     (testing.TaskContract, Overlapping, "two_stages"),
+    (testing.TaskContract, Labelled, "features_of_the_data"),
+    (testing.TaskContract, Nameless, "predictions_survive"),
+    (testing.TaskContract, Reversed, "beside_others"),
+    (testing.EncoderContract, Deeper, "no_further"),
+    (testing.SamplerContract, Edgeless, "equals_the_full_batch"),
     (testing.TaskContract, Drifting, "global_seed"),
     (testing.TaskContract, Forgetful, "predictions_survive"),
     (testing.NegativeSamplerContract, Prophetic, "querys_time"),

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 
-from lightning_gnn import Graph, GraphDataModule, GraphModule, InputError, run
+from lightning_gnn import Graph, GraphDataModule, GraphModule, GraphWarning, InputError, run
 from lightning_gnn.cli import main
 from lightning_gnn.datasets import TablesDataset
 from lightning_gnn.encoders import GCN, GIN, GraphSAGE
@@ -295,3 +295,39 @@ def test_a_label_on_the_nodes_counts_if_each_graph_has_one():
 def test_what_cannot_work_is_refused(options, data, message):
     with pytest.raises(InputError, match=message):
         GraphTask(**options).split(Graph.from_pyg(data()))
+
+
+def test_a_split_on_the_nodes_counts_beside_a_table_of_graphs():
+    nodes = write_tables()[0]
+    nodes["split"] = [
+        ["train", "val", "test", "test"][int(name[1:]) // 10] for name in nodes.graph_id
+    ]
+    data = GraphDataModule(TablesDataset("edges.csv", nodes, graphs="graphs.csv"), "graph")
+    assert data.split.counts == {"train": 10, "val": 10, "test": 20}
+
+
+def test_a_trained_model_on_other_graphs_and_on_those_that_it_knows():
+    parts = rings(100)
+    model, trainer = GraphModule(GCN(hidden=8), "graph"), L.Trainer(**STOCK)
+    run(model, GraphDataModule(parts[:60]), max_epochs=1, **QUIET)
+    others = GraphDataModule(parts[60:], GraphTask(split="test"))
+    assert "test/accuracy" in trainer.test(model, others, verbose=False)[0]
+    assert others.split.counts["test"] == 40
+    with pytest.warns(GraphWarning, match="trained on 48 of 100 test graphs"):
+        trainer.test(model, GraphDataModule(parts[::-1], GraphTask(split="test")), verbose=False)
+    with pytest.raises(InputError, match="holds nothing out"):
+        trainer.fit(GraphModule(GCN()), others)
+
+
+def test_regression_columns_are_matched_by_name():
+    graphs = write_tables()[1].assign(a=0.5, b=np.arange(41) + 0.5).drop(columns="kind")
+
+    def data(*label):
+        return GraphDataModule(
+            TablesDataset("edges.csv", "nodes.csv", graphs=graphs, label=list(label))
+        )
+
+    model = GraphModule(GCN(hidden=8), "graph")
+    result = run(model, data("a", "b"), max_epochs=1, **QUIET)
+    (found,) = L.Trainer(**STOCK).test(model, data("b", "a"), verbose=False)
+    assert found["test/rmse"] == pytest.approx(result.metrics["test/rmse"])

@@ -316,6 +316,19 @@ def test_pretraining_and_fine_tuning_on_the_command_line():
     assert json.loads(Path("frozen/result.json").read_text())["protocol"]["pretrained"].endswith(
         "first/best.ckpt"
     )
+    assert "first/best.ckpt" in Path("frozen/config.yaml").read_text()
+
+
+def test_what_is_a_category_is_decided_after_the_transforms():
+    graph = Graph([range(12), [*range(1, 12), 0]], torch.eye(3).repeat(4, 1))
+    for transform, categories in [
+        ("random", [[0, 3]]),
+        (lambda data: data.update({"x": data.x - 1}), []),
+    ]:
+        assert (
+            GraphDataModule(graph, "masked", transforms=[transform]).spec.targets["categories"]
+            == categories
+        )
 
 
 def test_an_encoder_that_saw_the_test_edges_gets_a_warning():

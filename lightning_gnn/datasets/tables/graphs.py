@@ -25,7 +25,8 @@ class Graphs:
         if lacking := [name for name in names if name not in place]:
             raise InputError(
                 f"The graph {lacking[0]!r} has nodes, but is not in the table of graphs (graphs "
-                f"like it: {len(lacking):,}). List it there, with an empty label if it has none."
+                f"like it: {len(lacking):,}). List it there, with an empty label if it has none. "
+                "To predict for new graphs, set graphs to null."
             )
         return np.array([place[name] for name in names], np.int64)
 

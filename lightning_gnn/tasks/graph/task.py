@@ -29,7 +29,8 @@ class GraphTask(LabelledTask):
             are regression targets, for which only NaN is missing.
         split: ``given`` uses the data's masks. ``auto`` does if there are any; otherwise it is
             ``stratified``, or ``random`` where graphs do not have one class each. ``kfold`` tests
-            on one fold, validates on the next, and trains on the others.
+            on one fold, validates on the next, and trains on the others. ``test`` scores a trained
+            model on all graphs.
         split_index: Which of several given splits, or which fold, to test on. By default the first.
         fractions: Of training, validation and test graphs. By default 0.8, 0.1 and 0.1.
         folds: For ``kfold``. By default 10.
@@ -46,7 +47,7 @@ class GraphTask(LabelledTask):
         readout: Readout | str = "mean",
         kind: Literal["multiclass", "binary", "multilabel", "regression"] | None = None,
         *,
-        split: Literal["auto", "given", "random", "stratified", "kfold"] = "auto",
+        split: Literal["auto", "given", "random", "stratified", "kfold", "test"] = "auto",
         split_index: int | None = None,
         fractions: list[float] | None = None,
         folds: int | None = None,
@@ -64,8 +65,10 @@ class GraphTask(LabelledTask):
 
         def make() -> dict[str, Tensor]:
             found = {name: graph.graph_attrs[name] for name in _READ if name in graph.graph_attrs}
-            for name in sorted(graph.node_attrs.keys() & set(_READ)) if "y" not in found else ():
-                found.setdefault(name, _shared_by_nodes(graph, name))
+            wanted = _READ[:1] * ("y" not in found) + _READ[1:] * ("train_mask" not in found)
+            found |= {
+                name: _shared_by_nodes(graph, name) for name in wanted if name in graph.node_attrs
+            }
             if "y" in found and (absent := items.missing(graph)).any():
                 found["y"] = _without(found["y"], absent)
             return found
@@ -80,8 +83,8 @@ class GraphTask(LabelledTask):
         self.of_graphs(graph)
         if "y" not in self.attributes(graph):
             raise InputError(
-                "The task graph needs a label y for each graph, but the data has none. For tables, "
-                "set --data.dataset.graphs to a table of graph ids and labels."
+                "The task graph needs a label y for each graph, but the data has none. Set the "
+                "dataset's label; for tables, also graphs: a table of graph ids and labels."
             )
         labels, parts, protocol, targets = self._divided(graph)
         stages = {

@@ -23,7 +23,8 @@ class NodeTask(LabelledTask):
             are regression targets, for which only NaN is missing.
         split: ``given`` uses the data's masks. ``auto`` does if there are any; otherwise it is
             ``stratified``, or ``random`` where nodes do not have one class each. ``time``
-            goes by ``node_time``, and predicts each node from the edges before it.
+            goes by ``node_time``, and predicts each node from the edges before it. ``test``
+            scores a trained model on all nodes.
         split_index: Which of several given splits to use. By default the first.
         fractions: Of training, validation and test nodes. By default 0.6, 0.2 and 0.2, and by
             time 0.7, 0.15 and 0.15.
@@ -45,7 +46,9 @@ class NodeTask(LabelledTask):
     def __init__(
         self,
         kind: Literal["multiclass", "binary", "multilabel", "regression"] | None = None,
-        split: Literal["auto", "given", "random", "stratified", "per_class", "time"] = "auto",
+        split: Literal[
+            "auto", "given", "random", "stratified", "per_class", "time", "test"
+        ] = "auto",
         split_index: int | None = None,
         fractions: list[float] | None = None,
         train_per_class: int | None = None,

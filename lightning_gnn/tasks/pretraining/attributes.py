@@ -19,18 +19,24 @@ from lightning_gnn.tasks.pretraining.base import PretrainingObjective
 
 # Outside a region, the mean number of a node's neighbours that the decoder reads, at most.
 NEIGHBORS = 10
+CHECKED_NODES = 4096
 
 
-def is_one_hot(graph: Graph) -> int:
-    """The width of features without names if they are one category, as atom types are; else 0."""
-    x = graph.features
-    if x is None or graph.schema.columns or x.shape[1] < 2:
-        return 0
-    if isinstance(x, SparseRows):
-        return x.shape[1] * bool((x.csr.counts == 1).all() and (x.values == 1).all())
-    return x.shape[1] * all(
-        bool(((p != 0).sum(1) == 1).all() and (p.sum(1) == 1).all()) for p in x.split(1 << 14)
-    )
+def categories_of(graph: Graph) -> list[list[int]]:
+    """The first and the end column of each category that is still one after any transforms.
+
+    Features without names count as one if they are one-hot, as atom types are.
+    """
+    if graph.features is None:
+        return []
+    x = features.dense(features.head(graph.features, min(graph.num_nodes, CHECKED_NODES)))
+    named = [[at, at + c.width] for c, at in starts(graph.schema.columns) if c.kind == "category"]
+    if not graph.schema.columns:
+        widths = ((x != 0).cumsum(1) == 1).all(0).nonzero()[:, 0] + 1  # others may be appended
+        named = [[0, int(widths[-1])]] if len(widths) and widths[-1] > 1 else []
+    parts = (x[:, start:end] for start, end in named)
+    fit = [bool(((p != 0).sum(1) <= 1).all() and ((p >= 0) & (p <= 1)).all()) for p in parts]
+    return [own for own, fits in zip(named, fit, strict=True) if fits and own[1] <= x.shape[1]]
 
 
 def seeds_for(
@@ -80,13 +86,9 @@ class MaskedAttributes(PretrainingObjective):
     ) -> None:
         super().__init__(spec, readout)
         self.rate, self.exponent = rate, exponent
-        columns, rest = (
-            list(starts(Schema.parse(spec.schema).columns)),
-            torch.ones(spec.num_features, dtype=torch.bool),
-        )
-        columns = [each for each in columns if each[1] + each[0].width <= spec.num_features]
-        self.categories = [slice(at, at + c.width) for c, at in columns if c.kind == "category"]
-        self.categories += [slice(spec.targets["one_hot"])] * bool(spec.targets["one_hot"])
+        columns = starts(Schema.parse(spec.schema).columns)
+        rest = torch.ones(spec.num_features, dtype=torch.bool)
+        self.categories = [slice(*own) for own in spec.targets["categories"]]
         for part in self.categories + [slice(at, at + 1) for c, at in columns if c.kind == "type"]:
             rest[part] = False
         if not (self.categories or rest.any()):

@@ -16,6 +16,7 @@ from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, Task
 from lightning_gnn.tasks.graph import GraphTask, Readout, items
 from lightning_gnn.tasks.labelled import LabelledTask
+from lightning_gnn.tasks.masks import read_masks
 from lightning_gnn.tasks.node import NodeTask
 from lightning_gnn.tasks.pretraining.probe import DECAYS, probe
 from lightning_gnn.tasks.splits import STAGES
@@ -48,6 +49,8 @@ class PretrainingTask(Task):
             raise InputError(
                 "probe takes the task node or graph, for its labels and split; or false."
             )
+        if isinstance(self.probe, GraphTask) and self.probe.readout.plugin_name() != "mean":
+            raise InputError("The probe's readout has no effect. Set this task's own readout.")
         if isinstance(self.probe, Task) and split_seed is not None:
             raise InputError(
                 "split_seed has no effect, since the probe's task splits. Set it there."
@@ -113,17 +116,20 @@ class PretrainingTask(Task):
             raise InputError(
                 f"{len(own)} items are too few to train, validate and test on. Give 6."
             )
-        count = min(max(2, round(HELD_OUT * len(own))), MOST_HELD_OUT)
-        parts = zip(
-            STAGES,
-            splits.by_fractions(own, [len(own) - 2 * count, count, count], seed),
-            strict=True,
+        count, masks = (
+            min(max(2, round(HELD_OUT * len(own))), MOST_HELD_OUT),
+            [f"{name}_mask" for name in STAGES],
         )
+        parts = splits.by_fractions(own, [len(own) - 2 * count, count, count], seed)
+        protocol: dict[str, Any] = {"split": "random", "split_seed": seed}
+        if of_graphs and all(name in graph.graph_attrs for name in masks):
+            given = read_masks(graph.graph_attrs, 0, "graph", torch.arange(graph.num_graphs))
+            given["train"] = ~(given["val"] | given["test"])
+            parts, protocol = [own[given[name][own]] for name in STAGES], {"split": "given"}
         stages = [
             items.stage_of(name, graph, part, {}) if of_graphs else Stage(name, graph, part)
-            for name, part in parts
+            for name, part in zip(STAGES, parts, strict=True)
         ]
-        protocol = {"split": "random", "split_seed": seed}
         return {stage.name: replace(stage, needs_edges=True) for stage in stages}, protocol
 
     def _pretext(self, stage: Stage) -> Stage:

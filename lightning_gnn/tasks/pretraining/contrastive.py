@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lightning_gnn import ops
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
-from lightning_gnn.graph import CSR, Batch, Graph, GraphSpec, features
+from lightning_gnn.graph import CSR, Batch, Graph, GraphSpec, Proposal, features
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.tasks.base import Objective, Rows, Task
 from lightning_gnn.tasks.graph import Readout, items
@@ -89,6 +89,10 @@ class ContrastiveTask(PretrainingTask):
 
     def _describe(self, graph: Graph) -> dict[str, Any]:
         return {"method": self.method}
+
+    def check_sampler(self, proposal: Proposal) -> None:
+        if self.method != "dgi" and len(proposal.items) < 2 and proposal.region is None:
+            raise InputError(f"{self.method} compares the items of a step. Raise the batch size.")
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         readout, own = self._readout(spec, width), self._options

@@ -8,7 +8,7 @@ import torch
 
 from lightning_gnn.errors import InputError, check_choice, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
-from lightning_gnn.tasks.base import Objective, Task
+from lightning_gnn.tasks.base import Objective, Split, Task
 from lightning_gnn.tasks.graph import Readout
 from lightning_gnn.tasks.link import LinkTask, UniformNegatives
 from lightning_gnn.tasks.pretraining import attributes
@@ -95,7 +95,11 @@ class MaskedTask(PretrainingTask):
     def _describe(self, graph: Graph) -> dict[str, Any]:
         if self.target == "edges":
             return {"target": "edges", "directed": self._links.links_of(graph).directed}
-        return {"target": "attributes", "one_hot": attributes.is_one_hot(graph)}
+        return {"target": "attributes"}
+
+    def after_transforms(self, split: Split) -> Split:
+        categories = attributes.categories_of(split.stages["train"].graph)
+        return replace(split, targets=split.targets | {"categories": categories})
 
     def _without_labels(self, graph: Graph) -> tuple[dict[str, Stage], dict[str, Any]]:
         if self.target == "attributes":

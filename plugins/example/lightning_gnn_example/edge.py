@@ -32,6 +32,8 @@ class EdgeTask(Task):
     ) -> None:
         if kind not in ("regression", "classification", "sign"):
             raise InputError(f"kind={kind!r} is not known. Use regression, classification or sign.")
+        if split_seed < 0:
+            raise InputError(f"split_seed={split_seed} cannot work. Use 0 or more.")
         self.kind, self.split_seed = kind, split_seed
 
     def split(self, graph: Graph) -> Split:

@@ -1,10 +1,12 @@
 """The dataset of SMILES strings."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_only
 from rdkit import Chem, rdBase
 
 from lightning_gnn import Graph, GraphWarning, InputError
@@ -23,11 +25,12 @@ class SmilesDataset(Dataset):
     Args:
         path: The file, with a header. It may be gzipped.
         label: The columns to predict, in which an empty cell is a missing label. By default the
-            one other column of numbers, or all of them if they hold 0 and 1.
+            one other column of numbers or classes, or all that hold 0 and 1; ids are left out.
         smiles: The column of the molecules.
         id: The column that names them in predictions. By default their row's number, from 0.
-        split: ``scaffold`` keeps molecules with the same ring system together. With ``task``, the
-            task splits, by default at random.
+        split: ``scaffold`` keeps molecules with the same ring system together. ``column`` reads
+            train, val or test from the column ``split``, as ``auto`` does if there is one. With
+            ``task``, the task splits, by default at random.
         fractions: For ``scaffold``: of training, validation and test. By default 0.8, 0.1 and 0.1.
     """
 
@@ -37,13 +40,13 @@ class SmilesDataset(Dataset):
         label: str | list[str] | None = None,
         smiles: str = "smiles",
         id: str | None = None,
-        split: Literal["scaffold", "task"] = "scaffold",
+        split: Literal["auto", "scaffold", "column", "task"] = "auto",
         fractions: list[float] | None = None,
     ) -> None:
-        if split not in ("scaffold", "task"):
-            raise InputError(f"split={split!r} is not known. Use scaffold or task.")
+        if split not in ("auto", "scaffold", "column", "task"):
+            raise InputError(f"split={split!r} is not known. Use auto, scaffold, column or task.")
         if fractions is not None and (
-            split != "scaffold"
+            split in ("column", "task")
             or len(fractions) != 3
             or min(fractions) <= 0
             or abs(sum(fractions) - 1) > 1e-6
@@ -57,7 +60,7 @@ class SmilesDataset(Dataset):
             smiles,
             id,
         )
-        self.split, self.fractions = split, fractions or [0.8, 0.1, 0.1]
+        self.split, self.fractions = split, fractions
 
     def config(self) -> dict[str, Any]:
         """With the resolved path, so that a checkpoint finds the file from any folder."""
@@ -69,27 +72,16 @@ class SmilesDataset(Dataset):
 
     def load_for(self, schema: Schema, labelled: bool) -> Graph:
         table = Table(self.path)
-        taken = [
-            table.find("smiles", self.smiles),
-            *([table.find("id", self.id)] if self.id else []),
-        ]
-        molecules = self._parsed(table.columns[taken[0]])
-        attributes, classes = (
-            {"missing": np.array([each is None for each in molecules])},
-            tuple[str, ...](),
+        taken = [table.find("smiles", self.smiles)] + (
+            [table.find("id", self.id)] if self.id else []
         )
-        given = [self.label] if isinstance(self.label, str) else self.label
-        if given is None:
-            names = table.obvious_labels(taken) if labelled else []
-        else:
-            names = [table.find("label", name) for name in given if labelled]
-        if names:
+        molecules, classes = self._parsed(table.columns[taken[0]]), tuple[str, ...]()
+        attributes = {"missing": np.array([each is None for each in molecules])}
+        if names := self._label_names(table, taken, schema) if labelled else []:
             attributes["y"], classes = table.labels(names)
-        if labelled and self.split == "scaffold":
-            stages = by_scaffold(molecules, self.fractions)
-            attributes |= {
-                f"{name}_mask": stages == i for i, name in enumerate(("train", "val", "test"))
-            }
+        if labelled and (stages := self._stages(table, molecules)) is not None:
+            found = enumerate(("train", "val", "test"))
+            attributes |= {f"{name}_mask": stages == i for i, name in found if (stages == i).any()}
 
         atoms, bonds, edges, ptr = [], [], [], [0]
         for molecule in molecules:
@@ -107,15 +99,46 @@ class SmilesDataset(Dataset):
             edge_attr=features.one_hot(bonds, features.BONDS).toarray(),
             graph_attrs=attributes,
             graph_ptr=ptr,
-            schema=features.SCHEMA,
+            schema=replace(features.SCHEMA, reading=tuple(("label", name) for name in names)),
             names=Names(
                 None, classes, tuple(table.columns[taken[1]]) if self.id else (), undirected=True
             ),
         )
 
+    def _label_names(self, table: Table, taken: list[str], trained: Schema) -> list[str]:
+        if self.label is not None:
+            return [
+                table.find("label", n)
+                for n in ([self.label] if isinstance(self.label, str) else self.label)
+            ]
+        then = [name for key, name in trained.reading if key == "label"]
+        if then and set(then) <= table.columns.keys():
+            return then
+        names = table.obvious_labels(
+            [*taken, *(n for n in table.columns if n.casefold() == "split")]
+        )
+        if then and names:
+            message = f"The model was trained on {then}, and here the label is taken to be {names}."
+            warnings.warn(f"{message} Set label if that is meant.", GraphWarning, stacklevel=2)
+        elif names:
+            rank_zero_only(print)(f"{self.path.name}: the label is {', '.join(map(repr, names))}")
+        return names
+
+    def _stages(self, table: Table, molecules: list[Any]) -> np.ndarray | None:
+        has_column = any(name.casefold() == "split" for name in table.columns)
+        if self.split == "column" or (self.split == "auto" and has_column and not self.fractions):
+            return table.stages(table.find("split", "split"))
+        return (
+            None
+            if self.split == "task"
+            else by_scaffold(molecules, self.fractions or [0.8, 0.1, 0.1])
+        )
+
     def _parsed(self, texts: list[str]) -> list[Any]:
+        options: Any = Chem.SmilesParserParams()
+        options.parseName = False  # else all after a space would be dropped as a name
         with rdBase.BlockLogs():
-            molecules = [Chem.MolFromSmiles(text) if text else None for text in texts]
+            molecules = [Chem.MolFromSmiles(text, options) if text else None for text in texts]
         bad = [row for row, molecule in enumerate(molecules) if molecule is None]
         shown = ", ".join(f"row {row + 1} ({texts[row][:30]!r})" for row in bad[:10]) + ", ..." * (
             len(bad) > 10

@@ -83,6 +83,14 @@ def test_no_scaffold_is_in_two_stages():
     assert sum(map(len, found)) == len(set.union(*found)) == 20
 
 
+def test_a_split_column_and_the_label_of_training_are_kept():
+    rows = ["C,train,0.5,1", "N,valid,0.5,2", "O,test,0.5,3"]
+    trained = SmilesDataset(write(rows, "smiles,split,a,b"), label="b").load()
+    assert trained.graph_attrs["val_mask"].tolist() == [False, True, False]
+    again = SmilesDataset("molecules.csv").load_for(trained.schema, labelled=True)
+    assert again.graph_attrs["y"].tolist() == [1, 2, 3]
+
+
 def test_rows_that_do_not_parse_are_reported_and_keep_their_place(capsys):
     rows = [f"{text},{len(text)}.5" for text in MOLECULES]
     rows[3:3] = ["C1CC,2.0", ""]
@@ -114,6 +122,13 @@ def test_rows_that_do_not_parse_are_reported_and_keep_their_place(capsys):
     [
         ("smiles,a,b,name", ["C,0,,x", "N,1,1,y"], [[0, -1], [1, 1]], ("a", "b")),
         ("SMILES,active", ["C,1", "N,"], [1, -1], ()),
+        (
+            "ID,smiles,kind",
+            [f"{i},C,{k}" for i, k in enumerate(["a", "b", "NA"] * 4)],
+            [0, 1, -1] * 4,
+            ("a", "b"),
+        ),
+        ("smiles,a,b", ["C,True,-1", "N,false,0"], [[1, -1], [0, 0]], ("a", "b")),
         ("smiles,value", ["C,-1", "N,2.5"], [-1, 2.5], ()),
     ],
 )
@@ -129,7 +144,7 @@ def test_obvious_labels(header, rows, y, classes):
         ("structure,a", ["C,1"], {}, "no column 'smiles'"),
         ("smiles,a", ["C,1", "N,2", "O,>5"], {"label": "a"}, "row 3: a is '>5'"),
         ("smiles,a", ["C,1,2"], {}, "row 1: 3 cells"),
-        ("smiles,a", ["water,1"], {}, "No row"),
+        ("smiles,a", ["water,1", "CC O,0"], {}, "No row"),
     ],
 )
 def test_bad_files(header, rows, options, message):
