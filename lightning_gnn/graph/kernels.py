@@ -9,6 +9,9 @@ from lightning_gnn.simd import prefetch
 # How many rows ahead their columns are fetched, and how many of them.
 ROWS_AHEAD = 8
 COLUMNS_AHEAD = 64
+# The same for single entries, and how many binary searches go together.
+ENTRIES_AHEAD = 128
+SEARCHES = 32
 
 
 @kernel
@@ -106,11 +109,35 @@ def induce(
 
 @kernel
 def row_search(rowptr: Array, values: Array, rows: Array, bounds: Array) -> Array:
-    """In each given row of sorted values, the first position that is not below its bound."""
-    out = np.empty(len(rows), np.int64)
+    """In each given row of sorted values, the first position that is not below its bound.
+
+    Many searches take each step together and without a branch, so their cache misses overlap.
+    """
+    lows, sizes = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     for i in range(len(rows)):
-        start = rowptr[rows[i]]
-        out[i] = start + np.searchsorted(values[start : rowptr[rows[i] + 1]], bounds[i])
+        lows[i], sizes[i] = rowptr[rows[i]], rowptr[rows[i] + 1] - rowptr[rows[i]]
+    for first in range(0, len(rows) if len(values) else 0, SEARCHES):
+        last, longest = min(first + SEARCHES, len(rows)), 1
+        while longest:
+            longest = 0
+            for i in range(first, last):
+                half = sizes[i] >> 1
+                middle = np.uint64(min(lows[i] + half, len(values) - 1))
+                below = (values[middle] < bounds[i]) & (sizes[i] > 0)
+                lows[i] += below * (half + 1)
+                sizes[i] = half - below * (1 - (sizes[i] & 1))
+                prefetch(values, lows[i] + (sizes[i] >> 1), 1)
+                longest |= sizes[i]
+    return lows
+
+
+@kernel
+def picked(values: Array, positions: Array) -> Array:
+    """``values[positions]``, fetched ahead. The positions are not checked."""
+    out = np.empty(len(positions), values.dtype)
+    for i in range(len(positions)):
+        prefetch(values, positions[min(i + ENTRIES_AHEAD, len(positions) - 1)], 1)
+        out[i] = values[np.uint64(positions[i])]
     return out
 
 

@@ -9,6 +9,7 @@ from numpy import ndarray as Array
 
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
+from lightning_gnn.graph.kernels import picked
 from lightning_gnn.samplers import backends, kernels
 from lightning_gnn.samplers.base import Sampler
 from lightning_gnn.samplers.hops import checked_counts, for_hops
@@ -82,7 +83,7 @@ class TemporalSampler(Sampler):
             seeds,
             nodes=torch.from_numpy(nodes),
             csr=CSR(torch.from_numpy(rowptr), torch.from_numpy(col), len(nodes)),
-            slots=torch.from_numpy(roots.history.line.order[positions]),
+            slots=torch.from_numpy(picked(roots.history.line.order, positions)),
             seed_index=torch.from_numpy(roots.index),
             reach=tuple(reach),
             sample_weight=None if set(self.fanouts) <= {-1} else torch.from_numpy(weights),
@@ -109,7 +110,7 @@ class TemporalSampler(Sampler):
             if len(roots.hidden):
                 positions -= np.repeat(offsets, counts)
             edges = np.append(0, counts.cumsum())[firsts[-1] - firsts[-1, 0]]
-            sources = roots.history.sources[positions]
+            sources = picked(roots.history.sources, positions)
             col, frontier, following = kernels.renumber_apart(nodes, firsts, sources, edges)
             nodes, firsts = np.append(nodes, frontier), np.vstack([firsts, following])
             groups.append(np.repeat(groups[0], np.diff(following)))

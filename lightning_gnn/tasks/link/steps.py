@@ -79,7 +79,7 @@ def evaluation_seeds(stage: LinkStage, items: Array, scorer: Scorer) -> Seeds:
     queries, negatives = stage.queries(items), stage.column("negatives", items)
     negatives = negatives.reshape(len(queries), *negatives.shape[2:]).astype(np.int64)
     targets = {
-        name: torch.tensor(ks, dtype=torch.int32).expand(len(items), -1)
+        name: torch.tensor(ks, dtype=torch.int32).repeat(len(items), 1)
         for name, ks in stage.cutoffs.items()
     }
     if stage.rank_against == "own":
