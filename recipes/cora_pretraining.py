@@ -16,8 +16,8 @@ MASKED = {"input_dropout": 0.5, "dropout": 0.5, "norm": "batch", "activation": "
 METHODS = {
     "dgi": (
         ContrastiveTask("dgi"),
-        {"hidden": 512, "layers": 1, "dropout": 0, "activation": "prelu"},
-        {"lr": 0.001},
+        {"hidden": 1024, "layers": 1, "input_dropout": 0.3, "dropout": 0, "activation": "prelu"},
+        {"lr": 0.0007},
         200,
         "82.3",
     ),
@@ -32,15 +32,21 @@ METHODS = {
     ),
     "cca": (
         ContrastiveTask("cca", [EdgeDrop(0.5), FeatureMask(0.1)]),
-        {"hidden": 512, "input_dropout": 0.5, "dropout": 0, "activate_last": False},
+        {
+            "hidden": 512,
+            "input_dropout": 0.5,
+            "dropout": 0,
+            "activation": "elu",
+            "activate_last": False,
+        },
         {"lr": 0.001},
         60,
         "84.0",
     ),
     "attributes": (
         MaskedTask("attributes", 0.7, token=False),
-        {"hidden": 256, **MASKED},
-        {"lr": 0.005, "weight_decay": 5e-5},
+        {"hidden": 512, **MASKED},
+        {"lr": 0.003, "weight_decay": 5e-5},
         160,
         "84.2",
     ),
