@@ -111,23 +111,10 @@ def links_of(graph: Graph, reading: Reading) -> Links:
 
 
 def _read(graph: Graph, reading: Reading) -> Links:
-    given, has_times = "edge_split" in graph.edge_attrs, timeline.has_times(graph)
-    method, given_attrs = reading.split, graph.edge_attrs
-    if method == "auto" or (method == "given" and not given):  # the latter is only for predicting
-        method = "given" if given else "time" if has_times else "random"
-    if method in ("time", "per_source") and not has_times:
-        raise InputError(
-            f"split={method!r} needs times, and the graph has none. Give it edge_time (for tables, "
-            "set --data.dataset.time), or use split='random'."
-        )
-    graph = _with_edge_times(graph) if has_times and method != "random" else graph
-    edges = _originals(graph)
-    typed = edges.source, edges.target, edges.relation
-    scored = np.unique(edges.relation[edges.stage > 0]) if method == "given" else None  # type: ignore[operator]
-    partners = relations.partners(graph, typed, reading.relation, reading.reverse_relations, scored)
-    edges = edges[partners[edges.relation] >= 0]
-    mirror = partners[edges.relation] != edges.relation
-    edges = replace(edges.turned(mirror), relation=partners[edges.relation])
+    method, own_times = _method(graph, reading.split), "edge_time" in graph.edge_attrs
+    if timeline.has_times(graph) and method != "random":
+        graph = _with_edge_times(graph)
+    edges, mirror, partners = _predicted(graph, reading, method)
     several = len(np.unique(edges.relation)) > 1
     loops = several if reading.self_links is None else reading.self_links
     wanted = ~mirror & (loops | (edges.source != edges.target))
@@ -138,15 +125,10 @@ def _read(graph: Graph, reading: Reading) -> Links:
         _check_ends_exist(graph)
 
     size, kinds, time = graph.num_nodes, _kinds(graph), edges.time if timed else None
-    early = wanted  # what is held out must not decide how the training edges are read
-    if method == "given" and (wanted & (edges.stage == 0)).any():
-        early = wanted & (edges.stage == 0)
-    elif time is not None:
-        early = wanted & (time <= np.median(time[wanted]))
-    symmetric = not graph.names.undirected and _symmetric(edges[early], size, timed)
-    directed = (
-        not (graph.names.undirected or symmetric) if reading.directed is None else reading.directed
-    )
+    symmetric = not graph.names.undirected and _symmetric(edges[wanted], size, method, timed)
+    directed = reading.directed
+    if directed is None:
+        directed = not (graph.names.undirected or symmetric)
     if several and graph.names.undirected and reading.directed is None and not kinds.any():
         warn(
             "The edges have relations and are read as undirected, so (a, r, b) and (b, r, a) are "
@@ -172,7 +154,7 @@ def _read(graph: Graph, reading: Reading) -> Links:
     # An event that is listed twice is two links, but not one that is listed in both directions.
     repeat = ranks(2 * link[rows] + (source < target)[rows]) if timed else None
     chosen = rows[numbered(link[rows], repeat)[1]]
-    by_birth, turn = timed and "edge_time" not in given_attrs, np.zeros(len(edges), bool)
+    by_birth, turn = timed and not own_times, np.zeros(len(edges), bool)
     if not directed and (symmetric or method != "per_source"):
         turn = _turns(
             edges, pair, source > target, timeline.node_times(graph) if by_birth else None
@@ -180,6 +162,29 @@ def _read(graph: Graph, reading: Reading) -> Links:
         turn &= kinds[edges.source] == kinds[edges.target]
     facts = graph, method, timed, directed, loops
     return Links(*facts, edges, mirror, link, group, chosen, turn, by_birth, partners, kinds, order)
+
+
+def _method(graph: Graph, method: str) -> str:
+    given, has_times = "edge_split" in graph.edge_attrs, timeline.has_times(graph)
+    if method == "auto" or (method == "given" and not given):  # the latter is only for predicting
+        return "given" if given else "time" if has_times else "random"
+    if method in ("time", "per_source") and not has_times:
+        raise InputError(
+            f"split={method!r} needs times, and the graph has none. Give it edge_time (for tables, "
+            "set --data.dataset.time), or use split='random'."
+        )
+    return method
+
+
+def _predicted(graph: Graph, reading: Reading, method: str) -> tuple[Edges, Array, Array]:
+    """``Links.edges``, ``mirror`` and ``partners``."""
+    edges = _originals(graph)
+    typed = edges.source, edges.target, edges.relation
+    scored = np.unique(edges.relation[edges.stage > 0]) if method == "given" else None  # type: ignore[operator]
+    partners = relations.partners(graph, typed, reading.relation, reading.reverse_relations, scored)
+    edges = edges[partners[edges.relation] >= 0]
+    mirror = partners[edges.relation] != edges.relation
+    return replace(edges.turned(mirror), relation=partners[edges.relation]), mirror, partners
 
 
 def _turns(edges: Edges, pair: Array, falling: Array, born: Array | None) -> Array:
@@ -266,7 +271,12 @@ def _in_order(edges: Edges) -> bool:
     return False
 
 
-def _symmetric(edges: Edges, size: int, timed: bool) -> bool:
+def _symmetric(edges: Edges, size: int, method: str, timed: bool) -> bool:
+    """Whether each edge is listed both ways. What is held out must not decide that."""
+    if method == "given" and np.any(edges.stage == 0):
+        edges = edges[np.flatnonzero(edges.stage == 0)]
+    elif timed and edges.time is not None:
+        edges = edges[edges.time <= np.median(edges.time)]
     keys = [edges.relation, *([edges.time] if timed else [])]
     return not survey(edges.source, edges.target, size, keys)[0].any()  # type: ignore[arg-type]
 

@@ -33,10 +33,7 @@ def stage_of(links: Links, scorer: Scorer, pairs: Any, top_k: int | None) -> Lin
         sorts, pool = named.sorts(links), known.pool()
         rows, places = spread(*pool.runs(sorts[:, 0], None))
         targets = {"relation": sorts[rows, 1], "kind": sorts[rows, 2]}
-        more: dict[str, Any] = {
-            "step_items": max(1, STEP_ROWS // top_k),
-            "cutoffs": {"top": [top_k]},
-        }
+        more: dict[str, Any] = {"step_items": max(1, STEP_ROWS // top_k), "top_k": top_k}
         items = pool.nodes[places]
     else:
         asked = named.read_pairs(links, pairs, "pairs")
@@ -44,7 +41,7 @@ def stage_of(links: Links, scorer: Scorer, pairs: Any, top_k: int | None) -> Lin
         targets = {"relation": asked.relation}
         if asked.time is not None:
             targets["time"], (targets["group"], members) = asked.time, _own_events(links, asked)
-            more = {"cutoffs": {"dated": []}, "members": members}
+            more = {"members": members}
         elif links.timed:
             targets["time"] = np.full(len(asked), timeline.after_all(graph))
     tensors = {name: torch.from_numpy(values) for name, values in targets.items()}
@@ -66,9 +63,9 @@ def _own_events(links: Links, asked: Edges) -> tuple[Array, tuple[Array, Array]]
 
 def seeds(stage: LinkStage, items: Array) -> Seeds:
     relation, graph = stage.column("relation", items), stage.graph
-    if "top" not in stage.cutoffs:
+    if stage.top_k is None:
         targets = {"pair": torch.from_numpy(np.column_stack([array(stage.items)[items], relation]))}
-        if "dated" in stage.cutoffs:
+        if "group" in stage.targets:  # the pairs came with their times
             targets["time"] = stage.targets["time"][items]
         queries, none = stage.queries(items), np.empty((len(items), 0, 2), np.int64)
         return steps.scoring_seeds(
@@ -76,7 +73,7 @@ def seeds(stage: LinkStage, items: Array) -> Seeds:
         )
     asked = array(stage.items)[items], 2 * relation, stage.column("kind", items)
     targets = tables.table_targets(stage.known, *asked)
-    targets["top"], time = torch.empty(stage.cutoffs["top"][0], 0), None
+    targets["top"], time = torch.empty(stage.top_k, 0), None
     if stage.known.links.timed:
         targets["now"] = torch.from_numpy(np.array([timeline.after_all(graph)]))
         time = targets["now"].expand(graph.num_nodes)

@@ -125,23 +125,21 @@ class Builder:
         self._note("negatives_fingerprint", stage, digest({"negatives": negatives}))
         targets, count = stage.targets | {"negatives": negatives}, pairs.shape[1]
         candidates = int((pairs[..., 0] >= 0).sum()) if self.rank_against == "shared" else count
-        cutoffs = {}
+        ks = {}
         if self.rank_against == "all":
             kinds = self.links.kinds[queries.target]
             query = numbered(queries.source, queries.relation, kinds, queries.time)[0]
             targets["query"] = torch.from_numpy(query).view(len(stage), -1)
             candidates = int(np.bincount(self.links.kinds)[kinds].max()) - 1
             count += candidates * self.links.timed
-            cutoffs["recall_at"] = list(task.recall_at or RECALL_AT)
+            ks["recall_at"] = list(task.recall_at or RECALL_AT)
         # Among fewer negatives than K, every link is a hit.
-        cutoffs["hits_at"] = task.hits_at or [k for k in HITS_AT if k <= candidates]
+        ks["hits_at"] = task.hits_at or [k for k in HITS_AT if k <= candidates]
         size = max(
             1, (STEP_EVENTS if self.links.timed else STEP_PAIRS) // (stage.sides * (1 + count))
         )
         limited = size < len(stage) and (count > 1 or not self.links.timed)
-        stage = replace(
-            stage, targets=targets, cutoffs=cutoffs, step_items=size if limited else None
-        )
+        stage = replace(stage, targets=targets, ks=ks, step_items=size if limited else None)
         if task.negatives_file and self.rank_against == "shared":
             return stage
         return self._only(stage, pairs)

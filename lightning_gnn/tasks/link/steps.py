@@ -32,7 +32,8 @@ class LinkStage(Stage):
         sides: 2 if each link is asked from both ends, else 1.
         members: For each group the ids of its edges, as a CSR.
         rank_against: ``own``, ``shared`` or ``all``.
-        cutoffs: The K of the metrics, under ``hits_at`` and ``recall_at``.
+        ks: The K of the metrics, under ``hits_at`` and ``recall_at``.
+        top_k: In predicting: how many links each item, a source, gets; or None for given pairs.
     """
 
     known: Known
@@ -40,7 +41,8 @@ class LinkStage(Stage):
     sides: int = 1
     members: Any = None
     rank_against: str = "shared"
-    cutoffs: dict[str, list[int]] = field(default_factory=dict)
+    ks: dict[str, list[int]] = field(default_factory=dict)
+    top_k: int | None = None
 
     def column(self, name: str, items: Array) -> Any:
         return array(self.targets[name])[items] if name in self.targets else None
@@ -80,7 +82,7 @@ def evaluation_seeds(stage: LinkStage, items: Array, scorer: Scorer) -> Seeds:
     negatives = negatives.reshape(len(queries), *negatives.shape[2:]).astype(np.int64)
     targets = {
         name: torch.tensor(ks, dtype=torch.int32).repeat(len(items), 1)
-        for name, ks in stage.cutoffs.items()
+        for name, ks in stage.ks.items()
     }
     if stage.rank_against == "own":
         targets["rank_against_own"] = torch.empty(0)

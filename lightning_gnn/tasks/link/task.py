@@ -181,7 +181,7 @@ class LinkTask(Task):
         monitor = "ap" if links.timed else "auroc"
         if built.rank_against == "all":
             listed = self.recall_at or (links.bipartite and len(links.targets) == 1)
-            monitor = f"recall@{stages['val'].cutoffs['recall_at'][0]}" if listed else "mrr"  # type: ignore[attr-defined]
+            monitor = f"recall@{stages['val'].ks['recall_at'][0]}" if listed else "mrr"  # type: ignore[attr-defined]
         targets = {
             "scorer": built.scorer.plugin_name(),
             "directed": links.directed,
