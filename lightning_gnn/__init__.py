@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lightning_gnn.checks import check
     from lightning_gnn.errors import GraphWarning, InputError
     from lightning_gnn.graph import Batch, Graph, GraphSpec, Seeds
     from lightning_gnn.training import GraphDataModule, GraphModule, Result, run
@@ -18,11 +19,13 @@ __all__ = [
     "InputError",
     "Result",
     "Seeds",
+    "check",
     "run",
 ]
 
 # Names load on first use, so that `lightning-gnn plugins` answers without importing torch.
 _HOMES = {
+    "checks": ("check",),
     "errors": ("GraphWarning", "InputError"),
     "graph": ("Batch", "Graph", "GraphSpec", "Seeds"),
     "training": ("GraphDataModule", "GraphModule", "Result", "run"),

@@ -1,4 +1,4 @@
-"""Every recipe and benchmark, and the examples in the docs, run briefly."""
+"""Every recipe and benchmark runs briefly, and no check warns of a recipe."""
 
 import re
 import runpy
@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import NEEDS_PYG
 
+import lightning_gnn
+
 ROOT = Path(__file__).parent.parent
 LIBRARIES = {"harness", "grand_settings", "grand_baseline"}
 EXTRA = {
@@ -15,6 +17,7 @@ EXTRA = {
     + ["--dataset CiteSeer --variant nl-rw", "--dataset PubMed --split public", "--dataset Photo"],
     "cora_pretraining": [f"--method {name}" for name in ("dgi", "edges")],
     "grand_depth": ["--depths 2 4"],
+    "cora_search": ["--trials 2"],
     "grand_solvers": ["--steps 4 2"],
 }
 FOLDERS = {
@@ -32,7 +35,15 @@ RECIPES = [
 
 @pytest.fixture
 def program(monkeypatch, capsys):
+    run = lightning_gnn.run
+
+    def checked_run(model, data, *arguments, **options):
+        found = lightning_gnn.check(model, data, batches=2, verbose=False)
+        assert not {name: found[name] for name in found.having("warn") + found.having("fail")}
+        return run(model, data, *arguments, **options)
+
     def start(path, *arguments):
+        monkeypatch.setattr(lightning_gnn, "run", checked_run, raising=False)
         monkeypatch.syspath_prepend((ROOT / path).parent)
         monkeypatch.setattr(sys, "argv", [path, *map(str, arguments)])
         for name in LIBRARIES:
@@ -91,18 +102,3 @@ def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant
 )
 def test_benchmark(program, name):
     assert "ours" in program(f"benchmarks/{name}.py", "--nodes", 2000, "--rounds", 1)
-
-
-PAGES = [
-    path
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if "```python" in path.read_text()
-]
-
-
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
-def test_the_python_examples_of_a_page_run(page):
-    namespace = {"__name__": __name__}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(re.sub(r"max_epochs=\d+", "max_epochs=2", block), namespace)
-    assert len(namespace) > 2

@@ -10,6 +10,7 @@ __all__ = ["main"]
 
 COMMANDS = {
     "fit": "Train, test the best epoch, and write a run folder.",
+    "check": "Look for leaks and wrong messages in a few batches. It takes the options of fit.",
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",
     "predict": "Write a checkpoint's predictions to a CSV or Parquet file.",
@@ -28,6 +29,7 @@ commands:
 examples:
   lightning-gnn fit
   lightning-gnn fit --data.dataset pyg --data.dataset.name Planetoid/Cora --model.encoder gcn
+  lightning-gnn check --model.encoder gat --data.sampler neighbor
   lightning-gnn predict --ckpt_path runs/gcn-1/best.ckpt --output predictions.csv
 
 help:

@@ -67,9 +67,8 @@ class GraphCLI(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--ckpt_path", type=str | None, help=_CHECKPOINT_HELP[self.command == "fit"]
-        )
+        about = _CHECKPOINT_HELP.get(self.command, _CHECKPOINT_HELP["test"])
+        parser.add_argument("--ckpt_path", type=str | None, help=about)
         if self.command == "predict":
             parser.add_argument(
                 "--output", default="predictions.csv", help="A .csv or .parquet file."
@@ -81,6 +80,13 @@ class GraphCLI(LightningCLI):
             parser.add_argument("--pairs", type=str | None, help=pairs)
             best = "For links: write this many new links for each source. By default 10."
             parser.add_argument("--top_k", type=int | None, help=best)
+        elif self.command == "check":
+            parser.add_argument("--out", type=str | None, help="A folder for check.json.")
+            parser.add_argument("--batches", type=int, default=4, help="The steps to train.")
+            size = (
+                "The GB that the device of training has. By default that of --trainer.accelerator."
+            )
+            parser.add_argument("--memory", type=float | None, help=size)
         else:
             where = " By default a new one under runs/." if self.command == "fit" else ""
             parser.add_argument("--out", type=str | None, help=f"A new or empty folder.{where}")
@@ -114,7 +120,7 @@ class GraphCLI(LightningCLI):
                 raise InputError(
                     "--model.pretrained is for fit. Here --ckpt_path gives the weights."
                 )
-        elif self.command != "fit":
+        elif self.command not in ("fit", "check"):
             raise InputError(f"{self.command} needs a model. Add --ckpt_path RUN/best.ckpt.")
         if (self.config["format"] or 0) > CONFIG_FORMAT:
             raise InputError(
@@ -173,8 +179,9 @@ class GraphCLI(LightningCLI):
 
 
 _CHECKPOINT_HELP = {
-    True: "A checkpoint to resume from, in its own folder and with its settings.",
-    False: "The checkpoint. It also gives the data, unless --data.* options override that.",
+    "check": "A trained model to check, with its data.",
+    "fit": "A checkpoint to resume from, in its own folder and with its settings.",
+    "test": "The checkpoint. It also gives the data, unless --data.* options override that.",
 }
 
 

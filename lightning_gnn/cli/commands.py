@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import lightning as L
+import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_gnn.cli import stored
@@ -14,12 +15,14 @@ from lightning_gnn.training import (
     GraphModule,
     checkpoints,
     folder,
+    memory,
     provenance,
     results,
     runs,
 )
 from lightning_gnn.training.interruption import Stoppable, supervising
 from lightning_gnn.training.predictions import PredictionWriter
+from lightning_gnn.training.reporting import Reporter
 
 if TYPE_CHECKING:
     from lightning_gnn.cli.app import GraphCLI
@@ -31,6 +34,25 @@ def fit(cli: "GraphCLI") -> None:
     run.fit(
         runs.make_trainer(run.trainer_arguments(_arguments(cli))), model, data, cli.run_config()
     )
+
+
+def check(cli: "GraphCLI") -> None:
+    from lightning_gnn import checks  # which imports more of SciPy than the other commands need
+
+    (model, data), options = _parts(cli), cli.config
+    # The checks run on the CPU, and the accelerator only says how much memory a run would have.
+    on_gpu = options["trainer.accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+    size = options["memory"]
+    if size is None and on_gpu:
+        size = memory.total(torch.device("cuda")) / 1e9
+    if unused := cli.run_config()["trainer"].keys() - {"accelerator"}:
+        flags = ", ".join(f"--trainer.{name}" for name in sorted(unused))
+        print(f"The checks take a few steps in one process, and so do not use {flags}.")
+    seed, batches = options["seed_everything"], options["batches"]
+    if not checks.check(
+        model, data, options["out"], seed=seed, batches=batches, memory=size
+    ).passed:
+        raise SystemExit(1)
 
 
 def validate(cli: "GraphCLI") -> None:
@@ -59,9 +81,9 @@ def predict(cli: "GraphCLI") -> None:
 
 def _score(cli: "GraphCLI", stage: str) -> None:
     model, data = _parts(cli)
-    trainer, out = _trainer(cli), None
+    trainer, out = _trainer(cli, reporter := Reporter()), None
     if cli.config["out"] is not None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-        out = folder.claim(cli.config["out"], stage, Path())
+        out = reporter.folder = folder.claim(cli.config["out"], stage, Path())
     source = {"ckpt_path": str(Path(cli.config["ckpt_path"]).resolve())}
     with folder.held(out):
         results.evaluate(trainer, model, data, [stage], out, source)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,7 @@ class Encoder(Component, nn.Module, ABC):
         corrects_sampling: Whether the sampling weights and whole-graph degrees are applied.
         follows_edges: Whether a node hears only of those from which a path leads to it. Otherwise
             any node of its graph may change its vector.
+        attends_over: Learned edge weights sum to 1 at each ``dst`` or ``src``; None for gates.
         couples_graphs: Whether one graph of a batch can change another's output in evaluation.
         spec: What the encoder was built for; None before :meth:`build`.
         origin: What the weights were trained on; empty while they are untrained.
@@ -44,6 +45,7 @@ class Encoder(Component, nn.Module, ABC):
     reads: frozenset[str] = frozenset()
     corrects_sampling: bool = True
     follows_edges: bool = True
+    attends_over: Literal["dst", "src"] | None = "dst"
     couples_graphs: bool = False
     spec: GraphSpec | None = None
     origin: dict[str, Any]
@@ -135,6 +137,13 @@ class Encoder(Component, nn.Module, ABC):
         With them a graph is evaluated in chunks. None if the encoder needs all of it at once.
         """
         return None
+
+    def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        """A name and a row for each node, by layer or time, for a batch whose nodes are all seeds.
+
+        The diagnostics measure oversmoothing on these.
+        """
+        yield "output", self.encode(batch)
 
     def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
         """Settings to choose among on validation after training, each with its output."""

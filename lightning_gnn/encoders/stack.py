@@ -1,7 +1,7 @@
 """The layer stack that the classic encoders share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal
 
@@ -101,18 +101,24 @@ class LayerStack(Encoder):
             )
 
     def encode(self, batch: Batch) -> Tensor:
-        batch, state = batch.induced() if self.virtual_node else batch, None
-        x, outputs = self.inputs(batch), []
+        batch, outputs = batch.induced() if self.virtual_node else batch, []
+        for number, x in enumerate(self._layers(batch), 1):
+            if self.jumping_knowledge or self.has_first or number == self.layers:
+                outputs.append(batch.at_seeds(x))
+        return self.combine(outputs)
+
+    def _layers(self, batch: Batch) -> Iterator[Tensor]:
+        x, state = self.inputs(batch), None
         if self.has_first:
-            x = self.first(x)
-            outputs.append(batch.at_seeds(x))
+            yield (x := self.first(x))
         for index, block in enumerate(self.blocks(batch)):
             if self.virtual_node and index:
                 x, state = self.virtuals[index - 1](x, state, batch)
-            x = self.step(index, x, block, batch)
-            if self.jumping_knowledge or self.has_first or index == self.layers - 1:
-                outputs.append(batch.at_seeds(x))
-        return self.combine(outputs)
+            yield (x := self.step(index, x, block, batch))
+
+    def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        for number, x in enumerate(self._layers(batch), not self.has_first):
+            yield f"layer_{number:d}", x
 
     def passes(self) -> list[Pass] | None:
         # A subclass that encodes in its own way, or takes degrees from the batch, is not its steps.

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_gnn import clock
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import features as forms
 from lightning_gnn.graph import timeline
@@ -67,12 +68,14 @@ class Batch(Data):
         loss_share: The factor on the step's mean loss; 0 for a step that only keeps ranks in time.
         loss_weights: ``[items]`` the sampler's factors on the items' losses, or None.
         step_seed: Seeds the step's dropout.
+        asked: The seeds that a loader made this batch for.
     """
 
     _cut: _Cut
     loss_share: float = 1.0
     loss_weights: Tensor | None = None
     step_seed: int | None = None
+    asked: Seeds | None = None
 
     @classmethod
     def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
@@ -183,6 +186,16 @@ class Batch(Data):
     def graph_nodes(self) -> Tensor:
         """``[nodes]`` on the CPU: each node's index in :attr:`graph`, which may be a subgraph."""
         return torch.arange(self.num_nodes) if self._cut.nodes is None else self._cut.nodes
+
+    @property
+    def graph_slots(self) -> Tensor | None:
+        """``[edges]`` on the CPU: each edge's slot in :attr:`graph`. None stands for all."""
+        return self._cut.slots
+
+    @property
+    def reach(self) -> tuple[int, ...] | None:
+        """How many nodes, the first ones, lie within 0, 1, ... hops; None for a subgraph."""
+        return self._cut.reach
 
     @property
     def features(self) -> Features | None:
@@ -328,9 +341,14 @@ class Batch(Data):
 
     def to(self, device: Any, *args: Any, **kwargs: Any) -> "Batch":
         """Move the batch in place, as PyG does. What all batches share is copied only once."""
-        device, cut = torch.empty(0, device=device).device, self._cut
-        if device == cut.block.csr.device:
+        device = torch.empty(0, device=device).device
+        if device == self._cut.block.csr.device:
             return self
+        with clock.section("transfer"):
+            return self._to(device)
+
+    def _to(self, device: torch.device) -> "Batch":
+        cut = self._cut
         x = None if cut.features is None else _moved(cut.features, cut.graph, device)
         index = None if cut.seed_index is None else placed(cut.seed_index, device)
         if self.loss_weights is not None:
@@ -347,10 +365,12 @@ class Batch(Data):
     def cuda(self, device: int | str | None = None, *args: Any, **kwargs: Any) -> "Batch":
         return self.to("cuda" if device is None else device)
 
-    def for_step(self, seed: int, share: float, weights: Tensor | None = None) -> "Batch":
-        """A copy that carries a step's random seed and its factors on the loss."""
+    def for_step(
+        self, asked: Seeds, seed: int, share: float, weights: Tensor | None = None
+    ) -> "Batch":
+        """A copy that carries a step's seeds, its random seed and its factors on the loss."""
         other = copy.copy(self)
-        other.__dict__.update(step_seed=seed, loss_share=share, loss_weights=weights)
+        other.__dict__.update(asked=asked, step_seed=seed, loss_share=share, loss_weights=weights)
         return other
 
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from lightning_gnn import clock
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
@@ -59,7 +60,8 @@ def stored(x: Tensor) -> Tensor | SparseRows:
 def dense(x: Features) -> Tensor:
     """``x`` as an ordinary tensor."""
     if isinstance(x, LazyRows):
-        return gathered(x.store, x.index)
+        with clock.section("fetch"):
+            return gathered(x.store, x.index)
     if isinstance(x, SparseRows):
         return x.values.new_zeros(x.shape).index_put((x.csr.row, x.csr.col), x.values)
     return x
@@ -74,8 +76,9 @@ def widened(x: Features) -> Tensor:
 def take(x: Features, index: Tensor) -> Features:
     """The rows ``index``. Dense ones are gathered only when they are needed."""
     if isinstance(x, SparseRows):
-        csr, slots = x.csr.take(index)
-        return SparseRows(csr, x.values[slots])
+        with clock.section("fetch"):
+            csr, slots = x.csr.take(index)
+            return SparseRows(csr, x.values[slots])
     return LazyRows(x.store, x.index[index]) if isinstance(x, LazyRows) else LazyRows(x, index)
 
 

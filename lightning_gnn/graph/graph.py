@@ -139,7 +139,8 @@ class Graph(Cached):
         weight, attr = self.block.weight, self.edge_attrs.get("edge_attr")
         types, rows = self.edge_attrs.get("edge_type"), self.embedding_rows
         return GraphSpec(
-            num_relations=len(self.schema.relations) or self._count("relations", types),
+            num_relations=len(self.schema.relations)
+            or max(self._count("relations", types), int(types is not None)),
             featureless_nodes=self._count("featureless_nodes", rows),
             featureless="embeddings" if self.graph_ptr is None else "degree",
             schema=self.schema.text,

@@ -30,6 +30,7 @@ class Seeds:
     Attributes:
         region: The nodes that the sampler proposed for this step, which the loader passes back.
         kept: The positions in the proposal's items, if the task uses only some of them.
+        items: The positions in the stage of the items that the step scores, which the loader notes.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Seeds:
         self.targets = dict(targets or {})
         self.region: Tensor | None = None
         self.kept: Tensor | None = None
+        self.items: Tensor | None = None
         if self.time is not None and self.time.shape != self.nodes.shape:
             raise InputError(
                 f"Seeds.time has shape {list(self.time.shape)} for {len(self.nodes)} seeds. "

@@ -4,7 +4,7 @@ Rows are ``[count, heads * size]`` and edge values ``[edges, heads]``, in one fl
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,6 +22,7 @@ DEVICE_CHUNK_ELEMENTS = 1 << 26
 
 _ARRAY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 _forced_portable = False
+_watchers: list[Callable[[CSR, Tensor], None]] = []
 
 
 @contextmanager
@@ -33,6 +34,22 @@ def portable() -> Iterator[None]:
         yield
     finally:
         _forced_portable = before
+
+
+@contextmanager
+def watching(watcher: Callable[[CSR, Tensor], None]) -> Iterator[None]:
+    """Show ``watcher`` the edge weights of each product and softmax, on the portable path."""
+    _watchers.append(watcher)
+    try:
+        with portable():
+            yield
+    finally:
+        _watchers.pop()
+
+
+def show(csr: CSR, weight: Tensor | None) -> None:
+    if _watchers and weight is not None:
+        _watchers[-1](csr, weight)
 
 
 def compiled(x: Tensor) -> bool:
@@ -72,6 +89,7 @@ def weighted_sum(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
     """``out[i] = sum of weight[e] * x[col[e]]`` over the slots of row ``i``."""
     width = x.shape[1]
     if not compiled(x) or not (width and csr.num_edges):
+        show(csr, weight)
         out = x.new_zeros(csr.num_rows, width)
         for part in chunks(csr, width):
             out.index_add_(0, csr.row[part], _messages(csr, weight, x, part))

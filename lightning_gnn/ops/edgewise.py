@@ -17,7 +17,8 @@ End = Literal["dst", "src"]
 def edge_softmax(csr: CSR, scores: Tensor, over: End = "dst") -> Tensor:
     """Softmax of ``[edges]`` or ``[edges, heads]`` scores among the edges that share an end."""
     columns = as_columns(csr, scores).to(backend.floating(scores))
-    return _Softmax.apply(columns, *_groups(csr, over)).view(scores.shape)
+    backend.show(csr, weights := _Softmax.apply(columns, *_groups(csr, over)))
+    return weights.view(scores.shape)
 
 
 def edge_normalize(csr: CSR, values: Tensor, over: End = "dst") -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightning_gnn import clock
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense
 from lightning_gnn.jit import array
@@ -33,8 +34,11 @@ def propagate(csr: CSR, x: Features, weight: Tensor | None, layer: nn.Linear) ->
         out = spmm(csr, _project(x, layer.weight), weight)
         return out if layer.bias is None else out + layer.bias
     if isinstance(x, LazyRows) and backend.compiled(x.store):
-        csr, x = CSR(csr.rowptr, x.index.int()[csr.col], len(x.store)), x.store
-    return layer(spmm(csr, dense(x), weight).to(layer.weight.dtype))
+        with clock.section("fetch"):  # the sum costs next to nothing beside reading the rows
+            sums = spmm(CSR(csr.rowptr, x.index.int()[csr.col], len(x.store)), x.store, weight)
+    else:
+        sums = spmm(csr, dense(x), weight)
+    return layer(sums.to(layer.weight.dtype))
 
 
 def dropout(x: F, p: float, training: bool = True) -> F:

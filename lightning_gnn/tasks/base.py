@@ -78,6 +78,15 @@ class Objective(nn.Module, ABC):
         """A vector for each row, from those of the seeds."""
         return vectors
 
+    def outcomes(self, rows: Rows) -> Rows:
+        """What the report draws of a stage's rows: any one of these sets, with a row an item.
+
+        ``class`` and ``predicted``; ``[items, targets]`` ``value`` and ``predicted``; ``[items,
+        labels]`` ``flags``, ``predicted`` and ``score``; ``rank``; or ``loss``. If only some items
+        are scored, ``item`` has their positions.
+        """
+        return {"loss": rows["loss"]} if "loss" in rows else {}
+
     def calibrate(self, rows: Rows) -> None:
         """Choose settings, such as a threshold, on validation rows. Called only while fitting."""
 

@@ -57,6 +57,9 @@ class Classification(Supervised):
         found = metrics.class_metrics(output.argmax(1), y, output.shape[1])
         return found | metrics.ranking_metrics(output.diff(), y[:, None]) if self.binary else found
 
+    def outcomes(self, rows: Rows) -> Rows:
+        return {"class": rows["y"], "predicted": rows["output"].argmax(1)}
+
     def predictions(self, rows: Rows) -> dict[str, Any]:
         output = rows["output"]
         best: Any = output.argmax(1)
@@ -94,6 +97,10 @@ class MultiLabel(Supervised):
         f1 = metrics.micro_f1(output > float(self.threshold), y)
         return {"f1": f1, **metrics.ranking_metrics(output, y)}
 
+    def outcomes(self, rows: Rows) -> Rows:
+        output = rows["output"]
+        return {"flags": rows["y"], "predicted": output > float(self.threshold), "score": output}
+
     def predictions(self, rows: Rows) -> dict[str, Any]:
         chosen = (rows["output"] > float(self.threshold)).long()
         return self._columns("prediction", chosen) | self._columns(
@@ -118,6 +125,9 @@ class Regression(Supervised):
 
     def metrics(self, rows: Rows) -> dict[str, float]:
         return metrics.error_metrics(self._unscaled(rows), rows["y"])
+
+    def outcomes(self, rows: Rows) -> Rows:
+        return {"value": rows["y"], "predicted": self._unscaled(rows)}
 
     def predictions(self, rows: Rows) -> dict[str, Any]:
         values = self._unscaled(rows)

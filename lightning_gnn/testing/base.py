@@ -1,14 +1,20 @@
 """What holds for every component, and the small graphs that the contracts use."""
 
 import io
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn.checks.suite import outcome
+from lightning_gnn.checks.trial import Trial
 from lightning_gnn.component import Component
+from lightning_gnn.encoders import GCN
+from lightning_gnn.errors import GraphWarning
 from lightning_gnn.graph import Graph
+from lightning_gnn.training import GraphDataModule, GraphModule
 
 SIZES = (7, 5, 9, 6, 8, 5, 7, 6, 9, 8, 5, 7)
 
@@ -28,6 +34,15 @@ class Contract:
         """A new component with the same options, as a checkpoint would make it."""
         torch.manual_seed(0)
         return self.kind.create(self.kind.create(self.component).config())
+
+    def holds(self, names: str, data: Any, encoder: Any = None, **options: Any) -> None:
+        """Fail as some of the checks of ``lightning-gnn check`` do, on a graph and these parts."""
+        with warnings.catch_warnings(action="ignore", category=GraphWarning):
+            model = GraphModule(GCN(hidden=8) if encoder is None else encoder)
+            trial = Trial(model, GraphDataModule(data, seed=0, **options), 2, None)
+        for name in names.split():
+            found = outcome(name, trial)
+            assert found.status != "fail", f"{name}: {found.evidence} {found.remedy}"
 
     def test_its_options_survive_a_checkpoint(self) -> None:
         config = self.kind.create(self.component).config()

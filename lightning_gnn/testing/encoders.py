@@ -6,7 +6,7 @@ import torch
 
 from lightning_gnn.encoders import GRAND, Encoder
 from lightning_gnn.graph import Graph, Seeds
-from lightning_gnn.samplers import NeighborSampler, TemporalSampler
+from lightning_gnn.samplers import TemporalSampler
 from lightning_gnn.solvers import Solver
 from lightning_gnn.testing.base import (
     Contract,
@@ -17,7 +17,6 @@ from lightning_gnn.testing.base import (
     with_edges,
     with_other_future,
 )
-from lightning_gnn.training import embed
 
 
 class EncoderContract(Contract):
@@ -28,47 +27,26 @@ class EncoderContract(Contract):
     def built(self, graph: Graph) -> Encoder:
         return self.made().double().build(graph.spec).eval()
 
+    def passes(self, names: str) -> None:
+        self.holds(names, Graph(**example((40,))), self.made())
+
     def test_renumbering_nodes_and_edges_only_permutes_the_vectors(self) -> None:
+        self.passes("permutation neighbor_order")
         graph, (other, new) = Graph(**example((20,))), renumbered(example((20,)))
-        model, message = self.built(graph), "The vectors depend on the order of nodes or edges."
+        model, message = self.built(graph), "The vectors depend on the nodes' ids."
         assert_same(model(other.as_batch())[new], model(graph.as_batch()), message)
 
     def test_messages_flow_from_source_to_destination(self) -> None:
-        graph = Graph([[0, 1], [1, 2]], example((3,))["x"], edge_attrs={"edge_time": [0, 1]})
-        model, batch = self.built(graph), graph.as_batch()
-        before = model(batch)
-        middle, last = (
-            model(batch.replace(x=batch.x + 3 * torch.eye(3)[i, :, None])) for i in (1, 2)
-        )
-        heard = not torch.equal(middle[2], before[2])
-        assert heard == (model.hops != 0), f"hops={model.hops}, but in 0->1->2, 2 hears 1: {heard}."
-        if model.follows_edges and not model.couples_graphs:
-            assert_same(
-                last[:2],
-                before[:2],
-                "In 0->1->2, node 2 changes earlier nodes. Turn the messages around, or "
-                "declare follows_edges = False.",
-            )
+        self.passes("direction")
 
-    def test_it_gives_one_row_for_each_seed_in_their_order(self) -> None:
-        graph, seeds = Graph(**example()), [7, 3, 7, 40]
-        model = self.built(graph)
-        whole = model(graph.as_batch())
-        assert whole.shape == (graph.num_nodes, model.out_dim), "The shape is not [nodes, out_dim]."
-        message = "The rows are not the seeds'. Return batch.at_seeds(rows)."
-        assert_same(model(graph.as_batch(Seeds(seeds))), whole[seeds], message)
+    def test_attention_sums_to_one_where_it_declares(self) -> None:
+        self.passes("attention")
 
-    def test_full_fan_out_and_chunks_equal_the_full_batch(self) -> None:
-        graph, seeds = Graph(**example((40,))), [7, 3, 7]
-        model = self.built(graph)
-        whole = model(graph.as_batch())
-        assert_same(embed(model, graph, chunk=6), whole, "Its passes differ from encode.")
-        if model.hops is not None and model.corrects_sampling:
-            batch = NeighborSampler([-1] * model.hops).sample(graph, Seeds(seeds))
-            message = (
-                f"All neighbours within hops={model.hops} give other vectors than the whole graph."
-            )
-            assert_same(model(batch), whole[seeds], f"{message} Take degrees from block.degree().")
+    def test_gradients_reach_every_parameter_from_the_training_labels_alone(self) -> None:
+        self.passes("gradients training_labels")
+
+    def test_seeds_full_fan_out_and_chunks_equal_the_full_batch(self) -> None:
+        self.passes("sampled_vs_exact")
 
     def test_messages_travel_no_further_than_its_hops(self) -> None:
         graph = with_edges(example((12,)), [range(11), range(1, 12)])
@@ -96,13 +74,13 @@ class EncoderContract(Contract):
         assert_same(found[0], found[1], "Later edges show. Read the batch, and not batch.graph.")
 
     def test_it_is_deterministic(self) -> None:
+        self.passes("determinism")
         graph = Graph(**example())
-        model = self.built(graph)
-        assert_same(model(graph.as_batch()), model(graph.as_batch()), "Evaluation is random.", 0)
         found = [self.built(graph).train()(graph.as_batch()) for _ in range(2)]
         assert_same(found[0], found[1], "Weights or dropout do not follow torch's seed.", 0)
 
     def test_isolated_nodes_and_empty_graphs_give_finite_vectors_and_gradients(self) -> None:
+        self.passes("isolated_nodes")
         for count in (1, 0):
             graph = with_edges(example((3, 0, 1)), [[0] * count, [1] * count])
             model = self.built(graph).train()

@@ -43,6 +43,14 @@ class NegativeSamplerContract(Contract):
         found = self.made().sample(self.queries(Graph(**example((NODES,)))), 3, 0)
         assert found.filled < found.pairs[..., 0].size, "Every proposal is refused, such as a link."
 
+    def test_its_negatives_are_no_links(self) -> None:
+        own = self.made()
+        option = "negatives" if "training" in own.stages else "eval_negatives"
+        options: dict[str, Any] = {option: own, "split": "time" if own.needs_time else "random"}
+        self.holds(
+            "false_negatives candidates", Graph(**example((NODES,))), task=LinkTask(**options)
+        )
+
     def test_it_reads_nothing_from_a_querys_time_on(self) -> None:
         if self.made().needs_time is False:
             raise SkipTest("It takes no events.")

@@ -23,14 +23,9 @@ class SamplerContract(Contract):
         return own.sample(graph, seeds, seed)
 
     def test_ids_lead_back_to_the_users_nodes_and_edges_in_their_direction(self) -> None:
-        given = example()
+        self.holds("id_mapping", Graph(**(given := example())), sampler=self.made())
         batch = self.sample(Graph(**given), Seeds(SEEDS))
         assert batch.n_id[batch.seed_index].tolist() == list(SEEDS), "seed_index misses the seeds."
-        assert_same(batch.x, given["x"][batch.n_id], "The features are other nodes'.")
-        message = (
-            "The edges are not those that their slots name. A row of the CSR is a destination."
-        )
-        assert_same(batch.n_id[batch.edge_index], given["edge_index"][:, batch.e_id], message)
         weight = batch.block.sample_weight
         assert weight is None or (weight.isfinite() & (weight > 0)).all(), (
             "A weight is not above 0."
@@ -81,6 +76,7 @@ class SamplerContract(Contract):
         if not self.made().respects_time:
             raise SkipTest("It takes no cut-offs.")
         given, seeds = example((20,)), Seeds(range(20), [25] * 20)
+        self.holds("future_edges future_nodes", Graph(**given), task="link", sampler=self.made())
         first, second = (
             self.sample(g, seeds) for g in (Graph(**given), with_other_future(given, 26))
         )

@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 from unittest import SkipTest
@@ -76,17 +75,16 @@ class TaskContract(Contract):
         torch.manual_seed(1)
         assert second.split.fingerprint == expected, "Split by a seed of the task's own."
 
+    def passes(self, names: str) -> None:
+        self.holds(names, _or_example(self.data), task=self.made())
+
     def test_no_item_is_in_two_stages(self) -> None:
-        split, found = self.module().split, {}
-        for name, stage in (split.labelled or split).stages.items():
-            own = stage.items if stage.of_graphs else stage.graph.n_id[stage.items]
-            keys = [
-                stage.targets[key] for key in ("relation", "time", "id") if key in stage.targets
-            ]
-            found[name] = set(map(tuple, torch.column_stack([own, *keys]).tolist()))
-            assert found[name], f"The stage {name} is empty."
-        for first, second in combinations(found, 2):
-            assert not found[first] & found[second], f"{first} and {second} share items."
+        for name, stage in self.module().split.stages.items():
+            assert len(stage), f"The stage {name} is empty."
+        self.passes("disjoint_splits")
+
+    def test_nothing_held_out_or_later_reaches_training(self) -> None:
+        self.passes("training_labels held_out_edges future_edges future_nodes false_negatives")
 
     def test_seeds_are_a_function_of_their_arguments(self) -> None:
         data = self.module()
@@ -97,12 +95,7 @@ class TaskContract(Contract):
             assert_same(again.nan_to_num(), values.nan_to_num(), f"{name} differs for one seed.", 0)
 
     def test_the_stages_have_the_features_of_the_data_and_no_more(self) -> None:
-        data = self.module()
-        for stage in data.split.stages.values() if data.graph.features is not None else ():
-            expected = data.graph.as_batch().x[data.graph.n_id.argsort()][stage.graph.n_id]
-            assert_same(
-                stage.graph.as_batch().x, expected, "Features are for transforms to change."
-            )
+        self.passes("id_mapping")
 
     def test_an_item_has_the_same_loss_beside_others(self) -> None:
         data = self.module()

@@ -14,6 +14,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from lightning_gnn.diagnostics.report import metric_table
 from lightning_gnn.errors import GraphWarning, printable
 from lightning_gnn.graph.features import SparseRows
 
@@ -51,9 +52,8 @@ def show_warning(message: Warning | str, category: type[Warning], *place: Any, *
     sys.stderr.write(text)
 
 
-def show_summary(trainer: L.Trainer, model: Any) -> None:
+def show_summary(model: Any, data: Any, devices: str) -> None:
     """The graph, the split and the model."""
-    data = trainer.datamodule  # type: ignore[attr-defined]
     graph, split, spec = data.transformed, data.split, data.transformed.spec
     shape = [
         f"{graph.num_nodes:,} nodes",
@@ -76,7 +76,6 @@ def show_summary(trainer: L.Trainer, model: Any) -> None:
     how = [split.protocol.get("split"), split.protocol.get("completed")]
     how.append("inductive" if split.protocol.get("inductive") else None)
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + model.device.type
     sampler = [data.sampler.plugin_name(), *_chosen_options(data.sampler)]
     facts = (_fact(name, value) for name, value in data.sampling.items())
     table = Table.grid(padding=(0, 2))
@@ -110,19 +109,14 @@ def _fact(name: str, value: Any) -> str:
 
 def show_metrics(metrics: Mapping[str, float], *notes: str) -> None:
     """One row for each metric, and one column for each stage and for its baseline."""
-    cells = {}
-    for key, value in metrics.items():
-        stage, name = key.replace("/baseline/", " baseline/", 1).split("/", 1)
-        cells[stage, name] = f"{value:.4f}"
-    stages, names = (dict.fromkeys(key[i] for key in cells) for i in (0, 1))
-    table = Table("", box=box.SIMPLE_HEAD)
+    (stages, rows), table = metric_table(metrics), Table("", box=box.SIMPLE_HEAD)
     for stage in stages:
         table.add_column(stage, justify="right")
-    for name in names:
-        table.add_row(name, *(cells.get((stage, name), "") for stage in stages))
+    for row in rows:
+        table.add_row(*row)
     console().print(table)
     for note in filter(None, notes):
-        console().print(note, soft_wrap=True)
+        console().print(printable(note), soft_wrap=True)
 
 
 class RunProgress(ProgressBar):
@@ -142,7 +136,8 @@ class RunProgress(ProgressBar):
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if not self._enabled:
             return
-        show_summary(trainer, pl_module)
+        devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + pl_module.device.type
+        show_summary(pl_module, trainer.datamodule, devices)  # type: ignore[attr-defined]
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}"),
             progress.BarColumn(bar_width=None),

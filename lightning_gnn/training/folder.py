@@ -16,7 +16,7 @@ from lightning_gnn.files import replacing
 
 CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
-MARK = ".running"
+MARK, CHECKED = ".running", "check.json"
 
 _locks: dict[Path, BaseFileLock] = {}
 
@@ -24,13 +24,15 @@ _locks: dict[Path, BaseFileLock] = {}
 def claim(out: str | Path | None, name: str, root: Path) -> Path:
     """A folder of this run's own: ``out``, which must be new or empty, or one under ``runs``.
 
-    One whose run was killed before it had any result counts as empty. Go on with :func:`held`.
+    One that was only checked, or whose run was killed before it had any result, counts as empty.
+    Go on with :func:`held`.
     """
     numbered = (root / "runs" / f"{name}-{number}" for number in itertools.count(1))
     for folder in numbered if out is None else [Path(out).expanduser()]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            if not any(folder.iterdir()) or ((folder / MARK).exists() and _has_no_result(folder)):
+            names = {path.name for path in folder.iterdir()}
+            if names <= {CHECKED} or (MARK in names and _has_no_result(folder)):
                 lock = FileLock(folder / MARK, timeout=0)
                 lock.acquire()  # decides a race between two runs, and ends with the process
                 _locks[folder] = lock
@@ -72,7 +74,7 @@ def held(folder: Path | None) -> Iterator[None]:
 
 def _has_no_result(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir() if not path.name.endswith(".partial")}
-    return names <= {MARK, "config.yaml"}
+    return names <= {MARK, CHECKED, "config.yaml"}
 
 
 def check_writable(folder: Path) -> None:

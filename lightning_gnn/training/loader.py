@@ -9,6 +9,7 @@ from functools import partial
 import lightning as L
 import torch
 
+from lightning_gnn import clock
 from lightning_gnn.graph import Batch, Proposal, Seeds, Stage
 from lightning_gnn.graph.devices import beside_the_step
 from lightning_gnn.samplers import Sampler
@@ -56,8 +57,11 @@ class Loader:
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch, from the step ``start`` on."""
-        plan = self.graph_sampler.plan(self.stage, derive(self.seed, epoch), self.rank, self.ranks)
+        with clock.section("sampling"):
+            place = self.rank, self.ranks
+            plan = self.graph_sampler.plan(self.stage, derive(self.seed, epoch), *place)
 
+        @clock.section("sampling")
         def make(index: int) -> Batch:
             for_task, for_sampler, for_step = (
                 derive(self.seed, epoch, index, self.rank, use) for use in range(3)
@@ -68,7 +72,8 @@ class Loader:
             batch = self.graph_sampler.sample(self.stage.graph, seeds, for_sampler)
             weights, kept = proposal.weights, seeds.kept
             weights = weights if weights is None or kept is None else weights[kept]
-            return batch.for_step(for_step, proposal.share, weights)
+            seeds.items = proposal.items if kept is None else proposal.items[kept]
+            return batch.for_step(seeds, for_step, proposal.share, weights)
 
         return _ahead(make, range(start, len(plan)), self.workers, self.trainer)
 
@@ -103,7 +108,8 @@ class EvaluationLoader:
         # A rank without a batch would leave the others waiting. Its row is dropped again.
         proposal = Proposal(own) if len(own) else Proposal(items[:1], 0)
         seeds = self.task.seeds(self.stage, proposal, EVALUATION_SEED)
-        return self.cut(seeds).for_step(EVALUATION_SEED, proposal.share)
+        seeds.items = proposal.items
+        return self.cut(seeds).for_step(seeds, EVALUATION_SEED, proposal.share)
 
 
 def _ahead(
@@ -127,14 +133,19 @@ def _on_device(make: Callable[[int], Batch], device: torch.device, index: int) -
 def _in_threads(
     make: Callable[[int], Batch], steps: Iterable[int], workers: int
 ) -> Iterator[Batch]:
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="lightning-gnn-loader")
+    pool = ThreadPoolExecutor(workers, "lightning-gnn-loader", clock.work_beside)
     ahead: deque[Future[Batch]] = deque()
+
+    @clock.section("waiting")
+    def oldest() -> Batch:
+        return ahead.popleft().result()
+
     try:
         for step in steps:
             ahead.append(pool.submit(make, step))
             if len(ahead) > workers:
-                yield ahead.popleft().result()
+                yield oldest()
         while ahead:
-            yield ahead.popleft().result()
+            yield oldest()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -18,9 +18,14 @@ SHARE = 0.25
 
 def budget(device: torch.device, ranks: Ranks) -> float:
     """The bytes that one rank may plan with. It follows the machine's size, not its load."""
+    return SHARE * total(device) * (2 if device.type == "cuda" else 1 / ranks.devices)
+
+
+def total(device: torch.device) -> float:
+    """The bytes of a GPU, or those that this process's machine or job has."""
     if device.type == "cuda":
-        return 2 * SHARE * torch.cuda.get_device_properties(device).total_memory
-    return SHARE * min([psutil.virtual_memory().total, *_group_limits()]) / ranks.devices
+        return torch.cuda.get_device_properties(device).total_memory
+    return min([psutil.virtual_memory().total, *_group_limits()])
 
 
 def _group_limits() -> list[int]:

@@ -22,6 +22,7 @@ from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.training import checkpoints, optimizers, predictions, provenance, scoring
 from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.diagnostics import Diagnostics
 from lightning_gnn.training.pretrained import encoder_of
 from lightning_gnn.training.ranks import Ranks
 
@@ -43,6 +44,7 @@ class GraphModule(L.LightningModule):
             By default the task's main one. The loss breaks ties.
         pretrained: A checkpoint of any task, whose encoder and its weights are the start.
         freeze: Train only the task's head, with the encoder in evaluation mode.
+        diagnostics: Measure batches, time and oversmoothing, for the loggers and the report.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class GraphModule(L.LightningModule):
         monitor: str | None = None,
         pretrained: str | None = None,
         freeze: bool = False,
+        diagnostics: bool = True,
     ) -> None:
         super().__init__()
         check_range("lr", lr)
@@ -86,6 +89,8 @@ class GraphModule(L.LightningModule):
         self._lookup: Any = None
         self.tally = scoring.Tally()
         self.predicts_embeddings = False
+        self.diagnostics = Diagnostics() if diagnostics else None
+        self.test_rows: Rows | None = None
 
     @property
     def task(self) -> Task:
@@ -136,6 +141,9 @@ class GraphModule(L.LightningModule):
                     "model.build(data.spec) first."
                 )
             return
+        self._set_up(data, stage)
+
+    def _set_up(self, data: GraphDataModule, stage: str) -> None:
         self.share_task(data, training=stage == "fit")
         unlabelled = stage == "predict" and self.spec is not None
         # A pretrained encoder fixes the inputs, and a new head takes this data's classes.
@@ -144,6 +152,10 @@ class GraphModule(L.LightningModule):
         self.build(data.input_spec if unlabelled else data.spec)
         data.pair(self.encoder, training=stage == "fit")
         provenance.warn_of_other_data(self.encoder, data, scored=not unlabelled)
+
+    def configure_callbacks(self) -> list[L.Callback]:
+        own = self.diagnostics
+        return [] if own is None or own in self.trainer.callbacks else [own]  # type: ignore[attr-defined]
 
     def configure_optimizers(self) -> Any:
         arguments = {
@@ -264,9 +276,11 @@ class GraphModule(L.LightningModule):
         parts, self._rows = self._rows, []
         self._release()
         if parts:
+            rows = scoring.joined(parts)
             score = self.latest[stage] = scoring.score(
-                self.objective, parts, self.monitor, calibrate
+                self.objective, rows, self.monitor, calibrate
             )
+            self.test_rows = rows if stage == "test" else None
             if not calibrate and (data := self._data):
                 own = data.split.stages[stage]
                 score.metrics.update(own.cached("references", lambda: data.task.references(own)))
@@ -280,7 +294,7 @@ class GraphModule(L.LightningModule):
         """The constructor's arguments as plain data."""
         names = ("lr", "weight_decay", "optimizer", "optimizer_args", "scheduler", "scheduler_args")
         options = {name: getattr(self, name) for name in (*names, "monitor", "pretrained")}
-        options["freeze"] = self.frozen
+        options |= {"freeze": self.frozen, "diagnostics": self.diagnostics is not None}
         try:
             return plain({"encoder": self.encoder, "task": self.task, **options})
         except TypeError as error:

@@ -143,7 +143,9 @@ def check_options(then: dict[str, Any], now: dict[str, Any], resuming: bool) -> 
                 f"The checkpoint's {name} is {then[name]['class_path']}, not "
                 f"{now[name]['class_path']}. Use that {name}, or start a new run."
             )
-    for name in then.keys() - {"encoder"} - (set() if resuming else {"task", "monitor"}):
+    for name in (
+        then.keys() - {"encoder", "diagnostics"} - (set() if resuming else {"task", "monitor"})
+    ):
         if then[name] != now[name]:
             raise InputError(
                 f"The model's {name} differs from the checkpoint's, {then[name]!r}, and cannot "

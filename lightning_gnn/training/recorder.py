@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn
 
+from lightning_gnn import clock
 from lightning_gnn.errors import warn
 from lightning_gnn.files import replacing
 from lightning_gnn.training import checkpoints
@@ -113,7 +114,7 @@ class Recorder(Stoppable, Checkpoint):
         # Evaluation layer by layer can outlast the time that a scheduler leaves after SIGTERM.
         if number or (left <= window and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]
             self._tally = pl_module.tally.pool(Ranks.of(trainer))
-            trainer.save_checkpoint(self.path("last.ckpt"), weights_only=False)
+            self._save(trainer, "last.ckpt")
             self._tally = {}
         if number:
             leave(trainer, number, self.path("last.ckpt"))
@@ -132,22 +133,28 @@ class Recorder(Stoppable, Checkpoint):
         self._validated, self.waited = True, self.waited + 1
         if self.best_rank is None or rank > self.best_rank:
             self.best_rank, self.best_epoch, self.waited = rank, trainer.current_epoch, 0
-            trainer.save_checkpoint(self.path("best.ckpt"), weights_only=False)
+            self._save(trainer, "best.ckpt")
         if self.patience is not None and self.waited >= self.patience:
             trainer.should_stop = True
 
-    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         logged = {
             name: f"{float(value):.7g}"
             for name, value in sorted(trainer.callback_metrics.items())
             if self._validated or not name.startswith("val/")
         }
+        if pl_module.diagnostics is not None:
+            logged |= {name: f"{value:.4g}" for name, value in pl_module.diagnostics.latest.items()}
         self._validated = False
         if trainer.is_global_zero:
             self._append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
-        trainer.save_checkpoint(self.path("last.ckpt"), weights_only=False)
+        self._save(trainer, "last.ckpt")
         if number := self._stop.agreed(trainer):
             leave(trainer, number, self.path("last.ckpt"))
+
+    @clock.section("checkpoints")
+    def _save(self, trainer: L.Trainer, name: str) -> None:
+        trainer.save_checkpoint(self.path(name), weights_only=False)
 
     def _append(self, row: dict[str, Any]) -> None:
         self._rows.append(row)

@@ -9,7 +9,7 @@ from typing import Any
 
 import lightning as L
 
-from lightning_gnn.training import console, folder
+from lightning_gnn.training import console, folder, reporting
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.interruption import supervising
 from lightning_gnn.training.module import GraphModule
@@ -46,7 +46,7 @@ def evaluate(
     out: Path | None,
     chosen: dict[str, Any],
 ) -> Result:
-    """Score the model as it is, show the table, and write ``result.json`` if there is a folder."""
+    """Score the model as it is, show the table, and write the result and report to a folder."""
     metrics: dict[str, float] = {}
     for stage in stages:
         model.latest.pop(stage, None)
@@ -75,17 +75,20 @@ def evaluate(
         "versions": versions,
     }
     if trainer.is_global_zero:
+        notes, found = [data.split.note, _choices(model, protocol)], {}
         if out is not None:
-            counts = data.split.counts
-            folder.write_result(out, {"metrics": metrics, "counts": counts, "protocol": protocol})
+            result = {"metrics": metrics, "counts": data.split.counts, "protocol": protocol}
+            folder.write_result(out, result)
+            options = {k: v for k, v in model.config().items() if k != "diagnostics"}
+            found = reporting.write(out, result, options, [data.split.summary, *notes])
         if trainer.progress_bar_callback is not None:
-            console.show_metrics(metrics, data.split.note, _note(model, protocol, out))
+            written = f"Written to {out}; the report is {out / 'report.html'}" if out else ""
+            console.show_metrics(metrics, *notes, found.get("bottleneck", ""), written)
     return Result(metrics, data.split.counts, protocol, out)
 
 
-def _note(model: GraphModule, protocol: dict[str, Any], out: Path | None) -> str:
+def _choices(model: GraphModule, protocol: dict[str, Any]) -> str:
     chosen = model.encoder.protocol() | model.objective.protocol()
     parts = [f"epoch {protocol['best_epoch'] + 1}"] if "best_epoch" in protocol else []
     parts += [f"{name.removeprefix('selected_')} {value:.4g}" for name, value in chosen.items()]
-    sentences = [f"Chosen on validation: {', '.join(parts)}."] if parts else []
-    return " ".join(sentences + ([f"Written to {out}"] if out else []))
+    return f"Chosen on validation: {', '.join(parts)}." if parts else ""

@@ -19,6 +19,7 @@ from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.interruption import supervising
 from lightning_gnn.training.module import GraphModule
 from lightning_gnn.training.recorder import AtomicCheckpointIO, Recorder, run_settings
+from lightning_gnn.training.reporting import Reporter
 from lightning_gnn.training.results import Result, evaluate
 
 DEFAULT_EPOCHS = 200
@@ -81,7 +82,7 @@ class Run:
         self.out, self.ckpt_path, self.root = out, ckpt_path, Path()
         self.earlier: dict[str, Any] = {}
         self.start: dict[str, Any] = {}
-        self.recorder = Recorder(None, patience)
+        self.recorder, self.reporter = Recorder(None, patience), Reporter()
         if ckpt_path is not None:
             checkpoint = checkpoints.read(ckpt_path)
             self.earlier = run_settings(checkpoint)
@@ -121,7 +122,10 @@ class Run:
         )
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
-        return arguments | {"callbacks": [*callbacks, self.recorder], "plugins": plugins}
+        return arguments | {
+            "callbacks": [*callbacks, self.reporter, self.recorder],
+            "plugins": plugins,
+        }
 
     def fit(
         self, trainer: L.Trainer, model: GraphModule, data: GraphDataModule, config: dict[str, Any]
@@ -141,6 +145,7 @@ class Run:
         first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
         if first and self.ckpt_path is None:
             self.recorder.folder = folder.claim(self.out, model.encoder.plugin_name(), self.root)
+        self.reporter.folder = self.recorder.folder
         with folder.held(self.recorder.folder if first else None):
             if first:
                 folder.check_writable(self.recorder.path(""))

@@ -76,9 +76,8 @@ def joined(parts: list[Rows]) -> Rows:
     return rows
 
 
-def score(objective: Objective, parts: list[Rows], monitor: str | None, calibrate: bool) -> Score:
-    """Score a stage from the rows of all its batches."""
-    rows = joined(parts)
+def score(objective: Objective, rows: Rows, monitor: str | None, calibrate: bool) -> Score:
+    """Score a stage from the :func:`joined` rows of all its batches."""
     if calibrate:
         objective.calibrate(rows)
     metrics = objective.metrics(rows)
@@ -106,9 +105,10 @@ def choose(model: "GraphModule", batches: Iterable[Batch], ranks: Ranks) -> bool
             found.setdefault(setting, []).append(ranks.rows(rows, batch.loss_share))
         if not found:
             return False
-    best = max(found, key=lambda s: score(model.objective, found[s], model.monitor, True).rank)
+    whole = {setting: joined(parts) for setting, parts in found.items()}
+    best = max(whole, key=lambda s: score(model.objective, whole[s], model.monitor, True).rank)
     model.encoder.adopt(best)
-    model.objective.calibrate(joined(found[best]))
+    model.objective.calibrate(whole[best])
     return True
 
 

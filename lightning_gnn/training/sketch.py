@@ -16,17 +16,17 @@ SIZE = 512
 
 def sketch(graph: Graph, graphs: Tensor, earlier: list[int]) -> list[int]:
     """A sample of the hashes of some graphs of a collection, and of an earlier sample."""
-    return np.union1d(_hashes(graph)[array(graphs)], np.array(earlier, np.int64))[:SIZE].tolist()
+    return np.union1d(hashes(graph)[array(graphs)], np.array(earlier, np.int64))[:SIZE].tolist()
 
 
 def overlap(graph: Graph, graphs: Tensor, sample: list[int]) -> tuple[int, int]:
     """Of those graphs that the sample can speak for, how many are in it; and their number."""
-    hashes = _hashes(graph)[array(graphs)]
-    hashes = hashes[hashes <= sample[-1]] if len(sample) == SIZE else hashes
-    return int(np.isin(hashes, sample).sum()), len(hashes)
+    own = hashes(graph)[array(graphs)]
+    own = own[own <= sample[-1]] if len(sample) == SIZE else own
+    return int(np.isin(own, sample).sum()), len(own)
 
 
-def _hashes(graph: Graph) -> Array:
+def hashes(graph: Graph) -> Array:
     """``[graphs]`` from the features and two rounds of colour refinement."""
 
     def mixed(values: Array) -> Array:

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import same_weights, small_data, small_run
+from helpers import built_in, same_weights, small_data, small_run
 
-from lightning_gnn import GraphDataModule, GraphModule, registry
+from lightning_gnn import GraphDataModule, GraphModule
 from lightning_gnn.cli import main
 from lightning_gnn.cli.app import GraphCLI
 from lightning_gnn.cli.names import short_names
@@ -94,7 +94,7 @@ def test_python_and_the_command_train_alike():
     assert same_weights(weights("python"), weights("command"))
 
 
-@pytest.mark.parametrize("name", registry.names("encoders"))
+@pytest.mark.parametrize("name", built_in("encoders"))
 def test_a_plugin_has_its_own_defaults_and_not_those_of_the_default_plugin(name):
     with short_names():
         app = GraphCLI("fit", ["--model.encoder", name, "--data.dataset", "synthetic"])

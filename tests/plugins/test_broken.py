@@ -210,7 +210,7 @@ class Shuffled(Dataset):
 BROKEN = [
     (testing.EncoderContract, Backwards, "messages_flow"),
     (testing.EncoderContract, ByPosition, "renumbering"),
-    (testing.EncoderContract, Sorted, "one_row_for_each_seed"),
+    (testing.EncoderContract, Sorted, "full_fan_out"),
     (testing.EncoderContract, OwnDegrees, "full_fan_out"),
     (testing.EncoderContract, Centred, "graphs_do_not_affect"),
     (testing.EncoderContract, Peeking, "after_a_cut_off"),

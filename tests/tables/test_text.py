@@ -23,7 +23,7 @@ FORMS = {
     "utf-16": PLAIN.encode("utf-16"),
     "utf-16 without a mark": PLAIN.encode("utf-16-le"),
     "windows": PLAIN.encode("cp1252"),
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "tabs": PLAIN.replace(",", "\t"),
     "bars": PLAIN.replace(",", "|"),
     "aligned": PLAIN.replace(",", "   "),
@@ -192,7 +192,7 @@ def test_times_keep_all_their_digits():
         ("userId,movieId\n1,1\n2,1\n", "source_type and target_type"),
         ("cat,dog,owl\n1,2,3\n", "Set source and target"),
         (b"PK\x03\x04", "workbook"),
-        (gzip.compress(PLAIN.encode())[:30], "cut off"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:30], "cut off"),
     ],
 )
 def test_refusals_name_the_place_and_the_remedy(content, message):

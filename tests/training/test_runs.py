@@ -53,6 +53,7 @@ def test_every_pairing_learns_under_a_stock_trainer(encoder, sampler):
 def test_the_run_folder_holds_the_best_epoch():
     model, result = small_run(max_epochs=12)
     names = {"config.yaml", "best.ckpt", "last.ckpt", "metrics.csv", "result.json"}
+    names |= {"diagnostics.json", "report.html"}
     assert {path.name for path in Path("run").iterdir()} == names
     stored = json.loads(Path("run/result.json").read_text())
     assert (stored["metrics"], stored["protocol"]) == (result.metrics, result.protocol)

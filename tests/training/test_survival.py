@@ -40,7 +40,10 @@ def go(out, sampler=SAMPLERS[0], evaluation="auto", **options):
 
 def outcome(folder):
     with open(f"{folder}/metrics.csv") as file:
-        rows = [float(value) for row in csv.DictReader(file) for value in row.values()]
+        scores = ("epoch", "step", "train", "val")  # the diagnostics depend on the clock
+        rows = [
+            float(v) for row in csv.DictReader(file) for k, v in row.items() if k.startswith(scores)
+        ]
     return *(checkpoints.read(f"{folder}/{n}.ckpt")["state_dict"] for n in ("last", "best")), rows
 
 

@@ -122,6 +122,9 @@ class GRAND(Encoder):
         default = "series" if variant == "l" else "exponential"
         self.solver = self._init_args["solver"] = Solver.create(solver or default)
         self.couples_graphs = self.solver.couples_graphs
+        self.attends_over = "dst" if normalize == "rows" else "src"
+        # A column's sum, squareplus's maximum and the cut of keep_edges reach against the edges.
+        self.follows_edges = (normalize, normalizer, keep_edges) == ("rows", "softmax", None)
         self._budget = Budget(max_evaluations)
         self._kept: dict[str, float] = {}
         self._check_options()
@@ -225,12 +228,22 @@ class GRAND(Encoder):
     def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
         if not self.select_time:
             return
-        x, times = self.initial(batch), [self.time * factor for factor in TIME_FACTORS]
-        equation = self._equation(self.wiring(batch.induced(), x), x, times[-1])
-        equation.budget.limit *= len(times)  # each stop adds work; evaluation has its own budget
-        states = trajectory(self.solver, equation, x, times, like=self.time)
+        states = self._trajectory(batch, [self.time * factor for factor in TIME_FACTORS])
         for factor, state in zip(TIME_FACTORS, states, strict=True):
             yield factor, self.output(batch, state)
+
+    def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        yield "time_0", self.initial(batch)
+        times = [self.evaluation_time * share for share in (0.25, 0.5, 0.75, 1)]
+        yield from zip(
+            (f"time_{t:.3g}" for t in times), self._trajectory(batch, times), strict=True
+        )
+
+    def _trajectory(self, batch: Batch, times: list[float]) -> Iterator[Tensor]:
+        x = self.initial(batch)
+        equation = self._equation(self.wiring(batch.induced(), x), x, times[-1])
+        equation.budget.limit *= len(times)  # each stop adds work; evaluation has its own budget
+        return trajectory(self.solver, equation, x, times, like=self.time)
 
     def adopt(self, setting: Any) -> None:
         if self.select_time:

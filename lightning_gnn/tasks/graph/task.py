@@ -156,6 +156,9 @@ class GraphObjective(Objective):
     def metrics(self, rows: Rows) -> dict[str, float]:
         return self.head.metrics(rows)
 
+    def outcomes(self, rows: Rows) -> Rows:
+        return self.head.outcomes(rows)
+
     def predictions(self, rows: Rows) -> dict[str, Any]:
         return self.head.predictions(rows)
 

@@ -85,6 +85,9 @@ class LinkObjective(Objective):
     def metrics(self, rows: Rows) -> dict[str, float]:
         return ranking.link_metrics(rows)
 
+    def outcomes(self, rows: Rows) -> Rows:
+        return {"rank": ranking.ranks_of(rows)}
+
     def predictions(self, rows: Rows) -> dict[str, Any]:
         return {"score": rows["output"]}
 

@@ -13,20 +13,25 @@ def own_ranks(scores: Tensor, valid: Tensor) -> Tensor:
     return 1 + ((signs + 1) * valid[..., 1:]).sum(-1) / 2
 
 
+def _scores(rows: Rows) -> tuple[Tensor, Tensor]:
+    return rows["output"][..., 0].contiguous(), rows["output"][..., 1:][rows["valid"][..., 1:]]
+
+
+def ranks_of(rows: Rows) -> Tensor:
+    """``[links, sides]``: as the steps found them, or else among the negatives of all links."""
+    if "rank" in rows:
+        return rows["rank"].double()
+    positives, negatives = _scores(rows)
+    negatives = negatives.sort().values
+    lower, not_higher = (torch.searchsorted(negatives, positives, right=r) for r in (False, True))
+    return 1 + len(negatives) - (lower + not_higher).double() / 2
+
+
 def link_metrics(rows: Rows) -> dict[str, float]:
     """AUROC and AP over all sampled pairs, and the metrics of the ranks."""
-    scores, valid = rows["output"], rows["valid"]
-    positives, negatives = scores[..., 0].flatten(), scores[..., 1:][valid[..., 1:]]
-    labels = torch.arange(len(positives) + len(negatives)) < len(positives)
-    found = ranking_metrics(torch.cat([positives, negatives])[:, None], labels[:, None])
-    if "rank" in rows:
-        ranks = rows["rank"].flatten().double()
-    else:
-        negatives = negatives.sort().values
-        lower, not_higher = (
-            torch.searchsorted(negatives, positives.contiguous(), right=r) for r in (False, True)
-        )
-        ranks = 1 + len(negatives) - (lower + not_higher).double() / 2
+    (positives, negatives), ranks = _scores(rows), ranks_of(rows).flatten()
+    labels = torch.arange(len(ranks) + len(negatives)) < len(ranks)
+    found = ranking_metrics(torch.cat([positives.flatten(), negatives])[:, None], labels[:, None])
     found["mrr"] = float((1 / ranks).mean())
     found |= {f"hits@{k}": float((ranks <= k).double().mean()) for k in rows["hits_at"][0].tolist()}
     if "query" in rows:

@@ -248,7 +248,12 @@ class PretrainingObjective(Objective):
         )
 
     def metrics(self, rows: Rows) -> dict[str, float]:
-        return probe(rows, self.labels) if "part" in rows else {}
+        metrics, self._probed = probe(rows, self.labels) if "part" in rows else ({}, {})
+        return metrics
+
+    def outcomes(self, rows: Rows) -> Rows:
+        """Those of the probe that :meth:`metrics` has fitted on these rows."""
+        return self._probed if "part" in rows else super().outcomes(rows)
 
     def predictions(self, rows: Rows) -> dict[str, Any]:
         return {f"embedding_{i}": values for i, values in enumerate(rows["output"].unbind(1))}

@@ -51,3 +51,6 @@ class MaskedEdges(PretrainingObjective):
 
     def metrics(self, rows: Rows) -> dict[str, float]:
         return self.links.metrics(rows) if "valid" in rows else super().metrics(rows)
+
+    def outcomes(self, rows: Rows) -> Rows:
+        return self.links.outcomes(rows) if "valid" in rows else super().outcomes(rows)

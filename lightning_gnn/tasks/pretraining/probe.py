@@ -13,8 +13,11 @@ DECAYS = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4)
 ITERATIONS = 40
 
 
-def probe(rows: Rows, targets: dict[str, Any]) -> dict[str, float]:
-    """Fit on the rows whose ``part`` is 0, choose on part 1, and score the last part."""
+def probe(rows: Rows, targets: dict[str, Any]) -> tuple[dict[str, float], Rows]:
+    """Fit on the rows whose ``part`` is 0, choose on part 1, and score the last part.
+
+    Returns the metrics and the outcomes.
+    """
     # Lightning evaluates in inference mode, and making a layer would move the global generator.
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
         vectors, y, part = (rows[name].clone() for name in ("output", "y", "part"))
@@ -33,8 +36,10 @@ def probe(rows: Rows, targets: dict[str, Any]) -> dict[str, float]:
                 for each in (val, last)
             ]
             name = next(name for name in (*head.monitors, "loss") if name in scores[0])
-            found.append((scores[0][name] * (-1 if name in head.minimized else 1), scores[1]))
-    return max(found, key=lambda each: each[0])[1]
+            outcomes = head.outcomes(last) | {"item": (part == part.max()).nonzero()[:, 0]}
+            sign = -1 if name in head.minimized else 1
+            found.append((sign * scores[0][name], scores[1], outcomes))
+    return max(found, key=lambda each: each[0])[1:]
 
 
 def scaled(vectors: Tensor, fitted: Tensor) -> Tensor:

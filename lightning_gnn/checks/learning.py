@@ -1,0 +1,139 @@
+"""What a step of training learns from, and what it reaches."""
+
+import copy
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lightning_gnn.checks.findings import Finding, NotApplicable
+from lightning_gnn.checks.probes import gap
+from lightning_gnn.checks.trial import Trial, spread
+from lightning_gnn.errors import InputError
+from lightning_gnn.graph import Graph, Stage
+from lightning_gnn.tasks import Split
+
+
+def gradients(trial: Trial) -> Finding:
+    steps = trial.steps
+    learned = {k: v for k, v in trial.model.named_parameters() if v.requires_grad and v.numel()}
+    broken = [name for name, size in steps.gradients.items() if math.isinf(size)]
+    if broken or not math.isfinite(steps.losses[-1]):
+        what = f"gradient of {_some(broken)}" if math.isfinite(steps.losses[-1]) else "loss"
+        return Finding(
+            "fail",
+            f"In step {len(steps.losses)}, the {what} is NaN or infinite.",
+            "Look for a division by a degree or a norm of 0; or scale the features, and lower lr.",
+        )
+    if unreached := [name for name in learned if name not in steps.gradients]:
+        return Finding(
+            "fail",
+            f"In {len(steps.losses)} steps, no gradient reaches {_some(unreached)}.",
+            "Look for a detach, no_grad or unused layer. Freeze what is not meant to learn.",
+        )
+    # A bias may rightly cancel, as before a softmax or a batch norm.
+    still = [name for name, each in learned.items() if not steps.gradients[name]]
+    if dead := [name for name in still if learned[name].dim() > 1 or len(still) == len(learned)]:
+        return Finding(
+            "warn",
+            f"In {len(steps.losses)} steps, the gradient of {_some(dead)} is exactly 0.",
+            "Look for inputs that are all 0, dead activations, or a product with 0.",
+        )
+    return Finding("pass", f"Finite gradients reach all {len(learned)} trainable tensors.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
+def training_labels(trial: Trial) -> Finding:
+    raw, graph = trial.raw, trial.data.graph
+    labelled = raw.labelled or raw
+    stage = labelled.stages["train"]
+    role = "graph" if stage.of_graphs and "y" in graph.graph_attrs else "node"
+    if stage.items.dim() > 1 or "y" not in stage.targets or "y" not in _attributes(graph, role):
+        raise NotApplicable("The task has no labels y on nodes or graphs.")
+    _ = trial.steps
+    y = _attributes(graph, role)["y"]
+    ids = graph.n_id if role == "node" else torch.arange(graph.num_graphs)
+    known = torch.isin(ids, _ids(stage, role))
+    changed = torch.isin(ids, torch.cat([_ids(labelled.stages[s], role) for s in ("val", "test")]))
+    changed = changed & ~known if trial.task.uses_labels else changed | known
+    donors = known.nonzero()[:, 0]
+    draws = torch.randint(len(donors), (len(y),), generator=torch.Generator().manual_seed(0))
+    other = torch.where(changed.view(-1, *[1] * (y.dim() - 1)), y[donors[draws]], y)
+
+    def relabelled(each: Graph) -> Graph:
+        if "y" not in _attributes(each, role):
+            return each
+        copied, order = copy.copy(each), ids.argsort()
+        rows = order[torch.searchsorted(ids[order], each.n_id)] if role == "node" else ids
+        setattr(copied, f"{role}_attrs", _attributes(each, role) | {"y": other[rows]})
+        return copied
+
+    split = _split_again(trial, relabelled(graph))
+    if split is None:  # it follows the labels, so keep it, and change the labels behind it
+        stages = {
+            name: replace(own, graph=relabelled(own.graph)) for name, own in raw.stages.items()
+        }
+        split = replace(raw, stages=stages)
+    whose = "validation and test" if trial.task.uses_labels else "all"
+    if (found := _loss_gap(trial, split)) > 1e-6:
+        return Finding(
+            "fail",
+            f"With {whose} labels replaced, the training losses change by {found:.1e}.",
+            "Read labels from batch.targets, never from batch.y, and compute weights, statistics "
+            "and features from the training labels alone.",
+        )
+    items = spread(len(raw.stages["val"]), 64)
+    first, second = (
+        trial.rows(trial.evaluation_batch(own, items)).get("output", torch.empty(0))
+        for own in (trial.split.stages["val"], trial.transformed(split.stages["val"]))
+    )
+    if (found := gap(second, first)) > 1e-6:
+        return Finding(
+            "fail",
+            f"With {whose} labels replaced, the validation outputs change by {found:.1e}.",
+            "The model reads the labels that it is scored on. Keep batch.y out of its inputs.",
+        )
+    return Finding(
+        "pass", f"Replacing {whose} labels changes neither the training loss nor an output."
+    )
+
+
+def _attributes(graph: Graph, role: str) -> dict[str, Tensor]:
+    return graph.node_attrs if role == "node" else graph.graph_attrs
+
+
+def _ids(stage: Stage, role: str) -> Tensor:
+    if role == "graph":
+        return stage.items
+    return stage.graph.n_id[
+        stage.graph.nodes_of(stage.items)[0] if stage.of_graphs else stage.items
+    ]
+
+
+def _split_again(trial: Trial, graph: Graph) -> Split | None:
+    """The task's own split of the graph, if it has the same items and kind of labels."""
+    try:
+        split = trial.task.split(graph)
+    except InputError:
+        return None
+    same = all(split.targets.get(key) == trial.raw.targets.get(key) for key in ("kind", "width"))
+    return split if same and split.fingerprint == trial.raw.fingerprint else None
+
+
+def _loss_gap(trial: Trial, split: Split) -> float:
+    """Each side gets a new objective, since class weights and scales are no parameters."""
+    found = []
+    for own in (trial.raw, split):
+        spec = replace(trial.data.spec, targets=trial.split.targets | own.targets)
+        objective = trial.task.objective(spec, trial.encoder.out_dim).to(trial.model.dtype)  # type: ignore[arg-type]
+        objective.load_state_dict(trial.model.objective.state_dict())
+        stage = trial.train if own is trial.raw else trial.transformed(own.stages["train"])
+        state = copy.deepcopy(trial.encoder.state_dict())  # a step moves running statistics
+        batches = trial.batches_of(stage, 2)
+        found.append(torch.cat([trial.rows(b, True, objective)["loss"].detach() for b in batches]))
+        trial.encoder.load_state_dict(state)
+    return gap(found[1], found[0])

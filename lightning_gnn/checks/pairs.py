@@ -1,0 +1,89 @@
+"""Finding pairs of nodes among edges, by other means than the task's own index."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy import ndarray as Array
+from torch import Tensor
+
+from lightning_gnn.checks.trial import Trial
+from lightning_gnn.graph import Graph, Stage
+from lightning_gnn.tasks.link.index import spread as runs
+
+
+def hashed(*columns: Array) -> Array:
+    """One number for each row. Among a million rows, two collide once in 10^7 times."""
+    state = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        bits = column.astype(np.float64 if column.dtype.kind == "f" else np.int64).view(np.uint64)
+        state = (state + bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+        state ^= state >> np.uint64(29)
+    return state
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Links or edges under the user's node indices."""
+
+    source: Array
+    target: Array
+    relation: Array
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @staticmethod
+    def of_items(stage: Stage, items: Tensor) -> "Pairs":
+        source, target = stage.graph.n_id[stage.items[items]].t().numpy()
+        relation = stage.targets.get("relation")
+        return Pairs(source, target, 0 * source if relation is None else relation[items].numpy())
+
+    @staticmethod
+    def of_edges(graph: Graph, slots: Tensor) -> "Pairs":
+        """An added reverse counts as the edge that it was made from."""
+        ends = graph.n_id[torch.stack([graph.csr.col[slots], graph.csr.rows_of(slots)])]
+        types, added = (graph.edge_attrs.get(name) for name in ("edge_type", "edge_reversed"))
+        relation = torch.zeros_like(slots) if types is None else types[slots]
+        if added is not None:
+            ends = torch.where(added[slots], ends.flip(0), ends)
+            if not graph.names.undirected:
+                relation = relation - added[slots] * (graph.spec.num_relations // 2)
+        return Pairs(ends[0].numpy(), ends[1].numpy(), relation.numpy())
+
+    def slots_near(self, graph: Graph) -> Tensor:
+        """Those of all edges that could join one of these pairs."""
+        ends = torch.isin(graph.n_id, torch.from_numpy(np.append(self.source, self.target)))
+        rows, slots = graph.csr.take(ends.nonzero()[:, 0])
+        return slots[ends[rows.col]]
+
+    def among(self, edges: "Pairs") -> tuple[Array, Array, Array]:
+        """Each meeting of a pair and an edge: their positions, and whether one is turned."""
+        keys = hashed(edges.source, edges.target)
+        order = keys.argsort()
+        asked = np.append(hashed(self.source, self.target), hashed(self.target, self.source))
+        rows, places = runs(*(keys[order].searchsorted(asked, side) for side in ("left", "right")))  # type: ignore[call-overload]
+        return rows % len(self), order[places], rows >= len(self)
+
+
+def is_link_stage(stage: Stage) -> bool:
+    """Whether the items are pairs whose existence, and not a label, is predicted."""
+    return stage.items.shape[1:] == (2,) and "y" not in stage.targets
+
+
+def is_directed(trial: Trial) -> bool:
+    """Whether ``u -> v`` says nothing of ``v -> u``."""
+    stated = (trial.split.targets | trial.split.protocol).get("directed")
+    graph = trial.data.graph
+    if stated is None and not graph.names.undirected:  # so find out whether edges go both ways
+        edges = Pairs.of_edges(graph, torch.arange(graph.num_edges))
+        back = hashed(edges.target[:1000], edges.source[:1000])
+        return not np.isin(back, hashed(edges.source, edges.target)).all()
+    return bool(stated) and not graph.names.undirected
+
+
+def named(graph: Graph, *ids: int) -> str:
+    """Nodes, given by the user's indices, under the user's ids."""
+    nodes = torch.cat([(graph.n_id == int(each)).nonzero()[:1, 0] for each in ids])
+    return " - ".join(map(repr, graph.identify(nodes)["id"].tolist()))

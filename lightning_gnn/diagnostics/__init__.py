@@ -1,0 +1,3 @@
+"""Statistics of a run, and its report."""
+
+__all__: list[str] = []
