@@ -11,7 +11,15 @@ __all__ = ["GraphWarning", "InputError"]
 
 
 class InputError(ValueError):
-    """Data, an option or a file cannot be used. The message gives the cause and the remedy."""
+    """Data, an option or a file cannot be used. The message gives the cause and the remedy.
+
+    Attributes:
+        check: If the input is refused because it would leak, the check that reports that.
+    """
+
+    def __init__(self, message: str, check: str | None = None) -> None:
+        super().__init__(message)
+        self.check = check
 
 
 class GraphWarning(UserWarning):

@@ -1,22 +1,14 @@
 """Whether learned edge weights sum to 1 where the encoder says that they do."""
 
-import copy
-import inspect
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_gnn.checks.findings import Finding, NotApplicable
 from lightning_gnn.checks.probes import probes_of
-from lightning_gnn.checks.trial import Trial
-from lightning_gnn.graph import CSR, Graph
-from lightning_gnn.ops import backend
+from lightning_gnn.checks.trial import Trial, copied
+from lightning_gnn.checks.watching import edge_weights
 
 _WORDS = {"dst": "incoming", "src": "outgoing"}
-
-Weights = tuple[dict[str, Tensor], Tensor]
-"""Each edge's ends, and ``[edges, heads]``."""
 
 
 def attention(trial: Trial) -> Finding:
@@ -24,20 +16,21 @@ def attention(trial: Trial) -> Finding:
     if declared is None:
         raise NotApplicable("The encoder declares that its edge weights are not normalised.")
     generator = torch.Generator().manual_seed(0)
-    graph = probes.shaped(24, torch.randint(24, (2, 80), generator=generator))
-    other = copy.deepcopy(probes.encoder).requires_grad_(False)
+    edges = torch.randint(24, (2, 80), generator=generator)
+    graph = probes.shaped(24, edges[:, edges[0] != edges[1]])
+    other = copied(probes.encoder).requires_grad_(False)
     for each in other.parameters():
         each.add_(torch.randn(each.shape, generator=generator), alpha=0.1)
     # Attention is the weights that change with the parameters.
-    fixed = [weights for _, weights in _watched(probes.encoder, graph)]
+    fixed = [weights for _, weights in edge_weights(probes.encoder, graph)]
     learned = [
         (ends, weights)
-        for ends, weights in _watched(other, graph)
+        for ends, weights in edge_weights(other, graph)
         if not any(torch.equal(weights, each) for each in fixed)
     ]
     if not learned:
         raise NotApplicable(
-            "No learned edge weights pass through lightning_gnn.ops or a PyG layer."
+            "No learned edge weights pass through lightning_gnn.ops or PyG's softmax."
         )
     opposite = "src" if declared == "dst" else "dst"
     for ends, weights in learned:
@@ -77,32 +70,3 @@ def _sums(groups: Tensor, weights: Tensor) -> tuple[float, float]:
     index = groups.unique(return_inverse=True)[1]
     sums = weights.new_zeros(int(index.max()) + 1, weights.shape[1]).index_add_(0, index, weights)
     return float(sums.min()), float(sums.max())
-
-
-@torch.no_grad()
-def _watched(encoder: nn.Module, graph: Graph) -> list[Weights]:
-    found: list[Weights] = []
-
-    def from_ops(csr: CSR, weights: Tensor) -> None:
-        if csr.num_edges and csr.num_rows == graph.num_nodes:
-            found.append(({"dst": csr.row, "src": csr.col}, weights.clone()))
-
-    def from_pyg(layer: nn.Module, args: Any, options: Any, _: Any) -> None:
-        pair = layer.forward(*args, **options | {"return_attention_weights": True})[1]
-        if isinstance(pair, tuple) and isinstance(pair[0], Tensor) and pair[0].dim() == 2:
-            edges, weights = pair
-            found.append(({"dst": edges[1], "src": edges[0]}, weights.reshape(len(weights), -1)))
-
-    hooks = [
-        layer.register_forward_hook(from_pyg, with_kwargs=True)
-        for layer in encoder.modules()
-        if "return_attention_weights" in inspect.signature(layer.forward).parameters
-    ]
-    try:
-        with backend.watching(from_ops):
-            torch.default_generator.manual_seed(0)
-            encoder(graph.as_batch())
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return found

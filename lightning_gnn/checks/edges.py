@@ -1,14 +1,19 @@
 """Whether an item's messages hold the very edge that is asked for, or its future."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 from lightning_gnn.checks.findings import Finding, NotApplicable
 from lightning_gnn.checks.labels import correlations, feature_name, feature_rows
 from lightning_gnn.checks.pairs import Pairs, is_directed, is_link_stage, named
+from lightning_gnn.checks.probes import gap
 from lightning_gnn.checks.trial import Trial, spread
-from lightning_gnn.graph import Graph
+from lightning_gnn.graph import CSR, Batch, Graph, timeline
 
 # The links of a stage that are looked for.
 MOST = 5000
@@ -56,10 +61,27 @@ def held_out_edges(trial: Trial) -> Finding:
                 return Finding("fail", f"{said}.", remedy)
             said += ", as no link in evaluation is."
             doubt = doubt or Finding("warn", said, "Leave hide_targets at true.")
+    if getattr(trial.task, "hide_targets", True) and _reads_hidden(trial, trial.batches[0]):
+        return Finding(
+            "fail",
+            "Rewiring a step's hidden links in the graph behind its batch changes its loss.",
+            "Read the batch's edges, not those of batch.graph, which has the step's own links.",
+        )
     if count and (leak := degree_feature(trial, "held-out")):
         return leak
     held = f"None of {count:,} held-out links is a message, and " if count else "Here "
     return doubt or Finding("pass", f"{held}training steps do not see their own links.")
+
+
+def _reads_hidden(trial: Trial, batch: Batch) -> bool:
+    _, graph, cut = trial.steps, copy.copy(batch.graph), batch._cut
+    if cut.hidden is None or batch.asked is None:
+        return False
+    col = graph.csr.col.clone()
+    col[cut.hidden] = col[cut.hidden].roll(1)
+    graph.csr = CSR(graph.csr.rowptr, col, graph.num_nodes)
+    other = Batch._of(replace(cut, graph=graph)).for_step(batch.asked, batch.step_seed or 0, 1)
+    return gap(trial.rows(other)["loss"], trial.rows(batch)["loss"]) > 1e-4
 
 
 def _found(
@@ -86,20 +108,38 @@ def degree_feature(trial: Trial, which: str) -> Finding | None:
         return None
     nodes = spread(whole.num_nodes, MOST)
     x = feature_rows(whole, nodes)
-    everything, visible = (
-        correlations(x, _degrees(graph, nodes)).max(1) for graph in (whole, seen)
-    )
-    if not (telling := (everything > 1 - 1e-6) & (visible < 1 - 1e-5)).any():
-        return None
-    return Finding(
-        "fail",
-        f"The {feature_name(whole.schema.columns, int(telling.argmax()))} is the degree in the "
-        f"whole graph, with the {which} edges counted.",
-        "Leave it out. The transform degree and featureless='degree' count only visible edges.",
-    )
+    for (what, everything), visible in zip(
+        _counts(whole, nodes).items(), _counts(seen, nodes).values(), strict=False
+    ):
+        strength = np.abs(correlations(x, stats.rankdata(everything)[:, None]))[:, 0]
+        for column in np.argsort(-strength)[:5]:
+            own = x[:, [column]].toarray()[:, 0]
+            if _alike(own, everything) and not _alike(own, visible):
+                return Finding(
+                    "fail",
+                    f"The {feature_name(whole.schema.columns, int(column))} is the {what} in the "
+                    f"whole graph, or rises with it, so it tells of the {which} edges.",
+                    "Leave it out. featureless='degree' and the transforms see only what they may.",
+                )
+    return None
 
 
-def _degrees(graph: Graph, nodes: Tensor) -> np.ndarray:
-    inward, outward = graph.csr.counts, graph.csr.col.bincount(minlength=graph.num_nodes)
-    counts = torch.stack([inward[nodes], outward[nodes], (inward + outward)[nodes]], 1).double()
-    return torch.cat([counts, counts.log1p()], 1).numpy()
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether both put the nodes in the same order, or in the opposite."""
+    varied = np.ptp(first) > 0 and np.ptp(second) > 0
+    return varied and abs(stats.spearmanr(first, second).statistic) > 1 - 1e-6
+
+
+def _counts(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
+    csr = graph.csr
+    inward, outward = csr.counts, csr.col.bincount(minlength=graph.num_nodes)
+    found = {"degree": inward + outward, "in-degree": inward, "out-degree": outward}
+    if (times := timeline.edge_times(graph)) is not None and len(times):
+        ages, last = (
+            torch.from_numpy(times - times.min()).double(),
+            torch.zeros(len(inward)).double(),
+        )
+        for end in (csr.row, csr.col):
+            last.scatter_reduce_(0, end.long(), ages, "amax")
+        found["time of the last edge"] = last
+    return {name: values[nodes].numpy() for name, values in found.items()}

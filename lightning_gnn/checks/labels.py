@@ -1,4 +1,6 @@
-"""What features and edges tell of the labels. No test label is read."""
+"""Whether one feature gives the label away. No test label is read."""
+
+from functools import cache
 
 import numpy as np
 import torch
@@ -14,18 +16,21 @@ from lightning_gnn.graph.schema import Column
 
 # The fewest and the most items of a stage that are looked at, and the most classes.
 FEWEST, MOST, CLASSES = 10, 5000, 100
-# Below this, neighbours say too little of a label for smoothing to help.
-LOW_HOMOPHILY = 0.15
+# Of up to so many features, each is tried.
+NARROW = 32
+
+Columns = dict[str, list[Array]]
+"""By name, the values in training and in validation."""
 
 
-def _labelled(trial: Trial) -> tuple[Stage, Stage]:
+def labelled(trial: Trial) -> tuple[Stage, Stage]:
     stages = (trial.split.labelled or trial.split).stages
     if "y" not in stages["train"].targets:
         raise NotApplicable("The task has no labels y.")
     return stages["train"], stages["val"]
 
 
-def _as_columns(trial: Trial, *labels: Tensor) -> tuple[list[Array], list[str] | None]:
+def as_columns(trial: Trial, *labels: Tensor) -> tuple[list[Array], list[str] | None]:
     """``[items, columns]`` with NaN for missing; and the classes' names, if they are classes."""
     names, first = trial.split.targets.get("classes"), labels[0]
     if first.dim() == 1 and not first.is_floating_point():
@@ -41,40 +46,56 @@ def _as_columns(trial: Trial, *labels: Tensor) -> tuple[list[Array], list[str] |
 
 
 def giveaway_feature(trial: Trial) -> Finding:
-    stages = _labelled(trial)
+    stages = labelled(trial)
     if min(map(len, stages)) < FEWEST:
         raise NotApplicable(f"A stage has fewer than {FEWEST} labels, too few to tell from chance.")
     items = [spread(len(stage), MOST) for stage in stages]
-    x, held_x = (_inputs(stage, own) for stage, own in zip(stages, items, strict=True))
-    (y, held_y), classes = _as_columns(
+    labels, classes = as_columns(
         trial, *(s.targets["y"][i] for s, i in zip(stages, items, strict=True))
     )
-    best = []
-    for target, candidates in enumerate(_candidates(x, y)):
-        known, held = ~np.isnan(y[:, target]), ~np.isnan(held_y[:, target])
-        score = _interval_f1 if classes else _rank_correlation
-        labels = y[known, target], held_y[held, target]
-        scores = {
-            column: score(_column(x, column)[known], _column(held_x, column)[held], *labels)
-            for column in candidates
-        }
-        best.append(max((value, column) for column, value in scores.items()))
-    scores_, columns = (np.array(each) for each in zip(*best, strict=True))
-    sizes = np.nansum(held_y, 0) if classes else np.full(len(best), len(held_y))
-    top = int(np.argmax(np.where(sizes >= min(FEWEST, sizes.max()), scores_, -1)))
-    name = _name(stages[0], int(columns[top]))
-    what = f"tells the class {classes[top]} with an F1" if classes else "has a rank correlation"
-    said = f"{name} alone {what} of {scores_[top]:.3f} in validation."
+    inputs = [_inputs(stage, own) for stage, own in zip(stages, items, strict=True)]
+    columns = _candidates(stages[0], inputs, labels[0])
     remedy = (
         "Leave it out (for tables, --data.dataset.ignore), unless it is known before the label."
     )
-    share = sizes[scores_ >= 0.99].sum() / max(1, sizes.sum())
-    if share > 0.9 or (not classes and scores_[top] >= 0.999):
-        every = " Single features tell the other classes too." * (len(classes or ()) > 2)
-        return Finding("fail", f"The {said}{every}", remedy)
-    if scores_[top] >= (0.95 if classes else 0.98) and sizes[top] >= FEWEST:
-        return Finding("warn", f"The {said}", remedy)
-    return Finding("pass", f"At best, the {said}")
+
+    def judged(stage: int) -> Finding:
+        """By rules that are fitted on the training items, and scored on a stage's."""
+        best = [
+            _best(own, [y[:, i] for y in labels], stage, bool(classes))
+            for i, own in enumerate(columns)
+        ]
+        scores = np.array([score for score, _ in best])
+        sizes = np.nansum(labels[stage], 0) if classes else np.full(len(best), len(labels[stage]))
+        top = int(np.argmax(np.where(sizes >= min(FEWEST, sizes.max()), scores, -1)))
+        what = f"tells the class {classes[top]} with an F1" if classes else "has a rank correlation"
+        said = f"{best[top][1]} alone {what} of {scores[top]:.3f} in {('training', 'validation')[stage]}."
+        if sizes[scores >= (0.99 if classes else 0.999)].sum() > 0.9 * sizes.sum() * bool(classes):
+            every = " Single features tell the other classes too." * (len(classes or ()) > 2)
+            return Finding("fail", f"The {said}{every}", remedy)
+        if scores[top] >= (0.95 if classes else 0.98) and sizes[top] >= FEWEST:
+            return Finding("warn", f"The {said}", remedy)
+        return Finding("pass", f"Of the likeliest features, the {said}")
+
+    found = judged(1)
+    if (
+        found.status == "pass"
+        and len(items[0]) >= 3 * FEWEST
+        and (own := judged(0)).status == "fail"
+    ):
+        said = f"{own.evidence} In validation none does, so the model learns a rule that fails."
+        return Finding("warn", said, "Keep an item's own label out of its features.")
+    return found
+
+
+def _best(columns: Columns, labels: list[Array], stage: int, classes: bool) -> tuple[float, str]:
+    rules = (_interval_f1, _lookup_f1) if classes else (_rank_correlation,)
+    fitted, scored = (~np.isnan(labels[i]) for i in (0, stage))
+    return max(
+        (rule(x[0][fitted], x[stage][scored], labels[0][fitted], labels[stage][scored]), name)
+        for name, x in columns.items()
+        for rule in rules
+    )
 
 
 def _inputs(stage: Stage, items: Tensor) -> sparse.csc_array:
@@ -119,10 +140,6 @@ def _edge_inputs(graph: Graph) -> list[str]:
     return [name for name in ("edge_attr", "edge_weight", "edge_type") if name in graph.edge_attrs]
 
 
-def _column(x: sparse.csc_array, column: int) -> Array:
-    return x[:, [column]].toarray()[:, 0]
-
-
 def correlations(x: sparse.sparray, y: Array) -> Array:
     """``[features, targets]``, and 0 where either is constant."""
     y = np.nan_to_num(y - np.nanmean(np.where(np.isnan(y).all(0), 0, y), 0))
@@ -131,11 +148,28 @@ def correlations(x: sparse.sparray, y: Array) -> Array:
     return np.divide(x.T @ y, scale, np.zeros_like(scale), where=scale > 1e-9)
 
 
-def _candidates(x: sparse.csc_array, y: Array) -> list[list[int]]:
-    """For each target the columns that go with it most, and those that go with all."""
-    strength = correlations(x, y) ** 2
-    shared = np.argsort(-strength.sum(1))[:3].tolist()
-    return [[*shared, *np.argsort(-own)[:3].tolist()] for own in strength.T]
+def _candidates(stage: Stage, inputs: list[sparse.csc_array], y: Array) -> list[Columns]:
+    """For each target the columns that go with it most; and for all, a table's categories."""
+    column = cache(lambda index: [x[:, [index]].toarray()[:, 0] for x in inputs])
+    strength, categories, start = correlations(inputs[0], y) ** 2, {}, 0
+    for own in stage.graph.schema.columns if stage.items.dim() == 1 else ():
+        if own.kind == "category":
+            codes = np.arange(1.0, own.width + 1)
+            categories[f"feature {own}"] = [x[:, start : start + own.width] @ codes for x in inputs]
+        start += own.width
+    shared = np.argsort(-strength.sum(1))[: 3 if len(strength) > NARROW else NARROW]
+    return [
+        categories | {_name(stage, int(i)): column(i) for i in (*shared, *np.argsort(-own)[:3])}
+        for own in strength.T
+    ]
+
+
+def _lookup_f1(x: Array, held_x: Array, y: Array, held_y: Array) -> float:
+    """Of the rule that an item is in the class if most with its value are."""
+    values, index, counts = np.unique(x, return_inverse=True, return_counts=True)
+    if not 0 < 5 * len(values) <= len(x):
+        return 0.0
+    return _f1(np.isin(held_x, values[2 * np.bincount(index, y) > counts]), held_y)
 
 
 def _interval_f1(x: Array, held_x: Array, y: Array, held_y: Array) -> float:
@@ -147,10 +181,12 @@ def _interval_f1(x: Array, held_x: Array, y: Array, held_y: Array) -> float:
     below, above = others[others < low], others[others > high]
     low = (low + np.quantile(below, 0.98, method="nearest")) / 2 if len(below) else -np.inf
     high = (high + np.quantile(above, 0.02, method="nearest")) / 2 if len(above) else np.inf
-    chosen = (low <= held_x) & (held_x <= high)
-    if chosen.all():  # which only shows that the class is frequent
-        return 0.0
-    hits, rejected = (chosen & (held_y > 0)).sum(), (~chosen & (held_y == 0)).sum()
+    return _f1((low <= held_x) & (held_x <= high), held_y)
+
+
+def _f1(chosen: Array, y: Array) -> float:
+    """The lower of the class's and the others', since a frequent class is easy to tell."""
+    hits, rejected = (chosen & (y > 0)).sum(), (~chosen & (y == 0)).sum()
     errors = len(chosen) - hits - rejected
     return float(min(2 * each / max(1, 2 * each + errors) for each in (hits, rejected)))
 
@@ -181,36 +217,3 @@ def feature_name(columns: tuple[Column, ...], index: int) -> str:
             return f"feature {column}" + (f" = {column.values[place]!r}" if column.values else "")
         place -= column.width
     return f"feature in column {index}"
-
-
-def homophily(trial: Trial) -> Finding:
-    train, val = _labelled(trial)
-    if train.of_graphs or train.items.dim() > 1:
-        raise NotApplicable("The labels are not on nodes.")
-    graph, order = val.graph, val.graph.n_id.argsort()
-    places = torch.searchsorted(graph.n_id[order], train.graph.n_id[train.items])
-    nodes = torch.cat([order[places.clamp(max=len(order) - 1)], val.items])
-    labels = torch.cat([train.targets["y"], val.targets["y"]])
-    place = torch.full((graph.num_nodes,), -1).index_put_((nodes,), torch.arange(len(nodes)))
-    chosen = spread(len(nodes), 4 * MOST)
-    rows: CSR = graph.csr.take(nodes[chosen])[0]
-    ends = torch.stack([place[rows.col], chosen[rows.row]])
-    ends = ends[:, (ends[0] >= 0) & (ends[0] != ends[1])]
-    if (count := ends.shape[1]) < 3 * FEWEST:
-        raise NotApplicable(
-            f"Only {count} edges join two nodes with training or validation labels."
-        )
-    (y,), _ = _as_columns(trial, labels[ends[:, spread(count, 10 * MOST)].flatten()])
-    y = np.nan_to_num(y - np.nanmean(np.where(np.isnan(y).all(0), 0, y), 0))
-    source, target = np.split(y, 2)
-    found = float(2 * (source * target).sum() / max((y**2).sum(), 1e-30))
-    said = (
-        f"Over {count:,} edges, neighbours' labels correlate by {found:.2f} (adjusted homophily: "
-        "0 is chance)."
-    )
-    if found >= LOW_HOMOPHILY:
-        return Finding("pass", said)
-    if trial.encoder.hops == 0 or getattr(trial.encoder, "ego", False):
-        return Finding("pass", f"{said} That is low, but the encoder keeps a node apart from them.")
-    remedy = "Smoothing may hurt. Compare with mlp, and try sage or gat with ego and residual."
-    return Finding("warn", said, remedy)

@@ -17,7 +17,11 @@ from lightning_gnn.tasks import Split
 
 def gradients(trial: Trial) -> Finding:
     steps = trial.steps
-    learned = {k: v for k, v in trial.model.named_parameters() if v.requires_grad and v.numel()}
+    learned = {
+        name: each
+        for name, each in trial.model.named_parameters()
+        if each.requires_grad and each.numel() and name.startswith(("encoder.", "objective."))
+    }
     broken = [name for name, size in steps.gradients.items() if math.isinf(size)]
     if broken or not math.isfinite(steps.losses[-1]):
         what = f"gradient of {_some(broken)}" if math.isfinite(steps.losses[-1]) else "loss"
@@ -27,8 +31,15 @@ def gradients(trial: Trial) -> Finding:
             "Look for a division by a degree or a norm of 0; or scale the features, and lower lr.",
         )
     if unreached := [name for name in learned if name not in steps.gradients]:
+        owners = {name.rpartition(".")[0] for name in unreached}
+        # Some of PyG's layers make weights that only other options use.
+        spare = all(
+            type(trial.model.get_submodule(owner)).__module__.startswith("torch_geometric.nn.conv")
+            and any(name.startswith(f"{owner}.") for name in steps.gradients)
+            for owner in owners
+        )
         return Finding(
-            "fail",
+            "warn" if spare else "fail",
             f"In {len(steps.losses)} steps, no gradient reaches {_some(unreached)}.",
             "Look for a detach, no_grad or unused layer. Freeze what is not meant to learn.",
         )

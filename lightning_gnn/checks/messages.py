@@ -3,8 +3,10 @@
 import torch
 
 from lightning_gnn.checks.findings import Finding, NotApplicable
+from lightning_gnn.checks.pairs import goes_both_ways
 from lightning_gnn.checks.probes import CHAINS, Probes, gap, probes_of
 from lightning_gnn.checks.trial import Trial, spread
+from lightning_gnn.checks.watching import loops_added
 
 # The factor on an output's size, from usual to high degrees, beyond which training suffers.
 GROWTH = 100
@@ -41,11 +43,7 @@ def direction(trial: Trial) -> Finding:
             turn if backward else f"{turn} An encoder that uses no edges declares hops = 0.",
         )
     if backward and encoder.follows_edges and not encoder.couples_graphs:
-        return Finding(
-            "fail",
-            "On the chain 0 -> 1 -> 2, a node changes the output of one before it.",
-            f"{turn} If that is meant, declare follows_edges = False.",
-        )
+        return _reaching_back(trial, probes.hearing(2)[4], turn)
     graph, nodes = trial.train.graph, trial.task.training_nodes(trial.train)
     sends = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(
         0, graph.csr.col.long(), True
@@ -57,6 +55,19 @@ def direction(trial: Trial) -> Finding:
         return Finding("warn", f"The encoder follows the edges, but {only_send}", _REVERSE)
     back = "as declared, node 1 also hears 2" if backward else "nothing flows back"
     return Finding("pass", f"On 0 -> 1 -> 2, node 2 hears node 1, and {back}. {only_send}")
+
+
+def _reaching_back(trial: Trial, everywhere: bool, turn: str) -> Finding:
+    """It does no harm yet where every step sees all of one graph, with all edges both ways."""
+    graph, declare = trial.train.graph, "If that is meant, declare follows_edges = False."
+    harmless = trial.sampler.whole_graph and graph.graph_ptr is None
+    if everywhere:
+        said = "A node changes the output of others to which no edge joins it."
+        remedy = f"Look for a mean or a norm over all nodes, as in PyG's LayerNorm. {declare}"
+    else:
+        said = "On the chain 0 -> 1 -> 2, a node changes the output of one before it."
+        remedy, harmless = f"{turn} {declare}", harmless and goes_both_ways(graph)
+    return Finding("warn" if harmless else "fail", said, remedy)
 
 
 def determinism(trial: Trial) -> Finding:
@@ -123,6 +134,9 @@ def self_loops(trial: Trial) -> Finding:
         return Finding(
             "warn", "Most nodes have several self-loops.", "Add them once, or not at all."
         )
+    if (added := loops_added(probes.encoder, probes.chains())) > 1:
+        said = f"A layer passes messages over {added} self-loops at a node that has none."
+        return Finding("warn", said, "Add them once. Many of PyG's layers add their own.")
     if not probes.hearing(2)[2]:
         said = f"Without a self-loop, a node's own features do not reach its vector. {has}"
         if most:
@@ -143,10 +157,14 @@ def normalization(trial: Trial) -> Finding:
         raise NotApplicable("The training graph has no edge.")
     usual, high = (min(2000, int(degrees[int(q * len(degrees))])) for q in (0.5, 0.999))
     ring = torch.stack([torch.arange(8), torch.arange(8).roll(1)])
-    small, large = (
-        float(probes(probes.shaped(8, ring.repeat(1, d))).norm()) for d in (usual, high)
-    )
-    growth = large / small if small else 1.0
+    degrees_ = 0, usual, high, 32 * min(usual, 100)
+    alone, small, large, huge = (probes(probes.shaped(8, ring.repeat(1, d))) for d in degrees_)
+    fading = float((huge - alone).norm() / (small - alone).norm())
+    # It must fall as 1 / degree. An encoder that prunes faint edges loses all of it.
+    if 0.005 < fading < 0.1 and usual <= 100:
+        said = f"With 32 times the median degree, the neighbours have {fading:.0%} of their effect."
+        return Finding("warn", said, "The messages are divided by the degree twice. Divide once.")
+    growth = float(large.norm() / small.norm()) if small.any() else 1.0
     said = (
         f"From the median degree, {usual:,}, to the highest but for outliers, {high:,}, the "
         f"vectors' size changes by a factor of {growth:,.2f}."

@@ -7,7 +7,7 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
-from lightning_gnn.checks.trial import Trial
+from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.graph import Graph, Stage
 from lightning_gnn.tasks.link.index import spread as runs
 
@@ -72,14 +72,20 @@ def is_link_stage(stage: Stage) -> bool:
     return stage.items.shape[1:] == (2,) and "y" not in stage.targets
 
 
+def goes_both_ways(graph: Graph) -> bool:
+    """Whether each of a sample of the edges has its reverse."""
+    slots = spread(graph.num_edges, 1000)
+    source, target = graph.csr.col[slots].long(), graph.csr.rows_of(slots)
+    rows = graph.csr.take(source)[0]
+    return len(rows.row[rows.col == target[rows.row]].unique()) == len(slots)
+
+
 def is_directed(trial: Trial) -> bool:
     """Whether ``u -> v`` says nothing of ``v -> u``."""
     stated = (trial.split.targets | trial.split.protocol).get("directed")
     graph = trial.data.graph
     if stated is None and not graph.names.undirected:  # so find out whether edges go both ways
-        edges = Pairs.of_edges(graph, torch.arange(graph.num_edges))
-        back = hashed(edges.target[:1000], edges.source[:1000])
-        return not np.isin(back, hashed(edges.source, edges.target)).all()
+        return "edge_reversed" in graph.edge_attrs or not goes_both_ways(graph)
     return bool(stated) and not graph.names.undirected
 
 

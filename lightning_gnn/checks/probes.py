@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.checks.findings import NotApplicable
-from lightning_gnn.checks.trial import Trial
+from lightning_gnn.checks.trial import Trial, copied
 from lightning_gnn.diagnostics.smoothness import excerpt
 from lightning_gnn.graph import CSR, Batch, Graph, features
 
-NODES, CHAINS = 200, 16
+NODES, CHAINS, PLACES = 200, 16, 5
 
 
 class Probes:
@@ -26,7 +26,7 @@ class Probes:
     def __init__(self, trial: Trial) -> None:
         with suppress(Exception):  # which the check of the gradients reports
             _ = trial.steps
-        self.graph, self.encoder = excerpt(trial.train.graph, NODES), copy.deepcopy(trial.encoder)
+        self.graph, self.encoder = excerpt(trial.train.graph, NODES), copied(trial.encoder)
         self._dtype, self.tolerance = torch.float64, 1e-6
         try:
             self.encoder.double().eval()
@@ -72,26 +72,35 @@ class Probes:
         generator = torch.Generator().manual_seed(seed)
         return torch.randint(self.graph.num_nodes, (count,), generator=generator)
 
-    def chains(self, changed: int | None = None, loops: bool = False) -> Graph:
-        """Several times 0 -> 1 -> 2 and a lone 3, with other inputs at one of these places."""
-        first, nodes = 4 * torch.arange(CHAINS), self.some(4 * CHAINS, 0)
-        pairs = [(0, 1), (1, 2)] + [(i, i) for i in range(4)] * loops
-        spec = self.encoder.spec
+    def chains(self, changed: int | None = None, loops: bool = False, apart: bool = False) -> Graph:
+        """Several times 0 -> 1 -> 2 -> 3 and a lone 4.
+
+        Args:
+            changed: A place that gets other inputs.
+            loops: Give every node a self-loop.
+            apart: Make each chain a graph of a collection, and change none but the last half.
+        """
+        first, nodes = PLACES * torch.arange(CHAINS), self.some(PLACES * CHAINS, 0)
+        pairs = [(0, 1), (1, 2), (2, 3)] + [(i, i) for i in range(PLACES)] * loops
+        edges, spec = (torch.tensor(pairs).t()[:, :, None] + first).flatten(1), self.encoder.spec
+        chosen = first[CHAINS // 2 * apart :]
         if changed is not None:
-            nodes[first + changed] = self.some(CHAINS, 1)
+            nodes[chosen + changed] = self.some(len(chosen), 1)
             if spec is not None and spec.featureless_nodes and spec.featureless == "degree":
-                pairs += [(3, changed)] * 3
-        edges = (torch.tensor(pairs).t()[:, :, None] + first).flatten(1)
-        graph = self.shaped(4 * CHAINS, edges, nodes)
+                more = torch.stack([chosen + 4, chosen + changed]).repeat(1, 3)
+                edges = torch.cat([edges, more], 1)
+        graph = self.shaped(len(nodes), edges, nodes)
         if changed is not None and isinstance(x := graph.features, Tensor) and (x == x[0]).all():
-            x[first + changed] += 1
+            x[chosen + changed] = (x[0] == 0).to(x.dtype)
+        if apart:
+            graph.graph_ptr = PLACES * torch.arange(CHAINS + 1)
         return graph
 
     def _hearing(self, changed: int) -> list[bool]:
-        """For the places 0, 1 and 2 of a chain, whether a change at one place reaches them."""
-        before, after = (self(self.chains(each)).view(CHAINS, 4, -1) for each in (None, changed))
+        """For each place of a chain, whether a change at one place reaches it."""
+        before, after = (self(self.chains(c)).view(CHAINS, PLACES, -1) for c in (None, changed))
         least = 1e-11 if self._dtype is torch.float64 else 1e-5
-        return [gap(after[:, i], before[:, i]) > least for i in range(3)]
+        return [gap(after[:, i], before[:, i]) > least for i in range(PLACES)]
 
 
 def gap(found: Tensor, expected: Tensor) -> float:

@@ -126,6 +126,11 @@ def _with_all_neighbours(trial: Trial, leaves_out: bool) -> Finding | None:
         return Finding(
             "fail", said, "Make passes agree with encode; take degrees from block.degree()."
         )
+    if graph.num_edges and trial.batches[0].batch is not None:
+        first, second = (probes(probes.chains(each, apart=True)) for each in (None, 1))
+        if gap(second[: len(first) // 2], first[: len(first) // 2]) > probes.tolerance:
+            said = "A graph's vectors depend on the other graphs of its batch."
+            return Finding("fail", said, "Pool, normalise and attend by batch.batch.")
     if hops is None:
         return None
     batch = NeighborSampler([-1] * hops).sample(graph, Seeds(seeds))

@@ -12,6 +12,7 @@ from lightning_gnn.checks import (
     attention,
     edges,
     future,
+    homophily,
     labels,
     learning,
     messages,
@@ -37,7 +38,7 @@ _ALL: tuple[Callable[[Trial], Finding], ...] = (
     learning.training_labels,
     splits.disjoint_splits,
     labels.giveaway_feature,
-    labels.homophily,
+    homophily.homophily,
     edges.held_out_edges,
     future.future_edges,
     future.future_nodes,
@@ -85,14 +86,8 @@ def check(
         folder.check_writable(out := Path(out).expanduser())
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", GraphWarning)
-            trial = Trial(model, data, batches, memory and 1e9 * memory)
-        if verbose:
-            console.show_summary(trial.model, trial.data, "cpu")
-            console.console().print()
-        found = {"set_up": _set_up(caught)} | {name: outcome(name, trial) for name in CHECKS}
-    about = {"model": trial.model.config(), "data": trial.data.config(), "seed": seed}
+        found = _findings(lambda: Trial(model, data, batches, memory and 1e9 * memory), verbose)
+    about = {"model": model.config(), "data": data.config(), "seed": seed}
     findings = Findings(found, about | {"version": lightning_gnn.__version__})
     if out is not None:
         findings.write(Path(out, folder.CHECKED))
@@ -101,11 +96,32 @@ def check(
     return findings
 
 
-def _set_up(caught: list[warnings.WarningMessage]) -> Finding:
-    ours = [str(each.message) for each in caught if issubclass(each.category, GraphWarning)]
-    if not ours:
-        return Finding("pass", "Data, sampler, encoder and task fit together without a warning.")
-    return Finding("warn", "\n".join(dict.fromkeys(ours)), "As each says. fit warns of these too.")
+def _findings(prepare: Callable[[], Trial], verbose: bool) -> dict[str, Finding]:
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", GraphWarning)
+            trial = prepare()
+    except Exception as error:
+        name, failure = "set_up", _raised(error)
+        if isinstance(error, InputError):
+            if error.check is None:
+                raise
+            evidence, _, remedy = str(error).partition(". ")
+            name, failure = error.check, Finding("fail", f"{evidence}.", remedy)
+        stopped = Finding("not-applicable", f"The run cannot be set up; see {name}.")
+        return dict.fromkeys(["set_up", *CHECKS], stopped) | {name: failure}
+    if verbose:
+        console.show_summary(trial.model, trial.data, "cpu")
+        console.console().print()
+    found = {"set_up": Finding("pass", "Data, sampler, encoder and task fit together.")}
+    if ours := [str(each.message) for each in caught if issubclass(each.category, GraphWarning)]:
+        found["set_up"] = Finding("warn", "\n".join(dict.fromkeys(ours)), "As each warning says.")
+    for name in CHECKS:
+        own = outcome(name, trial)
+        if own.status == "fail" and (same := [k for k, each in found.items() if each == own]):
+            own = Finding("not-applicable", f"It meets the same error as {same[0]}.")
+        found[name] = own
+    return found
 
 
 def outcome(name: str, trial: Trial) -> Finding:
@@ -116,14 +132,17 @@ def outcome(name: str, trial: Trial) -> Finding:
         except NotApplicable as reason:
             return Finding("not-applicable", str(reason))
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            homes = (lightning_gnn.__path__[0], str(Path(torch.__path__[0]).parent))
-            place = [frames[-1], *(each for each in frames if not each.filename.startswith(homes))][
-                -1
-            ]
-            return Finding(
-                "fail",
-                f"{type(error).__name__} in {place.name} ({Path(place.filename).name}, line "
-                f"{place.lineno}): {error}",
-                "Mend that error. A part must take any small graph with the data's attributes.",
-            )
+            return _raised(error)
+
+
+def _raised(error: Exception) -> Finding:
+    """With the innermost place that is not in a library."""
+    frames = traceback.extract_tb(error.__traceback__)
+    homes = (lightning_gnn.__path__[0], str(Path(torch.__path__[0]).parent))
+    place = [frames[-1], *(each for each in frames if not each.filename.startswith(homes))][-1]
+    return Finding(
+        "fail",
+        f"{type(error).__name__} in {place.name} ({Path(place.filename).name}, line "
+        f"{place.lineno}): {error}",
+        "Mend that error. A part must take any small graph with the data's attributes.",
+    )

@@ -4,7 +4,7 @@ import copy
 import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ from lightning_gnn.training.loader import EVALUATION_SEED, Loader
 
 # After so many steps without an item, a sampler is taken to find none.
 IDLE_STEPS = 200
+
+M = TypeVar("M", bound=torch.nn.Module)
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Trial:
     def __init__(
         self, model: GraphModule, data: GraphDataModule, count: int, device_memory: float | None
     ) -> None:
-        self.model, self.count = copy.deepcopy(model).cpu(), count
+        self.model, self.count = copied(model).cpu(), count
         self.memory = device_memory or memory.total(torch.device("cpu"))
         self.data = object.__new__(type(data))  # copy.copy would drop the loaded graph
         vars(self.data).update(vars(data), trainer=None)
@@ -163,6 +165,17 @@ class Trial:
                 break
             optimizer.step()
         return found
+
+
+def copied(module: M) -> M:
+    """A deep copy, also of a module that keeps results of its latest step."""
+    memo = {}
+    for value in (value for each in module.modules() for value in vars(each).values()):
+        held = value.values() if isinstance(value, dict) else value
+        for each in held if isinstance(value, dict | list | tuple) else [value]:
+            if isinstance(each, Tensor) and not each.is_leaf:
+                memo[id(each)] = each.detach().clone()
+    return copy.deepcopy(module, memo)
 
 
 def _noted(tensor: Tensor, kept: dict[int, int]) -> Tensor:

@@ -1,5 +1,7 @@
 """The Dirichlet energy of an encoder's states, which falls to 0 as they oversmooth."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -43,7 +45,8 @@ def energies(encoder: Encoder, graph: Graph) -> dict[str, float]:
     batch = batch.to(next(encoder.buffers()).device)
     try:
         states = encoder.eval().states(batch) if part.num_edges else ()
-        return {name: dirichlet_energy(x, batch.block.csr) for name, x in states}
+        found = {name: dirichlet_energy(x, batch.block.csr) for name, x in states}
+        return {name: energy for name, energy in found.items() if math.isfinite(energy)}
     finally:
         for module, training in modes:
             module.training = training

@@ -38,6 +38,7 @@ def read_masks(
             raise InputError(
                 f"{first}_mask and {second}_mask overlap in {len(shared):,} {unit}(s), first in "
                 f"{unit} {int(shared[0])}, so scores would be too high. Make the masks disjoint, "
-                "or use split='stratified'."
+                "or use split='stratified'.",
+                check="disjoint_splits",
             )
     return masks

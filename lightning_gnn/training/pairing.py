@@ -37,7 +37,8 @@ def check_times(sampler: Sampler, timed: bool) -> None:
     if timed and not sampler.respects_time:
         raise InputError(
             f"The split is by time, but the sampler {sampler.plugin_name()} would show each item "
-            "the edges that came after it. Use the sampler temporal, or a static split."
+            "the edges that came after it. Use the sampler temporal, or a static split.",
+            check="future_edges",
         )
 
 

@@ -56,5 +56,6 @@ class Transforms:
         if timed and (names := [each.plugin_name() for each in self.all if each.reads_edges]):
             raise InputError(
                 f"The transform {names[0]} reads all edges, and so would show each item what came "
-                "after its time. Leave it out; featureless='degree' gives degrees as of that time."
+                "after its time. Leave it out; featureless='degree' gives degrees as of that time.",
+                check="future_nodes",
             )

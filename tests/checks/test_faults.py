@@ -1,12 +1,16 @@
 """Each check catches a planted fault, and says nothing once the fault is gone."""
 
 import copy
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from helpers import ENCODERS, SMALL_SAMPLERS, both_ways, label, sampler
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import add_self_loops, softmax
 
 from lightning_gnn import Batch, Graph, GraphDataModule, GraphModule, Seeds, check, ops
 from lightning_gnn.checks.suite import CHECKS, outcome
@@ -14,7 +18,7 @@ from lightning_gnn.checks.trial import Trial
 from lightning_gnn.datasets import SyntheticDataset
 from lightning_gnn.encoders import GAT, GCN, GIN, MLP, RGCN, Encoder, GraphSAGE, PyGEncoder
 from lightning_gnn.encoders.gat import GATLayer
-from lightning_gnn.graph import Schema
+from lightning_gnn.graph import Column, Schema
 from lightning_gnn.samplers import NeighborSampler, TemporalSampler
 from lightning_gnn.tasks import GraphTask, LinkTask, NodeTask
 from lightning_gnn.tasks.link import DegreeNegatives, UniformNegatives
@@ -106,6 +110,46 @@ class ReadsOwnLabel(Summing):
 class ReadsTheGraph(Summing):
     def messages(self, batch, x):
         return ops.spmm(batch.block.csr, x) + batch.graph.csr.counts[batch.graph_nodes, None]
+
+
+class ReadsAllEdges(Summing):
+    def messages(self, batch, x):
+        return ops.spmm(batch.graph.csr, x)
+
+
+class Pooling(Summing):
+    def messages(self, batch, x):
+        return ops.spmm(batch.block.csr, x) + x.mean(0)
+
+
+class Global(Pooling):
+    hops, follows_edges = None, False
+
+
+class TwiceDivided(Summing):
+    def messages(self, batch, x):
+        return ops.spmm(batch.block.csr, x) / batch.block.degree()[:, None].clamp(min=1) ** 2
+
+
+class HandWritten(MessagePassing):
+    def __init__(self, in_channels, out_channels, over="i", loops=1):
+        super().__init__()
+        self.linear, self.over, self.loops = torch.nn.Linear(in_channels, out_channels), over, loops
+
+    def forward(self, x, edge_index):
+        for _ in range(self.loops):
+            edge_index = add_self_loops(edge_index, num_nodes=len(x))[0]
+        self.latest = self.propagate(edge_index, x=self.linear(x))
+        return self.latest
+
+    def message(self, x_i, x_j, edge_index_i, edge_index_j):
+        index = edge_index_i if self.over == "i" else edge_index_j
+        return softmax((x_i * x_j).sum(1, keepdim=True), index) * x_j
+
+
+def hand_written(**options):
+    sys.modules["hand_written"] = SimpleNamespace(HandWritten=HandWritten)
+    return PyGEncoder("hand_written.HandWritten", options, hidden=8)
 
 
 class Crashing(Summing):
@@ -240,7 +284,52 @@ HUBS = {"kind": "power_law", "nodes": 1500, "degree": 8}
 DENSE = {"nodes": 600, "degree": 90}
 PLANTED = [
     ("direction", "fail", "flow backwards", lambda: {"encoder": Reversed()}),
-    ("direction", "fail", "before it", lambda: {"encoder": BothWays()}),
+    (
+        "direction",
+        "fail",
+        "before it",
+        lambda: {"encoder": BothWays(), "data": graph(edges=forward)},
+    ),
+    ("direction", "warn", "before it", lambda: {"encoder": BothWays()}),
+    ("direction", "fail", "no edge joins", lambda: {"encoder": Pooling(), "sampler": "neighbor"}),
+    ("self_loops", "warn", "2 self-loops", lambda: {"encoder": hand_written(loops=2)}),
+    ("normalization", "warn", "twice", lambda: {"encoder": TwiceDivided()}),
+    ("attention", "fail", "over the outgoing", lambda: {"encoder": hand_written(over="j")}),
+    ("held_out_edges", "fail", "batch.graph", lambda: {"encoder": ReadsAllEdges(), "task": "link"}),
+    (
+        "sampled_vs_exact",
+        "fail",
+        "other graphs",
+        lambda: {"encoder": Global(), "data": copies(), "task": "graph"},
+    ),
+    (
+        "giveaway_feature",
+        "fail",
+        "column 6",
+        lambda: {"data": graph(beside(lambda own: own.y + 3 * (own.n_id % 2)))},
+    ),
+    (
+        "giveaway_feature",
+        "fail",
+        "'sub'",
+        lambda: {
+            "data": graph(
+                lambda own: torch.eye(12)[own.y * 4 + own.n_id % 4],
+                schema=Schema(columns=(Column("sub", "category", values=tuple("abcdefghijkl")),)),
+            )
+        },
+    ),
+    (
+        "giveaway_feature",
+        "warn",
+        "in training",
+        lambda: {
+            "data": graph(
+                beside(lambda own: (own.y + 1) * (own.n_id % 2)),
+                node_attrs={"train_mask": torch.arange(SIZE) % 2},
+            )
+        },
+    ),
     (
         "direction",
         "fail",
@@ -431,7 +520,7 @@ PLANTED = [
         "future_nodes",
         "fail",
         "is the degree",
-        lambda: {"data": graph(beside(degree), timed=True), "task": "link"},
+        lambda: {"data": graph(beside(lambda own: degree(own).sqrt()), timed=True), "task": "link"},
     ),
     (
         "false_negatives",
@@ -594,6 +683,25 @@ def test_no_built_in_sampler_fails(case, task):
 )
 def test_sound_runs_raise_no_alarm(parts):
     assert not alarms(GCN(hidden=16), **parts())
+
+
+def test_sound_layers_of_pyg_raise_no_alarm():
+    for encoder in (hand_written(), PyGEncoder("SuperGATConv"), PyGEncoder("GCNConv")):
+        assert not alarms(encoder)
+    assert all(f.status == "warn" for f in alarms(PyGEncoder("ARMAConv")).values())
+    assert outcome("attention", trial(hand_written())).status == "pass"
+
+
+def test_one_error_fails_one_check():
+    assert list(alarms(Crashing())) == ["direction"]
+
+
+def test_a_leak_that_fit_refuses_is_a_failure():
+    masks = {"train_mask": torch.arange(SIZE) < 100, "test_mask": torch.arange(SIZE) > 90}
+    assert list(alarms(GCN(), graph(node_attrs=masks))) == ["disjoint_splits"]
+    assert list(alarms(GCN(), graph(timed=True), task="link", sampler="full")) == ["future_edges"]
+    found = alarms(GCN(), task=resplitting(NodeTask, lambda *given: 1 / 0))
+    assert "ZeroDivisionError" in found["set_up"].evidence
 
 
 def test_low_homophily_is_fine_for_an_encoder_that_expects_it():

@@ -126,7 +126,8 @@ def _given(links: Links, seed: int, protocol: dict[str, Any]) -> Array:
             f"{STAGES[stages[row]]} (edges like it: {twice.sum():,}), so scores would be too high. "
             + "Keep each link in one split, or use split='random'."
             + " If its two directions are different links, set directed=True."
-            * (not links.directed)
+            * (not links.directed),
+            check="disjoint_splits",
         )
     if not (stages[links.chosen] == 1).any() and (training := stages[links.chosen] == 0).any():
         rows, shares = links.chosen[training], (1 - SPARED, SPARED)
