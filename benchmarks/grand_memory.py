@@ -5,17 +5,16 @@ Each figure comes from a fresh process. Idle is the resident memory after a warm
 
 import argparse
 import ctypes
-import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import torch
-from harness import describe_machine
+from harness import describe_machine, peak_megabytes
 from torch_geometric.datasets import Planetoid
 
-from lightning_gnn import Graph
+from lightning_gnn import Graph, ops
 from lightning_gnn.encoders import GRAND
 
 CASES = [
@@ -30,28 +29,23 @@ CASES = [
 ]
 
 flags = argparse.ArgumentParser(description=__doc__)
-flags.add_argument("--root", default="data")
+flags.add_argument("--root", default="data", help="holds planetoid/")
 flags.add_argument("--dataset", default="Cora")
 flags.add_argument("--case", nargs=4, help=argparse.SUPPRESS)
 args = flags.parse_args()
 
 
-def megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measure(variant: str, solver: str, gradient: str, horizon: float) -> tuple[float, float]:
     libc = ctypes.CDLL(None)
     libc.mallopt(-3, 65536)  # M_MMAP_THRESHOLD: freed tensors leave the process, so are not counted
-    graph = Graph.from_pyg(Planetoid(args.root, args.dataset))
+    graph = Graph.from_pyg(Planetoid(str(Path(args.root, "planetoid")), args.dataset))
     torch.manual_seed(0)
     model = GRAND(variant, horizon, hidden=128, solver=solver, gradient=gradient).build(graph.spec)
     model.diffuse(graph.as_batch(), 0.1).sum().backward()
-    libc.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    idle, start = megabytes("VmRSS"), time.perf_counter()
-    model.diffuse(graph.as_batch()).square().mean().backward()
-    return megabytes("VmHWM") - idle, time.perf_counter() - start
+    ops.release_memory()
+    start = time.perf_counter()
+    peak = peak_megabytes(lambda: model.diffuse(graph.as_batch()).square().mean().backward())
+    return peak, time.perf_counter() - start
 
 
 def in_a_process(*case: str) -> list[float]:

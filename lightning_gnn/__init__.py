@@ -34,7 +34,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
-        return import_module("importlib.metadata").version("lightning-gnn")
+        globals()[name] = import_module("importlib.metadata").version("lightning-gnn")
+        return globals()[name]
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,9 +1,7 @@
 """Compile CPU kernels with Numba, and spread them over threads."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,10 +9,12 @@ import numba
 import numpy as np
 import torch
 
+from lightning_gnn.threads import together
+
 __all__: list[str] = []
 
 # Multiply-adds below which handing work to another thread costs more than it saves.
-PARALLEL_WORK = 4_000_000
+PARALLEL_WORK = 500_000
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -29,30 +29,30 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process: a fork inherits the parent's pool but not its threads."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lightning-gnn")
+def threads_for(work: int) -> int:
+    """As many as ``work`` multiply-adds pay for."""
+    return max(1, min(torch.get_num_threads(), work // PARALLEL_WORK))
 
 
 def over_rows(compiled: Any, rowptr: np.ndarray, width: int, *args: Any) -> None:
     """Call ``compiled(first, last, rowptr, *args)`` on row ranges of equal edge counts."""
     rows, edges = len(rowptr) - 1, int(rowptr[-1])
-    threads = min(torch.get_num_threads(), edges * width // PARALLEL_WORK)
-    if threads < 2:
+    if (threads := threads_for(edges * (width + 16))) == 1:
         compiled(0, rows, rowptr, *args)
         return
-    cuts = [0, *np.searchsorted(rowptr, np.arange(1, threads) * edges // threads).tolist(), rows]
-    over_ranges(compiled, cuts, rowptr, *args)
+    middles = rowptr.searchsorted([i * edges // threads for i in range(1, threads)]).tolist()
+    over_ranges(compiled, [0, *middles, rows], rowptr, *args)
 
 
 def over_ranges(compiled: Any, cuts: list[int], *args: Any) -> None:
     """Call ``compiled(first, last, *args)`` between each two cuts, on a thread each."""
-    pool = _pool(os.getpid())
-    jobs = [pool.submit(compiled, *ends, *args) for ends in pairwise(cuts[1:])]
-    compiled(cuts[0], cuts[1], *args)
-    for job in jobs:
-        job.result()
+    together([partial(compiled, *ends, *args) for ends in pairwise(cuts)])
+
+
+def evenly(count: int, work: int) -> list[int]:
+    """Cuts of ``count`` equal items, for as many threads as their ``work`` pays for."""
+    threads = threads_for(work)
+    return [count * i // threads for i in range(threads + 1)]
 
 
 def array(tensor: torch.Tensor) -> np.ndarray:

@@ -11,7 +11,7 @@ from helpers import NEEDS_PYG
 import lightning_gnn
 
 ROOT = Path(__file__).parent.parent
-LIBRARIES = {"harness", "grand_settings", "grand_baseline"}
+LIBRARIES = {"harness", "grand_settings"}
 EXTRA = {
     "grand_tables": [f"--variant {variant}" for variant in ("l", "nl", "nl-rw")]
     + ["--dataset CiteSeer --variant nl-rw", "--dataset PubMed --split public", "--dataset Photo"],
@@ -82,22 +82,43 @@ def test_the_recipe_that_compares_samplers(program, data_root):
     assert Path("out/cluster/seed-0/result.json").exists()
 
 
-@pytest.mark.parametrize("variant", ["l", "nl"])
-def test_the_grand_baseline_computes_what_grand_does(program, data_root, variant):
-    brief = ["--root", data_root("planetoid"), "--epochs", 2, "--rounds", 1]
-    printed = program("benchmarks/grand.py", *brief, "--variant", variant)
-    theirs, ours = map(float, re.findall(r"error (\S+),", printed))
-    assert max(theirs, ours) < 1e-2
+DATA = {"rgcn": "entities", "cora": "planetoid"}
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "layers",
+        *("gat", "rgcn", "grand-l-cora", "overhead"),
+        *(
+            pytest.param(n, marks=NEEDS_PYG)
+            for n in ("sampling", "sage", "gcn", "grand-nl-cora", "cora-fit")
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_the_sides_of_a_workload_agree(program, data_root, name):
+    family = next((family for word, family in DATA.items() if word in name), None)
+    brief = ["--root", data_root(family).parent] if family else []
+    brief += f"--only {name} --scale 0.01 --rounds 1 --no-memory --no-compile".split()
+    assert re.search(rf"\n  {name} .* ms .*x  \w", program("benchmarks/suite.py", *brief))
+
+
+def test_the_table_of_kernels_and_that_of_solvers(program, data_root):
+    brief = ["--scale", 0.01, "--rounds", 1]
+    assert "GFLOP/s" in program("benchmarks/suite.py", "--only", "kernels", *brief)
+    printed = program(
+        "benchmarks/grand_solvers.py", "--root", data_root("planetoid").parent, *brief
+    )
+    assert max(map(float, re.findall(r"error (\S+),", printed))) < 0.1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
         "tables",
         "negatives",
         "graphs",
-        *(pytest.param(n, marks=NEEDS_PYG) for n in ("sampled_training", "samplers", "temporal")),
+        *(pytest.param(n, marks=NEEDS_PYG) for n in ("samplers", "temporal")),
     ],
 )
 def test_benchmark(program, name):

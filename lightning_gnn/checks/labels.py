@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_gnn.checks.findings import Finding, NotApplicable
 from lightning_gnn.checks.pairs import Pairs
 from lightning_gnn.checks.trial import Trial, spread
-from lightning_gnn.graph import CSR, Graph, Stage, features
+from lightning_gnn.graph import Graph, Stage, features
 from lightning_gnn.graph.schema import Column
 
 # The fewest and the most items of a stage that are looked at, and the most classes.

@@ -12,6 +12,7 @@ from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import InputError, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
+from lightning_gnn.ops.dense import affine
 
 
 class GAT(LayerStack):
@@ -89,38 +90,37 @@ class GATLayer(nn.Module):
         edges = block.with_self_loops() if self.self_loops else block
         if attr is not None and self.self_loops:
             attr = block.on_self_looped(attr)
-        values = ops.linear(x, self.source)
-        attention = self.attention(x, values, edges, attr)
-        out = ops.spmm(edges.csr, values, ops.dropout(attention, self.dropout, self.training))
-        if not self.concat:
-            out = out.unflatten(1, (self.heads, len(self.bias))).mean(1)
-        return out.add_(self.bias)
+        # The sampling weights keep the self-loop, which is never sampled away, at its exact share.
+        attend = self._v2 if self.v2 else self._v1
+        out = attend(x, edges.csr, edges.sample_weight, attr, self.bias if self.concat else None)
+        if self.concat:
+            return out
+        return out.unflatten(1, (self.heads, len(self.bias))).mean(1).add_(self.bias)
 
-    def attention(
-        self, x: Features, values: Tensor, edges: Block, attr: Tensor | None = None
+    def _v1(
+        self, x: Features, csr: CSR, prior: Tensor | None, attr: Tensor | None, bias: Tensor | None
     ) -> Tensor:
-        """``[edges, heads]``, summing to 1 over each node's incoming edges."""
-        scores = self._scores(x, values, edges.csr, attr)
-        if edges.sample_weight is not None:
-            # Else the self-loop, which is never sampled away, would outweigh its exact share.
-            scores = scores + edges.sample_weight.log()[:, None]
-        return ops.edge_softmax(edges.csr, scores)
-
-    def _scores(self, x: Features, values: Tensor, csr: CSR, attr: Tensor | None) -> Tensor:
-        if self.v2:
-            targets = ops.linear(head(x, csr.num_rows), self.target)
-            given = targets, values, self.vectors[0]
-            if attr is None:
-                return ops.edge_apply(csr, partial(_v2, self.slope), *given)
-            function = partial(_v2_with_edges, self.slope)
-            return ops.edge_apply(csr, function, *given, self.edge.weight, edges=[attr])
+        values = ops.linear(x, self.source)
         # One product with a block-diagonal matrix gives every head's two halves of the score.
-        blocks = torch.diag_embed(self.vectors.transpose(1, 2)).permute(2, 1, 0, 3)
-        halves = values.to(blocks.dtype) @ blocks.reshape(values.shape[1], 2 * self.heads)
-        scores = ops.edge_sum(csr, halves[: csr.num_rows, : self.heads], halves[:, self.heads :])
-        if attr is not None:
-            scores = scores + self.edge(attr)
-        return leaky_relu(scores, self.slope, inplace=True)
+        blocks = torch.diag_embed(self.vectors.transpose(1, 2)).permute(0, 3, 2, 1)
+        halves = affine(values.to(blocks.dtype), blocks.reshape(2 * self.heads, values.shape[1]))
+        ends = halves[: csr.num_rows, : self.heads], halves[:, self.heads :]
+        own, p = None if attr is None else self.edge(attr), self.dropout * self.training
+        return ops.attend(csr, values, *ends, self.slope, edges=own, prior=prior, bias=bias, p=p)
+
+    def _v2(
+        self, x: Features, csr: CSR, prior: Tensor | None, attr: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
+        values = ops.linear(x, self.source)
+        given = ops.linear(head(x, csr.num_rows), self.target), values, self.vectors[0]
+        if attr is None:
+            scores = ops.edge_apply(csr, partial(_v2, self.slope), *given)
+        else:
+            function = partial(_v2_with_edges, self.slope)
+            scores = ops.edge_apply(csr, function, *given, self.edge.weight, edges=[attr])
+        weights = ops.edge_softmax(csr, scores if prior is None else scores + prior.log()[:, None])
+        out = ops.spmm(csr, values, ops.dropout(weights, self.dropout, self.training))
+        return out if bias is None else out.add_(bias)
 
 
 def _v2(slope: float, dst: Tensor, src: Tensor, vector: Tensor) -> Tensor:

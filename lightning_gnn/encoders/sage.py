@@ -39,13 +39,13 @@ class SAGELayer(nn.Module):
         self.root = nn.Linear(in_dim, out_dim, bias=False)
 
     def forward(self, x: Features, block: Block) -> Tensor:
-        own, dtype = ops.linear(head(x, block.num_dst), self.root), self.root.weight.dtype
+        dtype, weight = self.root.weight.dtype, block.sample_weight
         if self.aggregation == "max":
-            return own + self.neighbors(ops.spmm(block.csr, dense(x), reduce="max").to(dtype))
-        weight = block.sample_weight
+            largest = ops.spmm(block.csr, dense(x), reduce="max").to(dtype)
+            return ops.linear(head(x, block.num_dst), self.root) + self.neighbors(largest)
         if self.aggregation == "mean":
             weight = block.cached(("mean", dtype), lambda: _mean_weights(block, dtype))
-        return own.add_(ops.propagate(block.csr, x, weight, self.neighbors))
+        return ops.propagate(block.csr, x, weight, self.neighbors, self.root)
 
 
 def _mean_weights(block: Block, dtype: torch.dtype) -> Tensor:

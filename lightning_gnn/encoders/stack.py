@@ -182,6 +182,8 @@ class LayerStack(Encoder):
             out = out + _own(self.skips[index], x, block)
         out = self.norms[index](out.to(self._precision.dtype))
         if self.activate_last or index < self.layers - 1:
+            if self.activation == "relu":
+                return ops.relu(out, self.dropout, self.training)
             out = (ACTIVATIONS.get(self.activation) or self.slopes[index])(out)  # type: ignore[operator]
         return ops.dropout(out, self.dropout, self.training)
 

@@ -43,7 +43,7 @@ class CSR(Cached):
                 pointers(torch.bincount(row, minlength=num_rows)),
                 row.argsort(stable=True),
             )
-        return CSR(rowptr, col.int()[order], num_cols), order
+        return CSR(rowptr, gathered(col.int(), order), num_cols), order
 
     @property
     def device(self) -> torch.device:
@@ -118,6 +118,22 @@ class CSR(Cached):
         origin[rowptr[looped + 1] - 1] = self.num_edges + looped
         diagonal = torch.arange(self.num_rows, dtype=torch.int32, device=self.device)
         return CSR(rowptr, torch.cat([self.col, diagonal])[origin], self.num_cols), origin
+
+    def beside_own(self) -> tuple["CSR", Tensor]:
+        """Twice the rows: row ``2 i`` has only the column ``i``, and row ``2 i + 1`` is row ``i``.
+
+        Also returns the slot that each new one came from, or ``num_edges`` for those added.
+        """
+        if self.col.is_cpu:
+            found = kernels.beside_own(array(self.rowptr), array(self.col))
+            rowptr, col, origin = map(torch.from_numpy, found)
+            return CSR(rowptr, col, self.num_cols), origin
+        rows, slots = (torch.arange(n, device=self.device) for n in (self.num_rows, self.num_edges))
+        counts = torch.stack([torch.ones_like(rows), self.counts], 1).flatten()
+        places, size = slots + self.row + 1, self.num_rows + self.num_edges
+        col = torch.repeat_interleave(rows, self.counts + 1, output_size=size).int()
+        origin = slots.new_full((size,), self.num_edges).index_copy_(0, places, slots)
+        return CSR(pointers(counts), col.index_copy_(0, places, self.col), self.num_cols), origin
 
     def among(self, nodes: Tensor, groups: Tensor | None = None) -> tuple["CSR", Tensor]:
         """The slots between distinct ``nodes``, renumbered in their order, and their origin.

@@ -154,3 +154,17 @@ def runs(pointers: Array, chosen: Array) -> tuple[Array, Array]:
         for place in range(starts[i], starts[i + 1]):
             out[place] = pointers[run] + place - starts[i]
     return out, starts
+
+
+@kernel
+def beside_own(rowptr: Array, col: Array) -> tuple[Array, Array, Array]:
+    count = len(rowptr) - 1
+    pointer = np.zeros(2 * count + 1, np.int64)
+    out, origin = np.empty(count + len(col), np.int32), np.empty(count + len(col), np.int64)
+    for row in range(count):
+        own = rowptr[row] + row
+        out[own], origin[own] = row, len(col)
+        pointer[2 * row + 1], pointer[2 * row + 2] = own + 1, rowptr[row + 1] + row + 1
+        for slot in range(rowptr[row], rowptr[row + 1]):
+            out[slot + row + 1], origin[slot + row + 1] = col[slot], slot
+    return pointer, out, origin

@@ -4,24 +4,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn.jit import kernel, over_ranges
+from lightning_gnn import buffers
+from lightning_gnn.jit import evenly, kernel, over_ranges
 from lightning_gnn.simd import prefetch
 
 AHEAD = 16
-THREAD_BYTES = 1 << 20  # less is not worth a thread
 
 
 def gathered(values: Tensor, index: Tensor) -> Tensor:
-    """``values.index_select(0, index)``, up to twice as fast by prefetching and huge pages."""
+    """``values.index_select(0, index)``, up to twice as fast by prefetching and a kept buffer."""
     plain = values.is_cpu and values.layout is torch.strided and not values.requires_grad
     if not (plain and values.is_contiguous()) or values.dtype is torch.bfloat16:
         return values.index_select(0, index)
     source, rows = values.numpy(), index.long().contiguous().numpy()
     if source.ndim != 2 or source.strides[0] < 64 or source.strides[0] % 4:
         return torch.from_numpy(source.take(rows, 0))
-    out = np.empty((len(rows), source.shape[1]), source.dtype)
-    threads = max(1, min(torch.get_num_threads(), out.nbytes // THREAD_BYTES))
-    cuts = [len(rows) * i // threads for i in range(threads + 1)]
+    out = buffers.empty((len(rows), source.shape[1]), source.dtype)
+    cuts = evenly(len(rows), out.nbytes)
     over_ranges(_copy_rows, cuts, source.view(np.int32), rows, out.view(np.int32))
     return torch.from_numpy(out)
 
@@ -34,6 +33,10 @@ def _copy_rows(
     for i in range(first, last):
         if np.uint64(index[i]) >= len(values):
             raise IndexError("a row is out of range")
-        prefetch(values, index[min(i + AHEAD, len(index) - 1)] * width, min(width + 15, 128))
+        prefetch(
+            values,
+            index[min(i + AHEAD, len(index) - 1)] * width,
+            min(width + 15, 128),
+        )
         for k in range(np.uint64(width)):
             out[np.uint64(i), k] = values[np.uint64(index[i]), k]

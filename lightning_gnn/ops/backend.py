@@ -3,17 +3,16 @@
 Rows are ``[count, heads * size]`` and edge values ``[edges, heads]``, in one floating type.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
+from lightning_gnn import buffers
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.jit import array, over_rows
+from lightning_gnn.jit import array, evenly, over_ranges, over_rows
 from lightning_gnn.ops import kernels
 
 # The most elements of an [edges, width] temporary that exist at once.
@@ -58,13 +57,10 @@ def compiled(x: Tensor) -> bool:
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
-    """NumPy asks for huge pages, so a large output is filled several times faster."""
+    """An output for the kernels, in memory that needs no page faults."""
     if not compiled(like):
         return like.new_empty(shape)
-    count = math.prod(shape)
-    block = np.empty(count + 16, _ARRAY_TYPES[like.dtype])
-    start = -block.ctypes.data % 64 // block.itemsize  # rows begin on a cache line
-    return torch.from_numpy(block[start : start + count].reshape(shape))
+    return torch.from_numpy(buffers.empty(shape, _ARRAY_TYPES[like.dtype]))
 
 
 def chunks(csr: CSR, width: int) -> Iterator[slice]:
@@ -94,18 +90,11 @@ def weighted_sum(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
         for part in chunks(csr, width):
             out.index_add_(0, csr.row[part], _messages(csr, weight, x, part))
         return out
-    single = weight is None or weight.shape[1] == 1
-    if single and x.dtype is torch.float32 and csr.num_edges < 2**31:
-        # Torch's embedding kernel is generated for the width, and beats ours on one head.
-        return embedding_bag(
-            csr.col,
-            x.detach().contiguous(),
-            csr.cached("offsets", csr.rowptr.int),
-            mode="sum",
-            per_sample_weights=None if weight is None else weight.detach()[:, 0].contiguous(),
-            include_last_offset=True,
-        )
-    weight = x.new_ones(csr.num_edges, 1) if weight is None else weight
+    weight = (
+        csr.cached(("ones", x.dtype), lambda: x.new_ones(csr.num_edges, 1))
+        if weight is None
+        else weight
+    )
     out = empty(x, csr.num_rows, width)
     over_rows(
         kernels.weighted_sum, array(csr.rowptr), width, *map(array, (csr.col, weight, x, out))
@@ -165,6 +154,18 @@ def weighted_max_backward(
         grad_weight[part] = (flow * _by_head(x[csr.col[part]], heads)).sum(2)
         grad_x.index_add_(0, csr.col[part], (flow * weight[part, :, None]).flatten(1))
     return grad_weight, grad_x
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """``values[index]`` for narrow rows and indices that are known to be in range."""
+    if not compiled(values) or not values.numel():
+        return values.index_select(0, index)
+    out, width = empty(values, len(index), *values.shape[1:]), values[0].numel()
+    cuts = evenly(len(index), len(index) * (8 + width))
+    over_ranges(
+        kernels.take, cuts, array(values).reshape(len(values), -1), array(index), array(out)
+    )
+    return out
 
 
 def group_sum(group: Tensor, values: Tensor, size: int) -> Tensor:

@@ -47,7 +47,7 @@ class _Spread(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, group: Tensor) -> Tensor:
         ctx.group, ctx.size = group, values.shape[0]
-        return values.contiguous().index_select(0, group)
+        return backend.take(values, group)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
@@ -72,7 +72,7 @@ class _Softmax(torch.autograd.Function):
     def forward(ctx: Any, scores: Tensor, group: Tensor, size: int) -> Tensor:
         out = backend.group_shift(group, scores, size).exp_()
         # A sum is at least 1, unless every score of the group is minus infinity.
-        out /= backend.group_sum(group, out, size).clamp_(min=1).index_select(0, group)
+        out /= backend.take(backend.group_sum(group, out, size).clamp_(min=1), group)
         ctx.group, ctx.size = group, size
         ctx.save_for_backward(out)
         return out
@@ -82,5 +82,5 @@ class _Softmax(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
         (out,) = ctx.saved_tensors
         flow = out * grad
-        total = backend.group_sum(ctx.group, flow, ctx.size).index_select(0, ctx.group)
+        total = backend.take(backend.group_sum(ctx.group, flow, ctx.size), ctx.group)
         return flow.addcmul_(out, total, value=-1), None, None

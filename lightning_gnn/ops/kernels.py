@@ -7,7 +7,7 @@ from lightning_gnn.jit import kernel
 from lightning_gnn.simd import axpy, dot, gather, prefetch, scaled
 
 # How many edges ahead a source's row is fetched, and the size from which that pays.
-AHEAD = 6
+AHEAD, TILE = 8, 4
 CACHED_ELEMENTS = 1 << 19
 
 
@@ -21,6 +21,15 @@ def weighted_sum(
     for row in range(first, last):
         for k in range(width):
             out[row, k] = 0
+        if heads == 1:  # a few edges at a time, summed in registers
+            begin, stop = rowptr[row], rowptr[row + 1]
+            while begin < stop:
+                end = min(begin + TILE, stop) if fetch_until else stop
+                for slot in range(begin, min(end, fetch_until)):
+                    prefetch(x, col[slot + AHEAD] * width, width)
+                gather(out, row * width, x, col, weight, begin, end, width)
+                begin = end
+            continue
         for slot in range(rowptr[row], rowptr[row + 1]):
             if slot < fetch_until:
                 prefetch(x, col[slot + AHEAD] * width, width)
@@ -164,9 +173,22 @@ def weighted_max_backward(
 
 @kernel
 def group_sum(group: Array, values: Array, out: Array) -> None:
-    for slot in range(len(group)):
-        for h in range(values.shape[1]):
-            out[group[slot], h] += values[slot, h]
+    width = values.shape[1]
+    for slot in range(np.uint64(len(group))):
+        if width == 1:
+            out[np.uint64(group[slot]), 0] += values[slot, 0]
+        else:
+            axpy(out, group[slot] * width, values, np.int64(slot) * width, 1, width)
+
+
+@kernel
+def take(first: int, last: int, values: Array, index: Array, out: Array) -> None:
+    width, flat = values.shape[1], out.reshape(-1)
+    for i in range(np.uint64(first), np.uint64(last)):
+        if width == 1:
+            flat[i] = values[np.uint64(index[i]), 0]
+        else:
+            scaled(out, np.int64(i) * width, values, index[i] * width, 1, width)
 
 
 @kernel
@@ -180,13 +202,38 @@ def group_shift(group: Array, values: Array, top: Array, out: Array) -> None:
 
 
 @kernel
-def drop(x: Array, key: int, limit: int, scale: float, out: Array) -> None:
-    """Keep element ``i`` if a hash of ``(key, i)`` is below ``limit``, out of 2**32."""
+def _survives(i: int, key: int, limit: int) -> bool:
+    """Whether a hash of ``(key, i)`` is below ``limit``, out of 2**32."""
     u = np.uint32
-    low, high, bound, factor = u(key), u(key >> 32), u(limit), x.dtype.type(scale)
-    for i in range(len(x)):
-        z = u(u(i) + low)
-        z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
-        z = u(u(z ^ u(z >> u(13)) ^ high) * u(0xC2B2AE35))
-        z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
-        out[i] = x[i] * (factor if u(z ^ u(z >> u(15))) < bound else x.dtype.type(0))
+    z = u(u(i) + u(key))
+    z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
+    z = u(u(z ^ u(z >> u(13)) ^ u(key >> 32)) * u(0xC2B2AE35))
+    z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
+    return u(z ^ u(z >> u(15))) < u(limit)
+
+
+@kernel
+def drop(
+    first: int, last: int, x: Array, key: int, limit: int, scale: float, floor: float, out: Array
+) -> None:
+    """Dropout on ``max(x, floor)``."""
+    factor, zero, least = x.dtype.type(scale), x.dtype.type(0), x.dtype.type(floor)
+    for i in range(np.uint64(first), np.uint64(last)):
+        value = least if x[i] < least else x[i]
+        out[i] = value * (factor if scale == 1 or _survives(i, key, limit) else zero)
+
+
+@kernel
+def where_positive(first: int, last: int, x: Array, gate: Array, scale: float, out: Array) -> None:
+    factor, zero = x.dtype.type(scale), x.dtype.type(0)
+    for i in range(np.uint64(first), np.uint64(last)):
+        out[i] = x[i] * factor if gate[i] > 0 else zero
+
+
+@kernel
+def transpose(first: int, last: int, x: Array, out: Array) -> None:
+    """Sixteen columns at a time, so that each cache line is read once."""
+    for begin in range(first, last, 16):
+        for i in range(np.uint64(len(x))):
+            for j in range(np.uint64(begin), np.uint64(min(begin + 16, last))):
+                out[j, i] = x[i, j]

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.jit import array, over_rows
-from lightning_gnn.ops import backend, kernels
+from lightning_gnn.ops import backend, kernels, narrow
 
 
 def polynomial(csr: CSR, weight: Tensor, inputs: list[Tensor], coefficients: Tensor) -> Tensor:
@@ -19,7 +19,8 @@ def polynomial(csr: CSR, weight: Tensor, inputs: list[Tensor], coefficients: Ten
     each if ``weight`` needs a gradient. ``coefficients`` is float64 on the CPU.
     """
     keep = torch.is_grad_enabled() and weight.requires_grad
-    return _Polynomial.apply(
+    small = backend.compiled(weight) and inputs[0].numel() and csr.num_rows <= narrow.MOST_ROWS
+    return (narrow.NarrowPolynomial if small else _Polynomial).apply(
         csr, keep, weight.contiguous(), coefficients, *(x.contiguous() for x in inputs)
     )
 

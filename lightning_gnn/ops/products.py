@@ -77,7 +77,10 @@ def check_rows(name: str, x: Tensor, count: int, heads: int = 1) -> None:
 
 def _transposed_sum(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
     transposed, order = csr.transposed()
-    return _Sum.apply(transposed, None if weight is None else weight.index_select(0, order), x)
+    if weight is not None:  # a second derivative needs autograd's own gather
+        tracked = torch.is_grad_enabled()
+        weight = weight.index_select(0, order) if tracked else backend.take(weight, order)
+    return _Sum.apply(transposed, weight, x)
 
 
 class _Sum(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """Layer arithmetic on features in any form: dense, not yet gathered, or sparse."""
 
+import math
 from typing import Any, TypeVar
 
 import torch
@@ -8,9 +9,10 @@ from torch.nn import functional
 
 from lightning_gnn import clock
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense
-from lightning_gnn.jit import array
+from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense, head
+from lightning_gnn.jit import array, evenly, over_ranges
 from lightning_gnn.ops import backend, kernels
+from lightning_gnn.ops.dense import LARGE, affine, transposed
 from lightning_gnn.ops.products import spmm
 
 # What a multiply-add costs along an edge, in those of a dense product.
@@ -21,24 +23,40 @@ F = TypeVar("F", Tensor, Features)
 
 def linear(x: Features, layer: nn.Linear) -> Tensor:
     """``layer(x)``. Sparse rows are never made dense."""
-    out = _project(x, layer.weight)
-    return out if layer.bias is None else out.add_(layer.bias)
+    return _mapped(x, layer.weight, layer.bias)
 
 
-def propagate(csr: CSR, x: Features, weight: Tensor | None, layer: nn.Linear) -> Tensor:
-    """``layer(spmm(csr, x, weight))``, with the two products in the cheaper order."""
+def propagate(
+    csr: CSR, x: Features, weight: Tensor | None, layer: nn.Linear, root: nn.Linear | None = None
+) -> Tensor:
+    """``layer(spmm(csr, x, weight))``, with the two products in the cheaper order.
+
+    With ``root``, a layer without a bias, ``root(x[:rows])`` is added.
+    """
     wide, narrow = layer.in_features, layer.out_features
     sum_first = csr.num_edges * wide * EDGE_COST + csr.num_rows * wide * narrow
     project_first = csr.num_edges * narrow * EDGE_COST + csr.num_cols * wide * narrow
     if isinstance(x, SparseRows) or project_first < sum_first:
-        out = spmm(csr, _project(x, layer.weight), weight)
-        return out if layer.bias is None else out + layer.bias
+        out = spmm(csr, _mapped(x, layer.weight), weight)
+        out = out if root is None else out.add_(linear(head(x, csr.num_rows), root))
+        return out if layer.bias is None else out.add_(layer.bias)
+    matrix, rows = layer.weight, csr.num_rows
+    if root is not None:
+        # Each node's own row comes out beside its sum, so one dense product serves both layers.
+        csr, origin = csr.cached("beside_own", csr.beside_own)
+        weight = (
+            None
+            if weight is None
+            else functional.pad(weight, (0, 1), value=1).index_select(0, origin)
+        )
+        matrix = torch.cat([root.weight, matrix], 1)
     if isinstance(x, LazyRows) and backend.compiled(x.store):
         with clock.section("fetch"):  # the sum costs next to nothing beside reading the rows
-            sums = spmm(CSR(csr.rowptr, x.index.int()[csr.col], len(x.store)), x.store, weight)
+            col = x.index.int().index_select(0, csr.col)
+            sums = spmm(CSR(csr.rowptr, col, len(x.store)), x.store, weight)
     else:
         sums = spmm(csr, dense(x), weight)
-    return layer(sums.to(layer.weight.dtype))
+    return affine(sums.view(rows, matrix.shape[1]).to(matrix.dtype), matrix, layer.bias)
 
 
 def dropout(x: F, p: float, training: bool = True) -> F:
@@ -48,15 +66,45 @@ def dropout(x: F, p: float, training: bool = True) -> F:
     if isinstance(x, SparseRows):
         return SparseRows(x.csr, dropout(x.values, p))
     values = dense(x)
-    if not backend.compiled(values) or not 0 < p < 1 or values.numel() >= 2**32:
+    if not _hashed(values, p):
         return functional.dropout(values, p)
-    return _Dropout.apply(values, int(torch.randint(2**62, ())), p)
+    return _Dropout.apply(values, _key(), p)
 
 
-def _project(x: Features, matrix: Tensor) -> Tensor:
-    if isinstance(x, SparseRows):
-        return spmm(x.csr, matrix.t(), x.values)
-    return functional.linear(dense(x), matrix)
+def relu(x: Tensor, p: float = 0.0, training: bool = True) -> Tensor:
+    """``dropout(x.relu(), p, training)`` in one pass, which keeps only its result for backward."""
+    p = p if training else 0
+    if not _hashed(x, p) or (not p and x.numel() < LARGE):
+        return dropout(x.relu(), p)
+    return _ReLU.apply(x, _key() if p else 0, p)
+
+
+def _mapped(x: Features, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not isinstance(x, SparseRows):
+        return affine(dense(x), matrix, bias)
+    out = spmm(x.csr, transposed(matrix), x.values)
+    return out if bias is None else out.add_(bias)
+
+
+def _hashed(x: Tensor, p: float) -> bool:
+    return backend.compiled(x) and 0 <= p < 1 and x.numel() < 2**32
+
+
+def _key() -> int:
+    return int(torch.randint(2**62, ()))
+
+
+def _elementwise(kernel: Any, x: Tensor, *args: Any) -> Tensor:
+    out, count = backend.empty(x, *x.shape), x.numel()
+    over_ranges(
+        kernel, evenly(count, 4 * count), array(x).reshape(-1), *args, array(out).reshape(-1)
+    )
+    return out
+
+
+def _dropped(x: Tensor, key: int, p: float, floor: float) -> Tensor:
+    limit = min(round((1 - p) * 2**32), 2**32 - 1)
+    return _elementwise(kernels.drop, x, key, limit, 1 / (1 - p), floor)
 
 
 class _Dropout(torch.autograd.Function):
@@ -65,10 +113,24 @@ class _Dropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, key: int, p: float) -> Tensor:
         ctx.key, ctx.p = key, p
-        out, limit = backend.empty(x, *x.shape), min(round((1 - p) * 2**32), 2**32 - 1)
-        kernels.drop(array(x).reshape(-1), key, limit, 1 / (1 - p), array(out).reshape(-1))
-        return out
+        return _dropped(x, key, p, -math.inf)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
         return _Dropout.apply(grad, ctx.key, ctx.p), None, None
+
+
+class _ReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, key: int, p: float) -> Tensor:
+        ctx.scale = 1 / (1 - p)
+        ctx.save_for_backward(out := _dropped(x, key, p, 0.0))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        (out,) = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative
+            return grad * (out > 0) * ctx.scale, None, None
+        gate = array(out).reshape(-1)
+        return _elementwise(kernels.where_positive, grad, gate, ctx.scale), None, None

@@ -10,6 +10,7 @@ from numpy import ndarray as Array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
 from lightning_gnn.graph.csr import blank
+from lightning_gnn.graph.kernels import picked
 from lightning_gnn.jit import array
 from lightning_gnn.samplers.backends import Drawn
 from lightning_gnn.samplers.kernels import renumber
@@ -77,7 +78,7 @@ def expand(
         reach = [len(frontier)]
         for hop in range(len(counts)):
             hops.append(draw(hop, frontier, hidden, local))
-            sources, frontier = renumber(col[hops[-1][1]], local, reach[-1])
+            sources, frontier = renumber(picked(col, hops[-1][1]), local, reach[-1])
             found.append(frontier)
             cols.append(sources)
             reach.append(reach[-1] + len(frontier))

@@ -9,7 +9,10 @@ import numpy as np
 from numpy import ndarray as Array
 
 from lightning_gnn.jit import kernel
+from lightning_gnn.simd import prefetch
 
+# How many entries ahead a scattered one is fetched.
+AHEAD = 24
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -55,7 +58,10 @@ def _choose(total: int, state: Any, out: Array) -> None:
 @kernel
 def visible_degrees(rowptr: Array, nodes: Array, hidden: Array) -> tuple[Array, Array]:
     """Each node's first slot, and how many of its slots are not among the sorted ``hidden``."""
-    starts, degrees = rowptr[nodes], rowptr[nodes + 1] - rowptr[nodes]
+    starts, degrees = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    for i in range(len(nodes)):
+        prefetch(rowptr, nodes[min(i + AHEAD, len(nodes) - 1)], 1)
+        starts[i], degrees[i] = rowptr[nodes[i]], rowptr[nodes[i] + 1] - rowptr[nodes[i]]
     if len(hidden):
         degrees -= np.searchsorted(hidden, starts + degrees) - np.searchsorted(hidden, starts)
     return starts, degrees
@@ -85,11 +91,12 @@ def draw_evenly(
             for j in range(counts[i]):
                 slots[begin + j] = j
         first_hidden = np.searchsorted(hidden, starts[i]) if len(hidden) else 0
+        weight = degrees[i] / counts[i]
         for j in range(begin, end):
             slot, skip = slots[j] + starts[i], first_hidden
             while skip < len(hidden) and hidden[skip] <= slot:  # count visible edges only
                 slot, skip = slot + 1, skip + 1
-            slots[j], weights[j] = slot, degrees[i] / counts[i]
+            slots[j], weights[j] = slot, weight
     return counts, slots, weights
 
 
@@ -160,6 +167,7 @@ def renumber(nodes: Array, local: Array, known: int) -> tuple[Array, Array]:
     count = 0
     for i in range(len(nodes)):
         # Without a branch, so that the processor overlaps the cache misses of several nodes.
+        prefetch(local, nodes[min(i + AHEAD, len(nodes) - 1)], 1)
         place = local[nodes[i]]
         fresh = place < 0
         place = known + count if fresh else place

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 import lightning_gnn
+from lightning_gnn.buffers import release_memory
 from lightning_gnn.component import plain
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError, check_range, warn
@@ -152,6 +153,9 @@ class GraphModule(L.LightningModule):
         self.build(data.input_spec if unlabelled else data.spec)
         data.pair(self.encoder, training=stage == "fit")
         provenance.warn_of_other_data(self.encoder, data, scored=not unlabelled)
+
+    def teardown(self, stage: str) -> None:
+        release_memory()
 
     def configure_callbacks(self) -> list[L.Callback]:
         own = self.diagnostics

@@ -107,7 +107,7 @@ def test_nothing_of_size_edges_by_width_is_kept(case):
     model = encoder((case[0], case[1] | {"hidden": 32}), graph).train()
 
     def note(tensor):
-        sizes.append(tensor.numel() if tensor.dim() < 3 else tensor[0].numel())
+        sizes.append(tensor.numel() if tensor.dim() < 3 else tensor.shape[-2:].numel())
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):

@@ -109,9 +109,13 @@ def test_the_weighted_random_walk():
 def test_gat_attention_sums_to_one(v2):
     batch = random_graph().as_batch()
     layer = GAT(v2=v2).double().build(batch.graph.spec).convs[0]
-    edges = batch.block.with_self_loops()
-    attention = layer.attention(batch.x, layer.source(batch.x), edges)
-    assert_close(scatter(attention, edges.csr.row.long()), torch.ones(20, 4).double())
+    x = batch.x.clone()
+    x[:, 0] = 1
+    # The first channel of each head's values is 1, so its output is the sum of the weights.
+    layer.source.weight.data[::16] = torch.eye(5)[0]
+    if v2:
+        layer.source.bias.data[::16] = 0
+    assert_close(layer(x, batch.block)[:, ::16], torch.ones(20, 4).double())
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.graph import CSR
+from lightning_gnn.ops.dense import affine
 
 SCORES = ("dot", "dot_paper", "cosine", "pearson", "gaussian")
 
@@ -45,10 +45,11 @@ class Attention(nn.Module):
 
     def scores(self, csr: CSR, x: Tensor) -> Tensor:
         """``[edges, heads]`` before normalisation."""
-        # One product for both, so that the wide state and its gradient are passed over once.
-        weight = torch.cat([self.query.weight, self.key.weight]).to(x.dtype)
-        bias = torch.cat([self.query.bias, self.key.bias]).to(x.dtype)
-        query, key = functional.linear(x, weight, bias).chunk(2, 1)
+        maps = [(each.weight.to(x.dtype), each.bias.to(x.dtype)) for each in (self.query, self.key)]
+        if 2 * self.query.out_features > x.shape[1]:
+            query, key = (affine(x, *each) for each in maps)
+        else:  # one product for both, so that the wide state and its gradient are passed over once
+            query, key = affine(x, *map(torch.cat, zip(*maps, strict=True))).chunk(2, 1)
         if self.score in ("cosine", "pearson"):
             return ops.sddmm(csr, self._unit(query), self._unit(key), self.heads)
         dots = ops.sddmm(csr, query, key, self.heads)

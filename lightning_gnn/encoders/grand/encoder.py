@@ -278,8 +278,9 @@ class GRAND(Encoder):
 
     def output(self, batch: Batch, state: Tensor) -> Tensor:
         """The seeds' vectors from the nodes' states."""
-        out = batch.at_seeds(state)[:, : self.hidden].relu().to(self._precision.dtype)
-        return ops.dropout(out, self.dropout, self.training)
+        out = batch.at_seeds(state)
+        out = out[:, : self.hidden] if self.augment else out
+        return ops.relu(out.to(self._precision.dtype), self.dropout, self.training)
 
     def wiring(self, batch: Batch, x: Tensor) -> Wiring:
         """The edges that the state ``X(0)`` diffuses along."""

@@ -15,17 +15,25 @@ class Baseline(nn.Module):
     """Computes the same function as a built ``GRAND`` and a head, from copies of their weights.
 
     It integrates with dopri5 at the authors' tolerances, ``atol = 1e-7 s`` and ``rtol = 1e-9 s``,
-    and differentiates directly, which is faster than their adjoint.
+    and differentiates directly, which is faster than their adjoint. With ``sparse`` its products
+    are those of a ``SparseTensor``, and else a gather and a scatter, as in the authors' code.
     """
 
-    def __init__(self, ours: GRAND, head: nn.Linear, edge_index: Tensor, scale: float) -> None:
+    def __init__(
+        self, ours: GRAND, head: nn.Linear, edge_index: Tensor, scale: float, sparse: bool
+    ) -> None:
         super().__init__()
         self.options, self.scale, self.evaluations = vars(ours).copy(), scale, 0
         parts = (ours.input, ours.attention.query, ours.attention.key, head)
         self.input, self.query, self.key, self.head = copy.deepcopy(parts)
         self.rate, self.source = copy.deepcopy((ours.rate_logit, ours.source_weight))
         edges = add_remaining_self_loops(edge_index)[0]
-        self.src, self.dst = edges[:, edges[1].argsort(stable=True)]
+        self.src, self.dst = edges[:, (edges[1] * edges.shape[1] + edges[0]).argsort()]
+        self.matrix = None
+        if sparse:
+            from torch_sparse import SparseTensor
+
+            self.matrix = SparseTensor(row=self.dst, col=self.src, is_sorted=True).fill_cache_()
 
     def attention(self, x: Tensor) -> Tensor:
         o = self.options
@@ -50,6 +58,8 @@ class Baseline(nn.Module):
         def slope(t: Tensor, x: Tensor) -> Tensor:
             self.evaluations += 1
             weights = self.attention(x) if fixed is None else fixed
+            if self.matrix is not None:
+                return rate * (self.matrix.set_value(weights, layout="coo") @ x - x) + forcing
             messages = weights[:, None] * x.index_select(0, self.src)
             return rate * (scatter(messages, self.dst, dim_size=len(x)) - x) + forcing
 

@@ -1,0 +1,1 @@
+"""The workloads of ``suite.py``. Each is a function from the flags to a ``Workload``."""

@@ -1,0 +1,95 @@
+"""A GRAND epoch: one training step and one evaluation, under the authors' stored settings."""
+
+import copy
+from argparse import Namespace
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.datasets import Planetoid
+
+from lightning_gnn import Graph
+from lightning_gnn.encoders import GRAND
+from lightning_gnn.solvers import Dopri5, Series, Solver
+from workloads.base import HAS_EXTENSIONS, OURS, Workload
+from workloads.grand_baseline import Baseline
+from workloads.layers import data_folder
+
+SHARED = {"normalizer": "squareplus", "learn_rate": True, "source": True, "detach_source": True}
+SETTINGS = {
+    "Cora": {"hidden": 80, "time": 18.295, "heads": 8, "attention_dim": 128, "dropout": 0.047}
+    | {"normalize": "columns"},
+    "PubMed": {"hidden": 128, "time": 12.942, "heads": 1, "attention_dim": 16, "dropout": 0.072}
+    | {"score": "cosine"},
+}
+OPTIMIZER = {"Cora": (0.02292, 0.00508), "PubMed": (0.01467, 0.00182)}
+TOLERANCE_SCALE = {"Cora": 822, "PubMed": 1991}
+# The epochs of training before the measurement, and the error that any side may have.
+EPOCHS, ERROR = 50, 1e-2
+
+
+class Trained:
+    """A model after some training, and its state at the final time in double precision."""
+
+    def __init__(self, flags: Namespace, dataset: str, variant: str) -> None:
+        torch.manual_seed(0)
+        self.dataset, self.data = dataset, Planetoid(data_folder(flags, "planetoid"), dataset)[0]
+        graph, self.data = Graph.from_pyg(self.data), self.data.to(flags.device)
+        self.batch = graph.as_batch().to(flags.device)
+        encoder = GRAND(variant, input_dropout=0.5, **SHARED, **SETTINGS[dataset]).build(graph.spec)
+        head = nn.Linear(encoder.out_dim, int(self.data.y.max()) + 1)
+        self.model = nn.Sequential(encoder, head).to(flags.device)
+        train = self.epoch(self.model, self.batch, learn=True)
+        for _ in range(1 if flags.memory_of else max(2, int(EPOCHS * flags.scale))):
+            train()
+        self.model.eval()
+
+    def epoch(self, model: nn.Module, inputs: object, learn: bool = False) -> Callable[[], None]:
+        """Without ``learn`` the step has a rate of 0, so that the weights stay comparable."""
+        (lr, decay), mask = OPTIMIZER[self.dataset], self.data.train_mask
+        optimizer = torch.optim.Adamax(model.parameters(), lr * learn, weight_decay=decay)
+
+        def call() -> None:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model.train()(inputs)[mask], self.data.y[mask]).backward()
+            optimizer.step()
+            with torch.no_grad():
+                model.eval()(inputs)
+
+        return call
+
+    def solved_by(self, solver: Solver) -> nn.Sequential:
+        model = copy.deepcopy(self.model)
+        model[0].solver = solver
+        return model
+
+    @torch.no_grad()
+    def errors(self) -> Callable[[Tensor], float]:
+        """Of a state, in the Frobenius norm."""
+        precise = Series(1e-12) if self.model[0].variant == "l" else Dopri5(1e-8, 1e-9)
+        exact = self.solved_by(precise).double()[0].diffuse(self.batch)
+        return lambda state: float((state - exact).norm() / exact.norm())
+
+
+def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
+    own, notes = Trained(flags, dataset, variant), {}
+    given = *own.model, own.data.edge_index, TOLERANCE_SCALE[dataset]
+    peers = {"PyG + torchdiffeq": Baseline(*given, sparse=False)}
+    peers |= (
+        {"PyG + torchdiffeq, SparseTensor": Baseline(*given, sparse=True)} if HAS_EXTENSIONS else {}
+    )
+
+    @torch.no_grad()
+    def agree() -> str:
+        states = {name: peer.eval().diffuse(own.data.x) for name, peer in peers.items()}
+        error = own.errors()
+        for name, state in (states | {OURS: own.model[0].diffuse(own.batch)}).items():
+            assert error(state) < ERROR, f"{name} is off by {error(state):.1e}"
+            notes[name] = f"error {error(state):.1e}"
+        return "errors are against a float64 solution"
+
+    sides = {name: own.epoch(peer, own.data.x) for name, peer in peers.items()}
+    sides[OURS] = own.epoch(own.model, own.batch)
+    return Workload(
+        f"GRAND-{variant} epoch on {dataset}", sides, "PyG + torchdiffeq", agree, 5, notes
+    )

@@ -1,0 +1,189 @@
+"""The fused operations against their plain references, and the buffers and threads beneath."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_edges
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.autograd import gradgradcheck
+from torch.nn.functional import leaky_relu, linear
+from torch.testing import assert_close
+from torch_geometric.utils import scatter, softmax
+
+from lightning_gnn import InputError, buffers, jit, ops, simd, threads
+from lightning_gnn.graph import CSR
+from lightning_gnn.graph.features import LazyRows
+from lightning_gnn.ops import dense, narrow, rows
+from lightning_gnn.ops.polynomial import polynomial
+
+
+def structure(rows, cols, edges, seed=0):
+    row, col = random_edges(rows, edges, seed)[0], random_edges(cols, edges, seed + 1)[0]
+    return CSR.from_pairs(row, col, rows, cols)[0]
+
+
+def with_gradients(function, inputs):
+    torch.manual_seed(1)
+    out = function()
+    probe = torch.randn(out.shape, dtype=out.dtype, generator=torch.Generator().manual_seed(2))
+    return out, *torch.autograd.grad(out, inputs, probe, materialize_grads=True)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """The paths of large inputs, on small ones."""
+    monkeypatch.setattr(jit, "PARALLEL_WORK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(buffers, "LEAST", 1)
+    monkeypatch.setattr(dense, "LARGE", 1)
+    monkeypatch.setattr(rows, "LARGE", 1)
+
+
+@given(
+    csr=st.builds(
+        structure, st.integers(1, 9), st.integers(1, 9), st.integers(0, 60), st.integers(0, 99)
+    ),
+    heads=st.sampled_from([1, 3, 8, 9]),
+    size=st.sampled_from([1, 5, 8, 19]),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+    scale=st.sampled_from([1, 30]),
+    extras=st.booleans(),
+)
+def test_attention_is_pygs_softmax_and_scatter(eager, path, csr, heads, size, dtype, scale, extras):
+    torch.manual_seed(0)
+    count, row, col = csr.num_edges, csr.row.long(), csr.col.long()
+    shapes = [(csr.num_cols, heads * size), (csr.num_rows, heads), (csr.num_cols, heads)]
+    shapes += [(count, heads), (heads * size,)]
+    inputs = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+    (values, dst, src, edges, bias), prior = inputs, torch.rand(count, dtype=dtype) + 0.5
+    options = {"edges": edges, "prior": prior, "bias": bias, "p": 0.3} if extras else {}
+
+    def expected():
+        scores = leaky_relu(scale * dst[row] + src[col] + extras * edges, 0.1)
+        weights = softmax(scores + extras * prior.log()[:, None], row, num_nodes=csr.num_rows)
+        messages = ops.dropout(weights, 0.3 * extras).repeat_interleave(size, 1) * values[col]
+        return scatter(messages, row, dim_size=csr.num_rows) + extras * bias
+
+    found = with_gradients(
+        lambda: ops.attend(csr, values, scale * dst, src, 0.1, **options), inputs
+    )
+    error = 1e-9 if dtype is torch.float64 else 3e-5 * scale
+    assert_close(found, with_gradients(expected, inputs), atol=error, rtol=error)
+
+
+def test_attention_passes_on_nan_and_refuses_other_shapes():
+    csr, scores = CSR(torch.tensor([0, 2, 3]), torch.tensor([0, 1, 0]), 2), torch.zeros(2, 8)
+    broken = scores.index_fill(0, torch.tensor(1), torch.nan)
+    assert ops.attend(csr, torch.ones(2, 8), scores, broken).isnan().all(1).tolist() == [
+        True,
+        False,
+    ]
+    with pytest.raises(InputError, match=r"edges has shape \[2, 8\]"):
+        ops.attend(csr, torch.ones(2, 8), scores, scores, edges=scores)
+
+
+def test_the_vector_exponential_has_single_precision():
+    x = np.append(np.linspace(-79, 5, 10_001, dtype=np.float32), np.float32([-100, -np.inf]))
+    found = x.copy()
+    jit.numba.njit(lambda own: simd.exp(own, len(own)))(found)
+    assert np.abs(found[:-2] / np.exp(x[:-2].astype(float)) - 1).max() < 4e-7
+    assert not found[-2:].any()
+
+
+@pytest.mark.parametrize("p", [0, 0.4])
+def test_relu_with_dropout_is_the_two_in_turn(eager, path, p):
+    x = torch.randn(7, 9, dtype=torch.float64, requires_grad=True)
+    expected = with_gradients(lambda: ops.dropout(x.relu(), p), [x])
+    assert_close(with_gradients(lambda: ops.relu(x, p), [x]), expected)
+    assert gradgradcheck(ops.relu, [x]) and ops.relu(x * torch.nan).isnan().all()
+
+
+def test_a_large_dense_layer_is_torchs(eager):
+    inputs = [
+        torch.randn(s, dtype=torch.float64, requires_grad=True) for s in ((6, 4), (3, 4), (3,))
+    ]
+    found, expected = (
+        with_gradients(lambda f=f: f(*inputs), inputs) for f in (dense.affine, linear)
+    )
+    assert_close(found, expected)
+    assert gradgradcheck(dense.affine, inputs)
+    wide = torch.randn(5, 37, requires_grad=True)
+    assert_close(
+        *(with_gradients(lambda f=f: f(wide), [wide]) for f in (dense.transposed, torch.t))
+    )
+
+
+@pytest.mark.parametrize("width", [3, 16, 37])
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("learned", [True, False])
+def test_both_polynomial_kernels_give_the_dense_result(eager, monkeypatch, width, count, learned):
+    csr, weight = structure(9, 9, 30), torch.rand(30, dtype=torch.float64, requires_grad=learned)
+    xs = [torch.randn(9, width, dtype=torch.float64, requires_grad=True) for _ in range(count)]
+    table = torch.randn(4, count, dtype=torch.float64, requires_grad=True)
+    inputs = [table, *xs, *[weight] * learned]
+
+    def expected():
+        matrix = weight.new_zeros(9, 9).index_put((csr.row, csr.col), weight, accumulate=True)
+        powers = [matrix.matrix_power(k) for k in range(4)]
+        return sum(table[k, i] * powers[k] @ xs[i] for k in range(4) for i in range(count))
+
+    for most in (0, 9):
+        monkeypatch.setattr(narrow, "MOST_ROWS", most)
+        found = with_gradients(lambda: polynomial(csr, weight, xs, table), inputs)
+        assert_close(found, with_gradients(expected, inputs))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("widths", [(3, 9), (40, 2)])
+def test_propagating_with_a_root_adds_the_own_rows(eager, path, lazy, widths):
+    csr, weight = structure(5, 8, 20), torch.rand(20, requires_grad=True)
+    store, index = torch.randn(12, widths[0], requires_grad=not lazy), torch.randperm(12)[:8]
+    layer, root = torch.nn.Linear(*widths), torch.nn.Linear(*widths, bias=False)
+    inputs = [*layer.parameters(), root.weight, weight, *[store] * (not lazy)]
+    x = LazyRows(store, index) if lazy else store[index]
+
+    def expected():
+        matrix = torch.zeros(5, 8).index_put((csr.row, csr.col), weight, accumulate=True)
+        return layer(matrix @ store[index]) + root(store[index[:5]])
+
+    found = with_gradients(lambda: ops.propagate(csr, x, weight, layer, root), inputs)
+    assert_close(found, with_gradients(expected, inputs))
+
+
+def test_rows_beside_their_own_are_the_same_on_other_devices(monkeypatch):
+    expected = (csr := structure(6, 9, 12)).beside_own()
+    _ = csr.row
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    found = csr.beside_own()
+    assert_close(*((own.rowptr, own.col, origin) for own, origin in (found, expected)))
+
+
+def test_a_buffer_is_used_again_only_when_no_view_of_it_is_left():
+    ops.release_memory()
+    first = torch.from_numpy(buffers.empty((1 << 18,), np.float32))
+    address, view = first.data_ptr(), first[5:].detach().numpy()
+    del first
+    assert buffers.empty((1 << 18,), np.float32).ctypes.data != address
+    held = buffers.empty((1 << 18,), np.float32)
+    del view
+    assert buffers.empty((1 << 17, 2), np.int32).ctypes.data == address != held.ctypes.data
+
+
+def test_idle_buffers_are_bounded_by_the_peak():
+    ops.release_memory()
+    for size in np.geomspace(1 << 18, 1 << 24, 40).astype(int):
+        buffers.empty((size,), np.uint8)
+    assert sum(len(block) for block, _ in buffers._blocks) <= 1.6 * (1 << 24)
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_jobs_run_once_and_their_errors_arrive(monkeypatch, openmp):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    if not openmp:
+        monkeypatch.setattr(threads, "_openmp", lambda: None)
+    done = []
+    threads.together([lambda i=i: done.append(i) for i in range(7)])
+    assert sorted(done) == list(range(7))
+    with pytest.raises(ZeroDivisionError):
+        threads.together([lambda: None, lambda: 1 / 0, lambda: None])
