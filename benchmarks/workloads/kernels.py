@@ -62,6 +62,5 @@ def report(flags: Namespace) -> None:
     print(f"\nKernels on {nodes:,} nodes and {edges:,} edges, {WIDTH} wide")
     for name, rate in rates.items():
         unit, limit = ("GB/s", memory) if rate > 0 else ("GFLOP/s", dense)
-        print(
-            f"  {name:<44}{1000 * seconds[name]:>9.1f} ms{abs(rate):>8.1f} {unit:<8}{rate / limit:>5.0%}"
-        )
+        shown = f"{abs(rate):>8.1f} {unit:<8}{rate / limit:>5.0%}"
+        print(f"  {name:<44}{1000 * seconds[name]:>9.1f} ms{shown}")

@@ -72,7 +72,8 @@ def sampling(flags: Namespace) -> Workload:
         assert torch.equal(first.edge.sort().values, second.graph_slots.sort().values)
         first, second = (side(FANOUTS)(order[:BATCH]) for side in (theirs, ours))
         assert abs(len(first.row) / len(second.graph_slots) - 1) < 0.05
-        return f"the same edges at full fan-out; {len(first.row):,} and {len(second.graph_slots):,} drawn"
+        counts = f"{len(first.row):,} and {len(second.graph_slots):,}"
+        return f"the same edges at full fan-out; {counts} drawn"
 
     sides = {"pyg-lib": on_one_thread(theirs(FANOUTS)), OURS: on_one_thread(ours(FANOUTS))}
     title = (

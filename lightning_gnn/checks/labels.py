@@ -69,7 +69,8 @@ def giveaway_feature(trial: Trial) -> Finding:
         sizes = np.nansum(labels[stage], 0) if classes else np.full(len(best), len(labels[stage]))
         top = int(np.argmax(np.where(sizes >= min(FEWEST, sizes.max()), scores, -1)))
         what = f"tells the class {classes[top]} with an F1" if classes else "has a rank correlation"
-        said = f"{best[top][1]} alone {what} of {scores[top]:.3f} in {('training', 'validation')[stage]}."
+        where = "validation" if stage else "training"
+        said = f"{best[top][1]} alone {what} of {scores[top]:.3f} in {where}."
         if sizes[scores >= (0.99 if classes else 0.999)].sum() > 0.9 * sizes.sum() * bool(classes):
             every = " Single features tell the other classes too." * (len(classes or ()) > 2)
             return Finding("fail", f"The {said}{every}", remedy)

@@ -1,7 +1,9 @@
 """The ``lightning-gnn`` command. Torch is imported only by the subcommands that need it."""
 
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import lightning_gnn
 from lightning_gnn.errors import InputError, printable, suggest
@@ -49,6 +51,20 @@ def main(args: Sequence[str] | None = None) -> None:
         raise SystemExit(2) from None
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """The libraries make a million lasting objects, which the collector would visit many times."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(arguments: list[str]) -> None:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help"):
@@ -61,11 +77,13 @@ def _dispatch(arguments: list[str]) -> None:
 
         list_plugins(arguments[1:])
     elif command == "convert":
-        from lightning_gnn.cli.convert import convert
+        with _importing():
+            from lightning_gnn.cli.convert import convert
 
         convert(arguments[1:])
     elif command in COMMANDS:
-        from lightning_gnn.cli.app import launch
+        with _importing():
+            from lightning_gnn.cli.app import launch
 
         launch(command, arguments[1:])
     else:

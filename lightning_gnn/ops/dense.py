@@ -1,4 +1,4 @@
-"""Dense operations whose large results go into buffers that are used again."""
+"""A dense layer whose large results go into buffers that are used again."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lightning_gnn.jit import array, evenly, over_ranges
-from lightning_gnn.ops import backend, kernels
+from lightning_gnn.ops import backend
 
 # Below so many numbers in a result, torch's own call is as fast.
 LARGE = 1 << 19
@@ -39,21 +38,3 @@ class _Affine(torch.autograd.Function):
             grad.t() @ x if for_weight else None,
             grad.sum(0) if for_bias else None,
         )
-
-
-def transposed(matrix: Tensor) -> Tensor:
-    """``matrix.t().contiguous()``, several times faster, and with a contiguous gradient."""
-    return _Transposed.apply(matrix) if backend.compiled(matrix) else matrix.t()
-
-
-class _Transposed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, matrix: Tensor) -> Tensor:
-        out = backend.empty(matrix, *reversed(matrix.shape))
-        cuts = evenly(len(out), 2 * out.numel())
-        over_ranges(kernels.transpose, cuts, array(matrix), array(out))
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
-        return transposed(grad)

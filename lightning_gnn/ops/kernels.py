@@ -209,7 +209,7 @@ def _survives(i: int, key: int, limit: int) -> bool:
     z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
     z = u(u(z ^ u(z >> u(13)) ^ u(key >> 32)) * u(0xC2B2AE35))
     z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
-    return u(z ^ u(z >> u(15))) < u(limit)
+    return bool(u(z ^ u(z >> u(15))) < u(limit))
 
 
 @kernel
@@ -228,12 +228,3 @@ def where_positive(first: int, last: int, x: Array, gate: Array, scale: float, o
     factor, zero = x.dtype.type(scale), x.dtype.type(0)
     for i in range(np.uint64(first), np.uint64(last)):
         out[i] = x[i] * factor if gate[i] > 0 else zero
-
-
-@kernel
-def transpose(first: int, last: int, x: Array, out: Array) -> None:
-    """Sixteen columns at a time, so that each cache line is read once."""
-    for begin in range(first, last, 16):
-        for i in range(np.uint64(len(x))):
-            for j in range(np.uint64(begin), np.uint64(min(begin + 16, last))):
-                out[j, i] = x[i, j]

@@ -61,8 +61,14 @@ def _over_strips(call: Callable[[int, int], None], strips: int, threads: int) ->
 class NarrowPolynomial(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, csr: CSR, keep: bool, weight: Tensor, coefficients: Tensor, *inputs: Tensor
+        ctx: Any,
+        csr: CSR,
+        later: tuple[bool, Tensor],
+        weight: Tensor,
+        coefficients: Tensor,
+        *inputs: Tensor,
     ) -> Tensor:
+        (keep, ctx.factors), ctx.csr = later, csr
         (rows, width), factors = inputs[0].shape, coefficients.to(weight.dtype).contiguous()
         strips, out = -(-width // COUNT), backend.empty(weight, rows, width)
         threads = min(strips, threads_for(csr.num_edges * width * len(factors)))
@@ -78,7 +84,7 @@ class NarrowPolynomial(torch.autograd.Function):
             kernels.forward(strip, *shared, own[thread], places[strip if keep else thread], result)
 
         _over_strips(call, strips, threads)
-        ctx.csr, ctx.factors, ctx.threads = csr, factors, threads
+        ctx.threads = threads
         ctx.save_for_backward(weight, states if keep else None, *inputs)
         return out
 

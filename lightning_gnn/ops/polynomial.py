@@ -12,24 +12,42 @@ from lightning_gnn.jit import array, over_rows
 from lightning_gnn.ops import backend, kernels, narrow
 
 
-def polynomial(csr: CSR, weight: Tensor, inputs: list[Tensor], coefficients: Tensor) -> Tensor:
+def polynomial(
+    csr: CSR,
+    weight: Tensor,
+    inputs: list[Tensor],
+    coefficients: Tensor,
+    through: Tensor | None = None,
+) -> Tensor:
     """The sum of ``coefficients[k, i] * A^k inputs[i]``, by Horner's rule.
 
     It takes one product with ``A`` for each power, for one input or two, and keeps one state for
-    each if ``weight`` needs a gradient. ``coefficients`` is float64 on the CPU.
+    each if ``weight`` needs a gradient. ``coefficients`` is float64 on the CPU. With
+    ``through``, the inputs get their gradients as if those were the coefficients.
     """
     keep = torch.is_grad_enabled() and weight.requires_grad
+    through = (coefficients if through is None else through).detach()
     small = backend.compiled(weight) and inputs[0].numel() and csr.num_rows <= narrow.MOST_ROWS
     return (narrow.NarrowPolynomial if small else _Polynomial).apply(
-        csr, keep, weight.contiguous(), coefficients, *(x.contiguous() for x in inputs)
+        csr,
+        (keep, through.to(weight.dtype).contiguous()),
+        weight.contiguous(),
+        coefficients,
+        *(x.contiguous() for x in inputs),
     )
 
 
 class _Polynomial(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, csr: CSR, keep: bool, weight: Tensor, coefficients: Tensor, *inputs: Tensor
+        ctx: Any,
+        csr: CSR,
+        later: tuple[bool, Tensor],
+        weight: Tensor,
+        coefficients: Tensor,
+        *inputs: Tensor,
     ) -> Tensor:
+        (keep, ctx.factors), ctx.csr = later, csr
         factors, degree = coefficients.to(weight.dtype), len(coefficients) - 1
         # states[k] is the sum of the terms above the power k, divided by A^(k + 1).
         states = backend.empty(weight, degree if keep else 1, *inputs[0].shape)
@@ -39,7 +57,6 @@ class _Polynomial(torch.autograd.Function):
         _horner(no_edges, weight[:0], inputs[0], factors[degree], inputs, places[degree])
         for k in reversed(range(degree)):
             _horner(csr, weight, places[k + 1], factors[k], inputs, places[k])
-        ctx.csr, ctx.factors = csr, factors
         ctx.save_for_backward(weight, states if keep else None, *inputs)
         return out
 

@@ -12,7 +12,7 @@ from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense, head
 from lightning_gnn.jit import array, evenly, over_ranges
 from lightning_gnn.ops import backend, kernels
-from lightning_gnn.ops.dense import LARGE, affine, transposed
+from lightning_gnn.ops.dense import LARGE, affine
 from lightning_gnn.ops.products import spmm
 
 # What a multiply-add costs along an edge, in those of a dense product.
@@ -82,7 +82,7 @@ def relu(x: Tensor, p: float = 0.0, training: bool = True) -> Tensor:
 def _mapped(x: Features, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     if not isinstance(x, SparseRows):
         return affine(dense(x), matrix, bias)
-    out = spmm(x.csr, transposed(matrix), x.values)
+    out = spmm(x.csr, matrix.t(), x.values)
     return out if bias is None else out.add_(bias)
 
 

@@ -58,6 +58,8 @@ class Diffusion:
         budget: The count of evaluations.
         parameters: What ``attention`` depends on, if it is a function.
         frugal: Whether a solver should recompute, not keep, the states within a long step.
+        source: If the forcing is a multiple of the first state: that state, the factor, and
+            whether the state is detached there.
     """
 
     csr: CSR
@@ -69,6 +71,7 @@ class Diffusion:
     budget: Budget = field(default_factory=lambda: Budget(10_000))
     parameters: tuple[Tensor, ...] = ()
     frugal: bool = False
+    source: tuple[Tensor, Tensor, bool] | None = None
 
     @property
     def linear(self) -> bool:

@@ -53,7 +53,12 @@ def _series(
     inputs = [x] if equation.forcing is None else [x, equation.forcing]
     rate, share = equation.rate.cpu().double(), tolerance * span / equation.time
     table = coefficients(rate, span, share, len(inputs) > 1, equation.budget)
-    return polynomial(equation.csr, weights, inputs, table)
+    if equation.source is None or equation.source[0] is not x:
+        return polynomial(equation.csr, weights, inputs, table)
+    # The two inputs are one but for a factor, so the kernels need read only one.
+    _, factor, detached = equation.source
+    joined = table[:, :1] + factor.cpu().double() * table[:, 1:]
+    return polynomial(equation.csr, weights, [x], joined, table[:, :1] if detached else None)
 
 
 def coefficients(

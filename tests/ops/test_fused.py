@@ -1,9 +1,11 @@
 """The fused operations against their plain references, and the buffers and threads beneath."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from helpers import random_edges
+from helpers import random_edges, random_graph
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradgradcheck
@@ -12,6 +14,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import scatter, softmax
 
 from lightning_gnn import InputError, buffers, jit, ops, simd, threads
+from lightning_gnn.encoders import GRAND
 from lightning_gnn.graph import CSR
 from lightning_gnn.graph.features import LazyRows
 from lightning_gnn.ops import dense, narrow, rows
@@ -108,10 +111,6 @@ def test_a_large_dense_layer_is_torchs(eager):
     )
     assert_close(found, expected)
     assert gradgradcheck(dense.affine, inputs)
-    wide = torch.randn(5, 37, requires_grad=True)
-    assert_close(
-        *(with_gradients(lambda f=f: f(wide), [wide]) for f in (dense.transposed, torch.t))
-    )
 
 
 @pytest.mark.parametrize("width", [3, 16, 37])
@@ -187,3 +186,15 @@ def test_jobs_run_once_and_their_errors_arrive(monkeypatch, openmp):
     assert sorted(done) == list(range(7))
     with pytest.raises(ZeroDivisionError):
         threads.together([lambda: None, lambda: 1 / 0, lambda: None])
+
+
+@pytest.mark.parametrize("detached", [False, True])
+@pytest.mark.parametrize("most", [0, 100])
+def test_a_source_term_folded_into_the_series_changes_no_gradient(monkeypatch, detached, most):
+    monkeypatch.setattr(narrow, "MOST_ROWS", most)
+    batch, options = random_graph().as_batch(), {"learn_rate": True, "detach_source": detached}
+    model = GRAND(hidden=5, source=True, **options).double().build(batch.graph.spec).eval()
+    model.source_weight.data.fill_(0.4)
+    found, equation = with_gradients(lambda: model(batch), [*model.parameters()]), model._equation
+    monkeypatch.setattr(model, "_equation", lambda *given: replace(equation(*given), source=None))
+    assert_close(found, with_gradients(lambda: model(batch), [*model.parameters()]))

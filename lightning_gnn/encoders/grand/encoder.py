@@ -330,4 +330,5 @@ class GRAND(Encoder):
             self.normalize == "rows",
             self._budget,
             () if linear else tuple(self.attention.parameters()),
+            source=(x, self.source_weight, self.detach_source) if self.source else None,
         )
