@@ -104,17 +104,13 @@ class Block(Cached):
 
     def on_self_looped(self, values: Tensor) -> Tensor:
         """``[edges, ...]`` values in the order of :meth:`with_self_loops`, with 0 on the loops."""
-        others, _, origin = self.cached("looped", self._looped)
+        others, _, origin = self.cached("looped", self.csr.with_one_loop)
         return torch.cat([values[others], values.new_zeros(self.num_dst, *values.shape[1:])])[
             origin
         ]
 
-    def _looped(self) -> tuple[Tensor, CSR, Tensor]:
-        others = self.csr.row != self.csr.col
-        return others, *self.csr.keep(others).with_loops(others.new_ones(self.num_dst))
-
     def _with_self_loops(self) -> "Block":
-        others, csr, origin = self._looped()
+        others, csr, origin = self.csr.with_one_loop()
         loop = self.loop_weight()
         ones = torch.ones_like(loop)
         own = torch.stack([ones, loop], 1)

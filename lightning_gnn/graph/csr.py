@@ -32,6 +32,8 @@ class CSR(Cached):
         self.num_rows = rowptr.shape[0] - 1
         self.num_cols = num_cols
         self.num_edges = col.shape[0]
+        # The same on the CPU, if it came from there. It tells sizes without waiting for a device.
+        self._host: CSR | None = None
 
     @staticmethod
     def from_pairs(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["CSR", Tensor]:
@@ -39,9 +41,9 @@ class CSR(Cached):
         if row.is_cpu:
             rowptr, order = map(torch.from_numpy, kernels.counting_sort(array(row.int()), num_rows))
         else:
-            rowptr, order = (
-                pointers(torch.bincount(row, minlength=num_rows)),
-                row.argsort(stable=True),
+            rising, order = row.sort(stable=True)  # bincount would wait for the device
+            rowptr = torch.searchsorted(
+                rising, torch.arange(num_rows + 1, device=row.device, dtype=row.dtype)
             )
         return CSR(rowptr, gathered(col.int(), order), num_cols), order
 
@@ -86,7 +88,31 @@ class CSR(Cached):
 
     def head(self, rows: int, num_cols: int) -> "CSR":
         """The first rows, whose columns all lie below ``num_cols``. Shares memory."""
-        return CSR(self.rowptr[: rows + 1], self.col[: int(self.rowptr[rows])], num_cols)
+        host = self._host and self._host.head(rows, num_cols)
+        count = host.num_edges if host else int(self.rowptr[rows])
+        part = CSR(self.rowptr[: rows + 1], self.col[:count], num_cols)
+        part._host = host
+        return part
+
+    def with_one_loop(self) -> tuple[Tensor, "CSR", Tensor]:
+        """Each row without its own column, and then with it at the end.
+
+        Returns the slots that stay, the structure, and where each of its slots finds its value in
+        ``cat([values of those slots, row values])``.
+        """
+        host, size = self if self.col.is_cpu else self._host, self.num_rows
+        is_loop = self.row == self.col
+        count = self.num_edges - (int(is_loop.sum()) if host is None else len(host.loops()))
+        stay = torch.arange(self.num_edges, device=self.device)
+        rows, rowptr = torch.arange(size + 1, device=self.device), self.rowptr
+        if count < self.num_edges:
+            stay, rowptr = is_loop.byte().argsort(stable=True)[:count], pointers(~is_loop)[rowptr]
+        rowptr, origin = rowptr + rows, rowptr.new_empty(count + size)
+        places = torch.arange(count, device=self.device)
+        origin.index_copy_(0, places + self.row.index_select(0, stay), places)
+        origin.index_copy_(0, rowptr[1:] - 1, count + rows[:-1])
+        col = torch.cat([self.col.index_select(0, stay), rows[:-1].int()]).index_select(0, origin)
+        return stay, CSR(rowptr, col, self.num_cols), origin
 
     def keep(self, mask: Tensor) -> "CSR":
         """Only the slots where ``mask`` is true."""
@@ -150,10 +176,14 @@ class CSR(Cached):
     def to(self, device: torch.device) -> "CSR":
         if device == self.device:
             return self
-        return self.cached(
-            device,
-            lambda: CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols),
-        )
+
+        def move() -> CSR:
+            there = CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols)
+            # A view, since a reference to this object would form a cycle through its cache.
+            there._host = CSR(self.rowptr, self.col, self.num_cols) if self.col.is_cpu else None
+            return there
+
+        return self.cached(device, move)
 
 
 def pointers(counts: Tensor) -> Tensor:

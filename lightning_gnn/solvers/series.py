@@ -53,7 +53,8 @@ def _series(
     inputs = [x] if equation.forcing is None else [x, equation.forcing]
     rate, share = equation.rate.cpu().double(), tolerance * span / equation.time
     table = coefficients(rate, span, share, len(inputs) > 1, equation.budget)
-    if equation.source is None or equation.source[0] is not x:
+    # A recomputation gets a copy of the state, and must take the same path.
+    if equation.source is None or equation.source[0] is not x or equation.frugal:
         return polynomial(equation.csr, weights, inputs, table)
     # The two inputs are one but for a factor, so the kernels need read only one.
     _, factor, detached = equation.source

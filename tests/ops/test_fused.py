@@ -150,12 +150,14 @@ def test_propagating_with_a_root_adds_the_own_rows(eager, path, lazy, widths):
     assert_close(found, with_gradients(expected, inputs))
 
 
-def test_rows_beside_their_own_are_the_same_on_other_devices(monkeypatch):
-    expected = (csr := structure(6, 9, 12)).beside_own()
-    _ = csr.row
+def test_derived_structures_are_the_same_on_other_devices(monkeypatch):
+    def derived(csr):
+        pairs = csr.beside_own(), csr.transposed(), csr.with_one_loop()[1:]
+        return [(own.rowptr, own.col, origin) for own, origin in pairs]
+
+    expected, csr = derived(structure(6, 9, 25)), structure(6, 9, 25)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    found = csr.beside_own()
-    assert_close(*((own.rowptr, own.col, origin) for own, origin in (found, expected)))
+    assert_close(derived(csr), expected)
 
 
 def test_a_buffer_is_used_again_only_when_no_view_of_it_is_left():

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from helpers import SMALL_SAMPLERS, label, random_graph, sampler, small_data, small_run
+from helpers import SMALL_SAMPLERS, encoder, label, random_graph, sampler, small_data, small_run
 
 from lightning_gnn import Seeds
 from lightning_gnn.graph import batch as batches
 from lightning_gnn.graph import devices
 from lightning_gnn.graph.features import LazyRows
-from lightning_gnn.samplers import NeighborSampler
+from lightning_gnn.samplers import FullSampler, NeighborSampler
 
 
 @pytest.mark.parametrize("fits", [True, False])
@@ -31,7 +31,18 @@ def test_a_gpu_trains_like_the_cpu(case, share, monkeypatch):
     def metrics(accelerator):
         way = "auto" if share or sampler(case).defines_model else "layerwise"
         data = small_data(sampler=sampler(case), num_workers=2, evaluation=way)
-        encoder = {"class_path": "sage", "init_args": {"dropout": 0.0}}
-        return small_run(accelerator, encoder, data, accelerator=accelerator, devices=1)[1].metrics
+        model = {"class_path": "sage", "init_args": {"dropout": 0.0}}
+        return small_run(accelerator, model, data, accelerator=accelerator, devices=1)[1].metrics
 
     assert metrics("cuda")["test/loss"] == pytest.approx(metrics("cpu")["test/loss"], rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat", "sage", "gin", "mpnn"])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_layers_never_wait_for_their_device(name, sampled):
+    """The device ``meta`` holds no values, so whatever would read one on the host raises."""
+    graph = random_graph(edge_attr=torch.randn(60, 2) if name in ("gat", "gin", "mpnn") else None)
+    sampler = NeighborSampler([3, 3]) if sampled else FullSampler()
+    batch, model = sampler.sample(graph, Seeds([3, 1])).to("meta"), encoder((name, {}), graph)
+    model.train().to("meta")(batch).sum().backward()
+    assert all(each.grad.is_meta for each in model.parameters())
