@@ -36,6 +36,8 @@ WORKLOADS = {
     "cora-fit": whole_fit.cora_fit,
     "overhead": sampled.overhead,
 }
+FRESH = multiprocessing.get_context("forkserver")
+FRESH.set_forkserver_preload(["torch", "torch_geometric", "lightning"])
 SCRIPTS = ("samplers", "temporal", "negatives", "graphs", "tables", "grand_solvers", "grand_memory")
 
 
@@ -87,7 +89,7 @@ def measure(name: str, flags: argparse.Namespace) -> str:
     for side, own in times.items():
         peak = ""
         if flags.memory:
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
+            with FRESH.Pool(1) as pool:
                 peak = f"{pool.apply(memory, (name, side, flags)):>8,.0f} MB"
         spread = f"({1000 * min(own):,.1f} to {1000 * max(own):,.1f})"
         print(

@@ -17,6 +17,8 @@ __all__: list[str] = []
 
 # Smaller arrays are left to the C library, which keeps their memory anyway.
 LEAST = 1 << 18
+# The most blocks that are known, since a program may keep any number of results.
+BLOCKS = 512
 # The most bytes that are held, as a multiple of the most that were in use at once.
 SLACK = 1.5
 # The most bytes of one block, and of all that lie idle when one is added.
@@ -54,7 +56,7 @@ def _new(size: int) -> np.ndarray:
     for block, user in reversed(_blocks):
         if user() is not None or (room := room - len(block)) >= 0:
             kept.append((block, user))
-    _blocks[:] = reversed(kept)
+    _blocks[:] = reversed(kept[:BLOCKS])
     block = np.empty(size + 64, np.uint8)  # for which NumPy asks for huge pages
     return block[-block.ctypes.data % 64 :][:size]  # rows begin on a cache line
 

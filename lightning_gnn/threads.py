@@ -6,6 +6,7 @@ have to share the cores with them.
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -55,9 +56,19 @@ def together(jobs: Sequence[Callable[[], object]]) -> None:
 
     count = torch.get_num_threads()
     if main and (enter := _openmp()) is not None:
-        # Always the whole team: another size would make the runtime end and start threads.
-        enter(_TASK(work), None, count, 0)
-        work(None)  # in case a signal's handler ended this thread's turn before it began
+        former = sys.unraisablehook
+
+        def keep(lost: Any) -> None:
+            """Ctrl-C can arrive in ``work`` before its ``try``, and C would drop it."""
+            former(lost) if isinstance(lost.exc_value, Exception) else errors.append(lost.exc_value)
+
+        try:
+            sys.unraisablehook = keep
+            # Always the whole team: another size would make the runtime end and start threads.
+            enter(_TASK(work), None, count, 0)
+        finally:
+            sys.unraisablehook = former
+        work(None)  # what is left if another error of a signal's handler ended this thread's turn
     else:
         others = [_pool(os.getpid()).submit(work, None) for _ in jobs[1:count]]
         work(None)

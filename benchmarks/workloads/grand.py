@@ -3,6 +3,7 @@
 import copy
 from argparse import Namespace
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +25,9 @@ SETTINGS = {
 }
 OPTIMIZER = {"Cora": (0.02292, 0.00508), "PubMed": (0.01467, 0.00182)}
 TOLERANCE_SCALE = {"Cora": 822, "PubMed": 1991}
-# The epochs of training before the measurement, and the error that any side may have.
-EPOCHS, ERROR = 50, 1e-2
+EPOCHS = 50  # of training before the measurement
+# The error to which the peer's steps are tuned. For l it is the bound that our default promises.
+BAR = {"l": 1e-4, "nl": 1e-2}
 
 
 class Trained:
@@ -71,25 +73,41 @@ class Trained:
         return lambda state: float((state - exact).norm() / exact.norm())
 
 
+def _cheapest(own: Trained, peer: Baseline, error: Callable[[Tensor], float]) -> tuple[str, int]:
+    """The fixed-step method with the fewest evaluations that stays within the bar."""
+    choices = [
+        (stages * n, method, n)
+        for method, stages in (("midpoint", 2), ("rk4", 4))
+        for n in range(3, 40)
+    ]
+    for _, *peer.fixed in sorted(choices):
+        if error(peer.eval().diffuse(own.data.x)) < BAR[own.model[0].variant]:
+            return tuple(peer.fixed)
+    raise AssertionError("no fixed-step method is accurate enough")
+
+
 def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
     own, notes = Trained(flags, dataset, variant), {}
     given = *own.model, own.data.edge_index, TOLERANCE_SCALE[dataset]
     peers = {"PyG + torchdiffeq": Baseline(*given, sparse=False)}
-    peers |= (
-        {"PyG + torchdiffeq, SparseTensor": Baseline(*given, sparse=True)} if HAS_EXTENSIONS else {}
-    )
+    if HAS_EXTENSIONS:
+        peers["PyG + torchdiffeq, SparseTensor"] = Baseline(*given, sparse=True)
+    tuned, errors = Baseline(*given, sparse=HAS_EXTENSIONS), cache(own.errors)
+    if not flags.memory_of:  # a process that measures memory is told
+        with torch.no_grad():
+            flags.fixed = _cheapest(own, tuned, errors())
+    tuned.fixed = flags.fixed
+    peers["PyG, that and {} with {} steps".format(*tuned.fixed)] = tuned
 
     @torch.no_grad()
     def agree() -> str:
         states = {name: peer.eval().diffuse(own.data.x) for name, peer in peers.items()}
-        error = own.errors()
         for name, state in (states | {OURS: own.model[0].diffuse(own.batch)}).items():
-            assert error(state) < ERROR, f"{name} is off by {error(state):.1e}"
-            notes[name] = f"error {error(state):.1e}"
+            notes[name] = f"error {errors()(state):.1e}"
+            assert errors()(state) < 1e-2, f"{name} has the {notes[name]}"
         return "errors are against a float64 solution"
 
     sides = {name: own.epoch(peer, own.data.x) for name, peer in peers.items()}
     sides[OURS] = own.epoch(own.model, own.batch)
-    return Workload(
-        f"GRAND-{variant} epoch on {dataset}", sides, "PyG + torchdiffeq", agree, 5, notes
-    )
+    title = f"GRAND-{variant} epoch on {dataset}"
+    return Workload(title, sides, "PyG + torchdiffeq", agree, 7 if dataset == "Cora" else 3, notes)

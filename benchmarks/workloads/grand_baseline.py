@@ -29,6 +29,7 @@ class Baseline(nn.Module):
         self.rate, self.source = copy.deepcopy((ours.rate_logit, ours.source_weight))
         edges = add_remaining_self_loops(edge_index)[0]
         self.src, self.dst = edges[:, (edges[1] * edges.shape[1] + edges[0]).argsort()]
+        self.fixed: tuple[str, int] | None = None  # a method and its steps, in place of dopri5
         self.matrix = None
         if sparse:
             from torch_sparse import SparseTensor
@@ -64,6 +65,10 @@ class Baseline(nn.Module):
             return rate * (scatter(messages, self.dst, dim_size=len(x)) - x) + forcing
 
         times = torch.tensor([0, self.options["time"]])
+        if self.fixed is not None:
+            method, steps = self.fixed
+            step = {"step_size": self.options["time"] / steps * (1 + 1e-6)}
+            return odeint(slope, first, times, method=method, options=step)[-1]
         return odeint(slope, first, times, atol=1e-7 * self.scale, rtol=1e-9 * self.scale)[-1]
 
     def forward(self, features: Tensor) -> Tensor:

@@ -27,7 +27,8 @@ from workloads.base import OURS, Workload, copy_weights, need_extensions, same
 
 FANOUTS, BATCH, CLASSES, HIDDEN = [15, 10, 5], 1024, 47, 256
 # The steps of a fit. The first is not timed.
-STEPS = 5
+STEPS = 4
+TRUSTED = {"is_sorted": True, "trust_data": True}
 
 
 def bare_trainer(flags: Namespace, **options: Any) -> L.Trainer:
@@ -83,8 +84,13 @@ def sampling(flags: Namespace) -> Workload:
 
 
 class PeerSAGE(L.LightningModule):
-    def __init__(self, ours: GraphModule, trim: bool, sparse: bool = False) -> None:
+    """With ``by_hand``, each layer is a bipartite call that computes only the rows that count."""
+
+    def __init__(
+        self, ours: GraphModule, trim: bool, sparse: bool = False, by_hand: bool = False
+    ) -> None:
         super().__init__()
+        self.by_hand = by_hand
         self.trim, self.sparse, self.head = trim, sparse, nn.Linear(HIDDEN, CLASSES)
         self.convs = nn.ModuleList(SAGEConv(width, HIDDEN) for width in (100, HIDDEN, HIDDEN))
         self.head.load_state_dict(ours.objective.head.state_dict())
@@ -98,14 +104,19 @@ class PeerSAGE(L.LightningModule):
             from torch_sparse import SparseTensor
 
             size = (len(x), len(x))
-            edges = SparseTensor(
-                row=edges[1], col=edges[0], sparse_sizes=size, is_sorted=True, trust_data=True
-            )
+            edges = SparseTensor(row=edges[1], col=edges[0], sparse_sizes=size, **TRUSTED)
         for i, conv in enumerate(self.convs):
-            if self.trim:
+            if self.trim and not self.by_hand:
                 sizes = batch.num_sampled_nodes, batch.num_sampled_edges
                 x, edges, _ = trim_to_layer(i, *sizes, x, edges)
-            x = conv(x, edges).relu_()
+            if self.by_hand:
+                rows = sum(batch.num_sampled_nodes[: len(self.convs) - i])
+                rowptr, col, _ = edges.csr()
+                given = {"rowptr": rowptr[: rows + 1], "col": col[: rowptr[rows]]}
+                block = SparseTensor(**given, sparse_sizes=(rows, len(x)), **TRUSTED)
+                x = conv((x, x[:rows]), block).relu_()
+            else:
+                x = conv(x, edges).relu_()
         return self.head(x[: batch.batch_size])
 
     def training_step(self, batch: Data, index: int) -> Tensor:
@@ -140,6 +151,7 @@ def sage(flags: Namespace) -> Workload:
         "PyG, default": PeerSAGE(ours, trim=False),
         "PyG, trim_to_layer": PeerSAGE(ours, trim=True),
         "PyG, trim_to_layer, SparseTensor": PeerSAGE(ours, trim=True, sparse=True),
+        "PyG, that and bipartite layers by hand": PeerSAGE(ours, True, True, by_hand=True),
     }
 
     def fit(model: L.LightningModule, steps: int, **given: Any) -> Callable[[], float]:

@@ -69,7 +69,8 @@ class PeerGCN(L.LightningModule):
 def cora_fit(flags: Namespace) -> Workload:
     cora = Planetoid(data_folder(flags, "planetoid"), "Cora")[0]
     there, epochs = cora.clone().to(flags.device), max(2, int(200 * flags.scale))
-    settings = {"PyG, default": (False,), "PyG, cached, SparseTensor": (True,)}
+    cached = "PyG, cached" + ", SparseTensor" * HAS_EXTENSIONS
+    settings = {"PyG, default": (False,), cached: (True,)}
     settings |= {"PyG, that and hand-made sparse features": (True, True)} if HAS_EXTENSIONS else {}
 
     def ours() -> GraphModule:
@@ -103,4 +104,4 @@ def cora_fit(flags: Namespace) -> Workload:
     sides[OURS] = lambda: bare_trainer(flags, max_epochs=epochs).fit(ours(), GraphDataModule(cora))
     sides["ours, run(): also checkpoints, test, report"] = our_run
     title = f"GCN on Cora, a fit of {epochs} epochs with validation"
-    return Workload(title, sides, "PyG, cached, SparseTensor", agree, 3)
+    return Workload(title, sides, cached, agree, 3)

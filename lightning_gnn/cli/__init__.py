@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -54,6 +55,7 @@ def main(args: Sequence[str] | None = None) -> None:
 @contextmanager
 def _importing() -> Iterator[None]:
     """The libraries make a million lasting objects, which the collector would visit many times."""
+    warnings.filterwarnings("ignore", message=r".*torch\.jit\.script.*")  # from PyG's import
     if "torch" in sys.modules or not gc.isenabled():
         yield
         return

@@ -81,24 +81,23 @@ class _Attend(torch.autograd.Function):
         values, dst, src, edges, prior, bias = given
         width, heads = values.shape[1], dst.shape[1]
         out = backend.empty(values, csr.num_rows, width)
-        # What backward reads of a destination: its score, its log-sum-exp, and room for a third.
-        facts = backend.empty(values, csr.num_rows, 3, heads)
+        # What backward reads of a destination: its score, and room for three more numbers a head.
+        facts = backend.empty(values, csr.num_rows, 4, heads)
         facts[:, 0] = dst
-        bias = values.new_zeros(width) if bias is None else bias
         per_edge = _arrays(values, edges, prior, kept)
-        ends = array(csr.col), array(values), array(src), array(facts), array(bias)
+        ends = array(csr.col), array(values), array(src), array(facts)
         over_rows(kernels.attend, array(csr.rowptr), 2 * width, *ends, *per_edge, slope, array(out))
         ctx.csr, ctx.slope, ctx.facts = csr, slope, facts
-        ctx.save_for_backward(values, src, edges, prior, kept, bias, out)
-        return out
+        ctx.save_for_backward(values, src, edges, prior, kept, out)
+        return out if bias is None else torch.add(out, bias, out=backend.empty(out, *out.shape))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        values, src, edges, prior, kept, bias, out = ctx.saved_tensors
+        values, src, edges, prior, kept, out = ctx.saved_tensors
         csr, facts, grad, width = ctx.csr, array(ctx.facts), grad.contiguous(), values.shape[1]
         (transposed, order), heads = csr.transposed(), src.shape[1]
-        given = array(grad), array(out), array(bias), facts
+        given = array(grad), array(out), facts
         over_rows(kernels.mean_gradients, array(csr.rowptr), width // 8, *given)
         grads = [backend.empty(values, *shape) for shape in (values.shape, src.shape)]
         scores = backend.empty(values, csr.num_edges, heads)

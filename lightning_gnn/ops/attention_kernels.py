@@ -29,21 +29,20 @@ def attend(
     values: Array,
     src: Array,
     facts: Array,
-    bias: Array,
     edges: Array,
     prior: Array,
     kept: Array,
     slope: float,
     out: Array,
 ) -> None:
-    """Also writes each row's log-sum-exp to ``facts[:, 1]``."""
+    """Also writes each row's highest score and the inverse of its sum to ``facts[:, 1:3]``."""
     heads, width, end_of_all = src.shape[1], values.shape[1], len(col) - 1
     size, leak = width // heads, values.dtype.type(slope)
     weights = np.empty(_longest(first, last, rowptr) * heads, values.dtype)
     top, total = np.empty(heads, values.dtype), np.empty(heads, values.dtype)
     for row in range(first, last):
         begin, count = rowptr[row], rowptr[row + 1] - rowptr[row]
-        top[:], total[:] = -np.inf, 0
+        top[:], total[:] = np.finfo(top.dtype).min, 0
         for i in range(count):
             prefetch(src, col[u(min(begin + i + 2 * AHEAD, end_of_all))] * heads, heads)
             for h in range(heads):
@@ -63,10 +62,10 @@ def attend(
         for i in range(count * heads if len(kept) else 0):
             weights[u(i)] *= kept[u(begin * heads + i)]
         for h in range(heads):
-            facts[row, 1, h], total[h] = top[h] + np.log(total[h]), 1 / total[h]
+            total[h] = 1 / total[h] if total[h] else 0
+            facts[row, 1, h], facts[row, 2, h] = top[h], total[h]
 
-        for k in range(width):
-            out[u(row), u(k)] = bias[u(k)]
+        out[row] = 0
         for i in range(count):
             prefetch(values, col[u(min(begin + i + AHEAD, end_of_all))] * width, width)
             source = col[u(begin + i)] * width
@@ -77,16 +76,15 @@ def attend(
 
 @kernel
 def mean_gradients(
-    first: int, last: int, rowptr: Array, grad: Array, out: Array, bias: Array, facts: Array
+    first: int, last: int, rowptr: Array, grad: Array, out: Array, facts: Array
 ) -> None:
-    """To ``facts[:, 2]``: the mean of a row's weights' gradients, which a softmax subtracts."""
+    """To ``facts[:, 3]``: the mean of a row's weights' gradients, which a softmax subtracts."""
     heads, width = facts.shape[2], grad.shape[1]
-    size, mean = width // heads, np.empty(width, grad.dtype)
+    size = width // heads
     for row in range(first, last):
-        for k in range(width):
-            mean[u(k)] = out[u(row), u(k)] - bias[u(k)]
         for h in range(heads):
-            facts[row, 2, h] = dot(grad, row * width + h * size, mean, h * size, size)
+            here = row * width + h * size
+            facts[row, 3, h] = dot(grad, here, out, here, size)
 
 
 @kernel
@@ -115,9 +113,7 @@ def attend_backward(
     for row in range(first, last):
         begin, count = rowptr[row], rowptr[row + 1] - rowptr[row]
         for i in range(count):
-            prefetch(
-                facts, col[u(min(begin + i + 2 * AHEAD, end_of_all))] * 3 * heads, 3 * heads + 8
-            )
+            prefetch(facts, col[u(min(begin + i + 2 * AHEAD, end_of_all))] * 4 * heads, 4 * heads)
             node = u(col[u(begin + i)])
             for h in range(heads):
                 score = facts[node, 0, u(h)] + src[u(row), u(h)]
@@ -133,10 +129,10 @@ def attend_backward(
             node = col[u(begin + i)]
             scale = prior[u(order[u(begin + i)])] if len(prior) else one
             for h in range(heads):
-                weight = weights[u(i * heads + h)] * scale
+                weight = weights[u(i * heads + h)] * facts[u(node), 2, u(h)] * scale
                 factor = kept[u(order[u(begin + i)] * heads + h)] if len(kept) else one
                 here, there = row * width + h * size, node * width + h * size
                 axpy(grad_values, here, grad, there, weight * factor, size)
-                change = factor * dot(grad, there, values, here, size) - facts[u(node), 2, u(h)]
+                change = factor * dot(grad, there, values, here, size) - facts[u(node), 3, u(h)]
                 grad_scores[u(begin + i), u(h)] *= weight * change
                 grad_src[u(row), u(h)] += grad_scores[u(begin + i), u(h)]

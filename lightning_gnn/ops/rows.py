@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lightning_gnn import clock
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense, head
 from lightning_gnn.jit import array, evenly, over_ranges
@@ -23,7 +24,7 @@ F = TypeVar("F", Tensor, Features)
 
 def linear(x: Features, layer: nn.Linear) -> Tensor:
     """``layer(x)``. Sparse rows are never made dense."""
-    return _mapped(x, layer.weight, layer.bias)
+    return _mapped(x, layer.weight, layer.bias) if _plain(layer) else layer(dense(x))
 
 
 def propagate(
@@ -31,14 +32,23 @@ def propagate(
 ) -> Tensor:
     """``layer(spmm(csr, x, weight))``, with the two products in the cheaper order.
 
-    With ``root``, a layer without a bias, ``root(x[:rows])`` is added.
+    With ``root``, ``root(x[:rows])`` is added.
     """
+    if root is not None and csr.num_rows > csr.num_cols:
+        raise InputError(f"root needs a row of x for each of {csr.num_rows} destinations.")
     wide, narrow = layer.in_features, layer.out_features
     sum_first = csr.num_edges * wide * EDGE_COST + csr.num_rows * wide * narrow
     project_first = csr.num_edges * narrow * EDGE_COST + csr.num_cols * wide * narrow
-    if isinstance(x, SparseRows) or project_first < sum_first:
+    by_heads = weight is not None and weight.dim() > 1
+    sums_first = not isinstance(x, SparseRows) and sum_first <= project_first
+    if root is not None and not (
+        sums_first and _plain(layer) and _plain(root) and root.bias is None and not by_heads
+    ):
+        return propagate(csr, x, weight, layer).add_(linear(head(x, csr.num_rows), root))
+    if not _plain(layer):
+        return layer(spmm(csr, dense(x), weight))
+    if not sums_first:
         out = spmm(csr, _mapped(x, layer.weight), weight)
-        out = out if root is None else out.add_(linear(head(x, csr.num_rows), root))
         return out if layer.bias is None else out.add_(layer.bias)
     matrix, rows = layer.weight, csr.num_rows
     if root is not None:
@@ -77,6 +87,12 @@ def relu(x: Tensor, p: float = 0.0, training: bool = True) -> Tensor:
     if not _hashed(x, p) or (not p and x.numel() < LARGE):
         return dropout(x.relu(), p)
     return _ReLU.apply(x, _key() if p else 0, p)
+
+
+def _plain(layer: nn.Linear) -> bool:
+    """Pruning and spectral norms work through hooks, which only a call of the layer runs."""
+    hooked = layer._forward_pre_hooks or layer._forward_hooks
+    return not hooked and type(layer).forward is nn.Linear.forward
 
 
 def _mapped(x: Features, matrix: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradgradcheck
 from torch.nn.functional import leaky_relu, linear
+from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch_geometric.utils import scatter, softmax
 
@@ -84,6 +85,29 @@ def test_attention_passes_on_nan_and_refuses_other_shapes():
     ]
     with pytest.raises(InputError, match=r"edges has shape \[2, 8\]"):
         ops.attend(csr, torch.ones(2, 8), scores, scores, edges=scores)
+
+
+@pytest.mark.parametrize(("mask", "share"), [(-1e9, 1 / 3), (-torch.inf, 0)])
+def test_attention_over_a_row_whose_edges_are_all_masked(path, mask, share):
+    csr, x = CSR(torch.tensor([0, 3]), torch.arange(3), 3), torch.ones(3, 1, requires_grad=True)
+    out = ops.attend(csr, x, torch.zeros(1, 1), torch.zeros(3, 1), edges=torch.full((3, 1), mask))
+    out.backward()
+    assert [out.item(), *x.grad.flatten().tolist()] == pytest.approx([3 * share, *[share] * 3])
+
+
+@pytest.mark.parametrize("widths", [(4, 9), (40, 2)])
+def test_propagating_takes_any_linear_layer(widths):
+    csr, x, weight = structure(5, 8, 20), torch.randn(8, widths[0]), torch.rand(20, 1)
+    layer, root = torch.nn.Linear(*widths), torch.nn.Linear(*widths)
+    for own in (layer, prune.random_unstructured(torch.nn.Linear(*widths), "weight", 0.5)):
+        inputs = [*own.parameters(), root.bias]
+        found = with_gradients(lambda own=own: ops.propagate(csr, x, weight, own, root), inputs)
+        expected = with_gradients(
+            lambda own=own: own(ops.spmm(csr, x, weight)) + root(x[:5]), inputs
+        )
+        assert_close(found, expected)
+    with pytest.raises(InputError, match="each of 9"):
+        ops.propagate(structure(9, 8, 20), x, None, layer, root)
 
 
 def test_the_vector_exponential_has_single_precision():

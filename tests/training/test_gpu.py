@@ -1,5 +1,7 @@
 """Transfers. The tests on a GPU skip without one."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from helpers import SMALL_SAMPLERS, encoder, label, random_graph, sampler, small_data, small_run
@@ -39,8 +41,9 @@ def test_a_gpu_trains_like_the_cpu(case, share, monkeypatch):
 
 @pytest.mark.parametrize("name", ["gcn", "gat", "sage", "gin", "mpnn"])
 @pytest.mark.parametrize("sampled", [False, True])
-def test_layers_never_wait_for_their_device(name, sampled):
+def test_layers_never_wait_for_their_device(name, sampled, monkeypatch):
     """The device ``meta`` holds no values, so whatever would read one on the host raises."""
+    monkeypatch.setattr(torch, "autocast", lambda *given, enabled: nullcontext())  # meta has none
     graph = random_graph(edge_attr=torch.randn(60, 2) if name in ("gat", "gin", "mpnn") else None)
     sampler = NeighborSampler([3, 3]) if sampled else FullSampler()
     batch, model = sampler.sample(graph, Seeds([3, 1])).to("meta"), encoder((name, {}), graph)
