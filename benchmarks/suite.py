@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -89,8 +90,8 @@ def measure(name: str, flags: argparse.Namespace) -> str:
     for side, own in times.items():
         peak = ""
         if flags.memory:
-            with FRESH.Pool(1) as pool:
-                peak = f"{pool.apply(memory, (name, side, flags)):>8,.0f} MB"
+            with ProcessPoolExecutor(1, FRESH) as pool:
+                peak = f"{pool.submit(memory, name, side, flags).result():>8,.0f} MB"
         spread = f"({1000 * min(own):,.1f} to {1000 * max(own):,.1f})"
         print(
             f"  {side:<44}{1000 * medians[side]:>9,.1f} ms {spread:<22}"
