@@ -11,7 +11,7 @@ from torch_geometric.datasets import Planetoid
 
 from lightning_gnn import Graph
 from lightning_gnn.encoders import GRAND
-from lightning_gnn.solvers import Dopri5, Series, Solver
+from lightning_gnn.solvers import Dopri5, Exponential, Series, Solver
 from workloads.base import HAS_EXTENSIONS, OURS, Workload
 from workloads.grand_baseline import Baseline
 from workloads.layers import data_folder
@@ -86,6 +86,12 @@ def _cheapest(own: Trained, peer: Baseline, error: Callable[[Tensor], float]) ->
     raise AssertionError("no fixed-step method is accurate enough")
 
 
+def _fewest_steps(own: Trained, error: Callable[[Tensor], float]) -> int:
+    """Our GRAND-nl, tuned as the peer is."""
+    models = ((n, own.solved_by(Exponential(n))[0]) for n in range(1, 40))
+    return next(n for n, model in models if error(model.diffuse(own.batch)) < BAR["nl"])
+
+
 def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
     own, notes = Trained(flags, dataset, variant), {}
     given = *own.model, own.data.edge_index, TOLERANCE_SCALE[dataset]
@@ -96,18 +102,23 @@ def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
     if not flags.memory_of:  # a process that measures memory is told
         with torch.no_grad():
             flags.fixed = _cheapest(own, tuned, errors())
+            flags.steps = _fewest_steps(own, errors()) if variant == "nl" else None
     tuned.fixed = flags.fixed
     peers["PyG, that and {} with {} steps".format(*tuned.fixed)] = tuned
+    ours = {OURS: own.model}
+    if flags.steps:
+        ours[f"{OURS}, steps={flags.steps}"] = own.solved_by(Exponential(flags.steps))
 
     @torch.no_grad()
     def agree() -> str:
         states = {name: peer.eval().diffuse(own.data.x) for name, peer in peers.items()}
-        for name, state in (states | {OURS: own.model[0].diffuse(own.batch)}).items():
+        states |= {name: model.eval()[0].diffuse(own.batch) for name, model in ours.items()}
+        for name, state in states.items():
             notes[name] = f"error {errors()(state):.1e}"
             assert errors()(state) < 1e-2, f"{name} has the {notes[name]}"
         return "errors are against a float64 solution"
 
     sides = {name: own.epoch(peer, own.data.x) for name, peer in peers.items()}
-    sides[OURS] = own.epoch(own.model, own.batch)
+    sides |= {name: own.epoch(model, own.batch) for name, model in ours.items()}
     title = f"GRAND-{variant} epoch on {dataset}"
     return Workload(title, sides, "PyG + torchdiffeq", agree, 7 if dataset == "Cora" else 3, notes)
