@@ -9,6 +9,9 @@ from torch import Tensor
 from lightning_gnn.component import Component
 from lightning_gnn.solvers.equation import Diffusion
 
+State = tuple[Tensor, ...]
+"""``X``, then whatever else a step hands to the next."""
+
 
 class Solver(Component, ABC):
     """Moves the state of a :class:`Diffusion` through time. A plugin implements :meth:`advance`.
@@ -35,6 +38,13 @@ class Solver(Component, ABC):
     @abstractmethod
     def advance(self, equation: Diffusion, x: Tensor, start: float, end: float) -> Tensor:
         """The state at ``end``, from the state ``x`` at ``start``."""
+
+    def march(self, equation: Diffusion, state: State, start: float, end: float) -> State:
+        """One step of an integration. Override it to hand the next step more than ``X``.
+
+        Keep nothing on the solver: a step may be repeated for backward, or branched from.
+        """
+        return (self.advance(equation, state[0], start, end),)
 
     def adjoint(self, equation: Diffusion, x: Tensor) -> Tensor:
         """The final state, differentiated by the adjoint. Needed if ``gradients`` lists it."""

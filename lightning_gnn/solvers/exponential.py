@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lightning_gnn.errors import check_count, check_range
-from lightning_gnn.solvers.base import Solver
+from lightning_gnn.solvers.base import Solver, State
 from lightning_gnn.solvers.equation import Diffusion
 from lightning_gnn.solvers.series import flow
 
@@ -11,8 +11,9 @@ from lightning_gnn.solvers.series import flow
 class Exponential(Solver):
     """Freezes ``A`` at each step's midpoint and applies the series. Second order, always stable.
 
-    Attention is computed twice a step. Steps end at ``T (i / steps)^2``: short at first, while
-    the state and with it ``A`` change fastest.
+    The midpoint is reached with the ``A`` of the step before, so attention is computed
+    ``steps + 1`` times. Steps end at ``T (i / steps)^2``: short at first, while the state and
+    with it ``A`` change fastest.
 
     Args:
         steps: The number of steps, whatever the time.
@@ -28,9 +29,13 @@ class Exponential(Solver):
         return [time * (i / self.steps) ** 2 for i in range(self.steps + 1)]
 
     def advance(self, equation: Diffusion, x: Tensor, start: float, end: float) -> Tensor:
-        span, weights = end - start, equation.weights(x)
+        return self.march(equation, (x,), start, end)[0]
+
+    def march(self, equation: Diffusion, state: State, start: float, end: float) -> State:
+        (x, *earlier), span = state, end - start
+        weights = earlier[0] if earlier else equation.weights(x)
         if not equation.linear:
             # The midpoint only steers A, so its error reaches the result much reduced.
             middle = flow(equation, weights, x, span / 2, 100 * self.tolerance)
             weights = equation.weights(middle)
-        return flow(equation, weights, x, span, self.tolerance)
+        return flow(equation, weights, x, span, self.tolerance), weights

@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from lightning_gnn.solvers.base import Solver, equal_steps
+from lightning_gnn.solvers.base import Solver, State, equal_steps
 from lightning_gnn.solvers.equation import Diffusion
 from lightning_gnn.solvers.recompute import recomputed
 
@@ -27,13 +27,15 @@ def integrate(
     """The state at ``equation.time``, by the steps that the solver takes for the time ``like``."""
     grid = _grid(solver, equation, like or equation.time)
     if gradient == "direct" or not torch.is_grad_enabled():
+        state: State = (x,)
         for start, end in pairwise(grid):
-            x = solver.advance(equation, x, start, end)
+            state = solver.march(equation, state, start, end)
+        x = state[0]
     elif gradient == "adjoint":
         x = solver.adjoint(equation, x)
     else:
         fine = [t for a, b in pairwise(grid) for t in equal_steps(a, b, solver.segment)[1:]]
-        x = recomputed(partial(solver.advance, replace(equation, frugal=True)), x, [0.0, *fine])
+        x = recomputed(partial(solver.march, replace(equation, frugal=True)), [0.0, *fine], x)[0]
     equation.budget.backward = 0
     return x
 
@@ -45,13 +47,14 @@ def trajectory(
     grid = _grid(solver, equation, like)
     if solver.segment < math.inf:  # its result does not depend on where it stops
         grid = [0.0, *times]
+    state: State = (x,)
     for start, end in pairwise(grid):
         inside = [t for t in times if start * SLACK < t <= end * SLACK]
-        final = solver.advance(equation, x, start, end)
+        final = solver.march(equation, state, start, end)
         # A time within a step branches off, because stopping there would change all later steps.
         for time in inside:
-            yield final if time * SLACK >= end else solver.advance(equation, x, start, time)
-        x = final
+            yield (final if time * SLACK >= end else solver.march(equation, state, start, time))[0]
+        state = final
 
 
 def _grid(solver: Solver, equation: Diffusion, like: float) -> list[float]:

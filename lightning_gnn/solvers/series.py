@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_gnn.errors import check_range
 from lightning_gnn.ops.polynomial import polynomial
-from lightning_gnn.solvers.base import Solver, equal_steps
+from lightning_gnn.solvers.base import Solver, State, equal_steps
 from lightning_gnn.solvers.equation import Budget, Diffusion
 from lightning_gnn.solvers.recompute import recomputed
 
@@ -39,12 +39,11 @@ class Series(Solver):
 def flow(equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float) -> Tensor:
     """The exact state after ``span`` with ``A`` fixed, to this span's share of the tolerance."""
 
-    def advance(state: Tensor, start: float, end: float) -> Tensor:
-        return _series(equation, weights, state, end - start, tolerance)
+    def march(state: State, start: float, end: float) -> State:
+        return (_series(equation, weights, state[0], end - start, tolerance),)
 
-    return recomputed(
-        advance, x, equal_steps(0.0, span, Series.segment if equation.frugal else span)
-    )
+    grid = equal_steps(0.0, span, Series.segment if equation.frugal else span)
+    return recomputed(march, grid, x)[0]
 
 
 def _series(

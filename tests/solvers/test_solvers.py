@@ -140,6 +140,19 @@ def test_backward_euler_and_its_gradient_equal_a_dense_solve(path, variant, grad
     assert_close(gradients(made), gradients(made, x))
 
 
+@pytest.mark.parametrize("gradient", ["direct", "checkpoint"])
+def test_the_exponential_rule_reaches_each_midpoint_with_the_last_attention(path, gradient):
+    made = model(solver("exponential", 3), variant="nl", time=9.0, gradient=gradient, source=False)
+    x, eye = made.input(GRAPH.features), torch.eye(6).double()
+    a, rate = dense(made, x), made.rate_logit.sigmoid()
+    for span in (1, 3, 5):
+        a = dense(made, torch.matrix_exp(span / 2 * rate * (a - eye)) @ x)
+        x = torch.matrix_exp(span * rate * (a - eye)) @ x
+    assert_close(made.diffuse(GRAPH.as_batch()), x)
+    assert made.statistics()["attention_evaluations"] == 4
+    assert_close(gradients(made), gradients(made, x))
+
+
 @pytest.mark.parametrize("time", [0.01, 3.0, 2000.0])
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-9])
 def test_the_series_meets_its_stated_bound(time, tolerance):
