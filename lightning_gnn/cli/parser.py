@@ -36,6 +36,12 @@ class Parser(LightningArgumentParser):
             nested = [flag for flag in flags if flag.endswith("." + typed[1].lstrip("-"))]
             near = f" Did you mean {nested[0]!r}?" if nested else suggest(typed[1], flags)
             return f"{text}.{near} See: {self.prog} --help"
+        if empty := re.search(r"argument (?:-\w/)?(--[\w.]+)(\S*): expected one argument", text):
+            # The options of a plugin all belong to its own flag, which is all that argparse names.
+            or_option = ", or an option of it," * bool(empty[2])
+            return (
+                f"{empty[1]}{or_option} has no value. Give one, as FLAG=VALUE if it starts with -."
+            )
         if listed := re.search(r'key "(data.transforms)".*Expected a <class .list', text):
             return f"{listed[1]} is a list. Add each with --{listed[1]}+ NAME, before its options."
         plugin = re.search(r'key "((?:model|data)\.(?:encoder|task|dataset|sampler))"', text)
