@@ -23,7 +23,7 @@ REPEATS = 0.8
 
 def held_out_edges(trial: Trial) -> Finding:
     if not is_link_stage(trial.train):
-        raise NotApplicable("No edge is predicted.")
+        raise NotApplicable("The task does not predict whether edges exist.")
     if trial.timed:
         raise NotApplicable("Events may see earlier held-out ones; see future_edges.")
     directed, doubt, count = is_directed(trial), None, 0

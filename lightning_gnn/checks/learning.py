@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.checks.findings import Finding, NotApplicable
+from lightning_gnn.checks.pairs import Pairs
 from lightning_gnn.checks.probes import gap
 from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, Stage
 from lightning_gnn.tasks import Split
+
+# The attribute that holds the labels of each role.
+LABELS = {"node": "y", "graph": "y", "edge": "edge_label"}
 
 
 def gradients(trial: Trial) -> Finding:
@@ -63,24 +67,28 @@ def training_labels(trial: Trial) -> Finding:
     labelled = raw.labelled or raw
     stage = labelled.stages["train"]
     role = "graph" if stage.of_graphs and "y" in graph.graph_attrs else "node"
-    if stage.items.dim() > 1 or "y" not in stage.targets or "y" not in _attributes(graph, role):
-        raise NotApplicable("The task has no labels y on nodes or graphs.")
+    role = "edge" if stage.items.dim() > 1 else role
+    key, single = LABELS[role], stage.items.shape[1:] in ((), (2,))
+    if not single or "y" not in stage.targets or key not in _attributes(graph, role):
+        raise NotApplicable("The task takes no labels from y or edge_label.")
     _ = trial.steps
-    y = _attributes(graph, role)["y"]
-    ids = graph.n_id if role == "node" else torch.arange(graph.num_graphs)
-    known = torch.isin(ids, _ids(stage, role))
-    changed = torch.isin(ids, torch.cat([_ids(labelled.stages[s], role) for s in ("val", "test")]))
+    y, ids = _attributes(graph, role)[key], _all_ids(graph, role)
+    known, in_val, in_test = (
+        torch.isin(ids, _ids(labelled.stages[name], role, graph))
+        for name in ("train", "val", "test")
+    )
+    changed = in_val | in_test
     changed = changed & ~known if trial.task.uses_labels else changed | known
     donors = known.nonzero()[:, 0]
     draws = torch.randint(len(donors), (len(y),), generator=torch.Generator().manual_seed(0))
     other = torch.where(changed.view(-1, *[1] * (y.dim() - 1)), y[donors[draws]], y)
 
     def relabelled(each: Graph) -> Graph:
-        if "y" not in _attributes(each, role):
+        if key not in _attributes(each, role):
             return each
         copied, order = copy.copy(each), ids.argsort()
-        rows = order[torch.searchsorted(ids[order], each.n_id)] if role == "node" else ids
-        setattr(copied, f"{role}_attrs", _attributes(each, role) | {"y": other[rows]})
+        rows = order[torch.searchsorted(ids[order], _all_ids(each, role))]
+        setattr(copied, f"{role}_attrs", _attributes(each, role) | {key: other[rows]})
         return copied
 
     split = _split_again(trial, relabelled(graph))
@@ -94,8 +102,8 @@ def training_labels(trial: Trial) -> Finding:
         return Finding(
             "fail",
             f"With {whose} labels replaced, the training losses change by {found:.1e}.",
-            "Read labels from batch.targets, never from batch.y, and compute weights, statistics "
-            "and features from the training labels alone.",
+            f"Read labels from batch.targets, never from batch.{key}, and compute weights, "
+            "statistics and features from the training labels alone.",
         )
     items = spread(len(raw.stages["val"]), 64)
     first, second = (
@@ -106,7 +114,7 @@ def training_labels(trial: Trial) -> Finding:
         return Finding(
             "fail",
             f"With {whose} labels replaced, the validation outputs change by {found:.1e}.",
-            "The model reads the labels that it is scored on. Keep batch.y out of its inputs.",
+            f"The model reads the labels that it is scored on. Keep batch.{key} out of its inputs.",
         )
     return Finding(
         "pass", f"Replacing {whose} labels changes neither the training loss nor an output."
@@ -114,12 +122,23 @@ def training_labels(trial: Trial) -> Finding:
 
 
 def _attributes(graph: Graph, role: str) -> dict[str, Tensor]:
-    return graph.node_attrs if role == "node" else graph.graph_attrs
+    return getattr(graph, f"{role}_attrs")
 
 
-def _ids(stage: Stage, role: str) -> Tensor:
+def _all_ids(graph: Graph, role: str) -> Tensor:
+    if role == "graph":
+        return torch.arange(graph.num_graphs)
+    return graph.n_id if role == "node" else graph.e_id
+
+
+def _ids(stage: Stage, role: str, whole: Graph) -> Tensor:
+    """Whose labels a stage holds. A pair stands for every edge from its source to its target."""
     if role == "graph":
         return stage.items
+    if role == "edge":
+        edges = Pairs.of_edges(whole, torch.arange(whole.num_edges))
+        _, slots, turned = Pairs.of_items(stage, torch.arange(len(stage))).among(edges)
+        return whole.e_id[slots[~turned]]
     return stage.graph.n_id[
         stage.graph.nodes_of(stage.items)[0] if stage.of_graphs else stage.items
     ]

@@ -1,13 +1,15 @@
 import csv
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from lightning_gnn import Graph, GraphDataModule, Seeds, testing
+from lightning_gnn import Graph, GraphDataModule, GraphModule, Seeds, check, testing
 from lightning_gnn.cli import main
+from lightning_gnn.transforms import with_features
 from lightning_gnn_example.edge import EdgeTask
 from lightning_gnn_example.gps import GPS
 
@@ -68,6 +70,31 @@ def test_no_label_is_in_a_batch():
     data = GraphDataModule(TestEdgeRegression.data, "edge", add_reverse_edges=True)
     assert "edge_label" not in next(iter(data.train_dataloader()))
     assert data.split.counts == {"train": 480, "val": 60, "test": 60}
+
+
+class Hinting(EdgeTask):
+    """Gives each node the sum of its incoming ratings as a feature: of one stage, or of all."""
+
+    def __init__(self, stage: str | None = None):
+        super().__init__()
+        self.stage = stage
+
+    def split(self, graph):
+        split, sums = super().split(graph), torch.zeros(graph.num_nodes)
+        for name, stage in split.stages.items():
+            if self.stage in (name, None):
+                sums.index_add_(0, stage.items[:, 1], stage.targets["y"])
+        hinted = with_features(split.stages["train"].graph, sums[:, None], append=False)
+        return replace(split, stages={k: replace(s, graph=hinted) for k, s in split.stages.items()})
+
+
+@pytest.mark.parametrize("reverses", [False, True])
+@pytest.mark.parametrize(("stage", "status"), [("train", "pass"), ("test", "fail"), (None, "fail")])
+def test_check_finds_held_out_ratings_in_the_features(stage, status, reverses):
+    graph = Graph(rated()[0], torch.ones(40, 1), edge_attrs={"edge_label": rated()[1]})
+    data = GraphDataModule(graph, Hinting(stage), add_reverse_edges=reverses)
+    found = check(GraphModule("sage"), data, verbose=False)["training_labels"]
+    assert found.status == status and "labels" in found.evidence, found
 
 
 def fit(flags):
