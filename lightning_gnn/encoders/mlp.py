@@ -24,8 +24,7 @@ class MLP(LayerStack):
         return nn.Linear(in_dim, out_dim)
 
     def blocks(self, batch: Batch) -> list[Block]:
-        index, whole = batch.seed_index, batch.block
-        rows = int(index.max()) + 1 if len(index) else 0
+        index, whole, rows = batch.seed_index, batch.block, batch.seed_rows
         no_edges = CSR(index.new_zeros(rows + 1), index[:0], rows)
         return [Block(no_edges, whole.totals[:rows])] * self.layers
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,9 @@ from lightning_gnn.graph import features as forms
 from lightning_gnn.graph import timeline
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.graph.devices import fits, placed
-from lightning_gnn.graph.features import Features, LazyRows
+from lightning_gnn.graph.cut import Cut
+from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.features import Features
 from lightning_gnn.graph.lazy import LazyMapping
 from lightning_gnn.graph.relations import drawn_degrees, relation_degrees
 from lightning_gnn.graph.rows import gathered
@@ -25,37 +26,6 @@ from lightning_gnn.graph.seeds import Seeds
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
-
-
-@dataclass(frozen=True, eq=False)
-class _Cut:
-    """Where a batch lies in its graph. Its indices and cut-offs stay on the CPU."""
-
-    graph: "Graph"
-    block: Block
-    features: Features | None
-    nodes: Tensor | None = None  # None: all, in order
-    slots: Tensor | None = None  # None: all, in order
-    hidden: Tensor | None = None
-    reach: tuple[int, ...] | None = None
-    seed_index: Tensor | None = None
-    targets: dict[str, Tensor] = field(default_factory=dict)
-    groups: Tensor | None = None
-    lookup: Callable[[Any, "Batch"], Tensor] | None = None
-    cutoffs: Tensor | None = None  # of each group
-
-    def gather(self, values: Tensor, index: Tensor | None) -> Tensor:
-        rows = values if index is None else gathered(values, index)
-        return placed(rows, self.block.csr.device)
-
-    def edge_index(self) -> Tensor:
-        csr = self.block.csr
-        pairs = csr.rowptr.new_empty(2, csr.num_edges)
-        pairs[0], pairs[1] = csr.col, csr.row
-        return pairs
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Cut":
-        return self
 
 
 class Batch(Data):
@@ -71,7 +41,7 @@ class Batch(Data):
         asked: The seeds that a loader made this batch for.
     """
 
-    _cut: _Cut
+    _cut: Cut
     loss_share: float = 1.0
     loss_weights: Tensor | None = None
     step_seed: int | None = None
@@ -81,10 +51,8 @@ class Batch(Data):
     def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
         """All of ``graph``. Call ``graph.as_batch(seeds)``, which checks the seeds."""
         if seeds is None:
-            return cls._of(_Cut(graph, graph.block, graph.features))
-        cut = _Cut(
-            graph, graph.block, graph.features, seed_index=seeds.nodes, targets=seeds.targets
-        )
+            return cls._of(Cut(graph, graph.block, graph.features))
+        cut = Cut(graph, graph.block, graph.features, seed_index=seeds.nodes, targets=seeds.targets)
         if seeds.hide is None:
             return cls._of(cut)
         keep = torch.ones(graph.num_edges, dtype=torch.bool)
@@ -136,7 +104,7 @@ class Batch(Data):
         if callable(sample_weight):
             sample_weight = sample_weight(Block(csr, degrees, weight))
         block = Block(csr, degrees, weight, sample_weight)
-        cut = _Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets, groups)
+        cut = Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets, groups)
         return cls._of(replace(cut, cutoffs=cutoffs))
 
     @classmethod
@@ -146,17 +114,17 @@ class Batch(Data):
         """Only the seeds, whose vectors an encoder gets from ``lookup(encoder, batch)``."""
         nodes, count = seeds.nodes, len(seeds)
         block = Block(CSR(nodes.new_zeros(count + 1), nodes[:0], count), graph.block.totals[nodes])
-        cut = _Cut(graph, block, None, nodes, nodes[:0], targets=seeds.targets, lookup=lookup)
+        cut = Cut(graph, block, None, nodes, nodes[:0], targets=seeds.targets, lookup=lookup)
         return cls._of(cut)
 
     @classmethod
-    def _of(cls, cut: _Cut) -> "Batch":
+    def _of(cls, cut: Cut) -> "Batch":
         batch = cls()
         batch._store.__dict__["_mapping"] = LazyMapping()
         batch._point_at(cut)
         return batch
 
-    def _point_at(self, cut: _Cut) -> None:
+    def _point_at(self, cut: Cut) -> None:
         self.__dict__["_cut"] = cut
         graph, mapping = cut.graph, self._store._mapping
         per_node = {"n_id": graph.n_id, "batch": graph.graph_index, **graph.node_attrs}
@@ -227,6 +195,11 @@ class Batch(Data):
         return torch.arange(csr.num_rows, device=csr.device) if index is None else index
 
     @property
+    def seed_rows(self) -> int:
+        """How many nodes, the first ones, include all seeds."""
+        return self._cut.rows_to_last_seed()
+
+    @property
     def targets(self) -> dict[str, Tensor]:
         """The tensors that the task put into ``Seeds.targets``."""
         return self._cut.targets
@@ -259,7 +232,7 @@ class Batch(Data):
         def make() -> Tensor:
             times, now = timeline.arrivals(cut.graph), self.cutoff
             times = times if cut.slots is None else times[cut.slots.numpy()]
-            rows = cut.block.csr.row.cpu()
+            rows = (cut.block.csr.host or cut.block.csr).row.cpu()
             ends = timeline.after_all(cut.graph) if now is None else now[rows].numpy()
             return placed(torch.from_numpy(ends - times).float(), cut.block.csr.device)
 
@@ -348,14 +321,10 @@ class Batch(Data):
             return self._to(device)
 
     def _to(self, device: torch.device) -> "Batch":
-        cut = self._cut
-        x = None if cut.features is None else _moved(cut.features, cut.graph, device)
-        index = None if cut.seed_index is None else placed(cut.seed_index, device)
         if self.loss_weights is not None:
             self.__dict__["loss_weights"] = placed(self.loss_weights, device)
-        targets = {name: placed(values, device) for name, values in cut.targets.items()}
-        block, made = cut.block.to(device), self._store._mapping.made
-        self._point_at(replace(cut, block=block, features=x, seed_index=index, targets=targets))
+        made = self._store._mapping.made
+        self._point_at(self._cut.to(device))
         made.update({k: placed(v, device) for k, v in made.items() if isinstance(v, Tensor)})
         return self
 
@@ -372,22 +341,3 @@ class Batch(Data):
         other = copy.copy(self)
         other.__dict__.update(asked=asked, step_seed=seed, loss_share=share, loss_weights=weights)
         return other
-
-
-def _moved(x: Features, graph: "Graph", device: torch.device) -> Features:
-    """A graph's features stay on a GPU if they fit, and rows are then gathered there."""
-    if x is graph.features:
-        return graph.cached(("x", device), partial(_whole, x, device))
-    if isinstance(x, LazyRows) and x.store is graph.features:
-        stays = graph.cached(("fits", device), partial(fits, x.store, device))
-        if stays:
-            store = graph.cached(("x", device), partial(_whole, x.store, device))
-            return LazyRows(store, placed(x.index, device))
-    return forms.moved(x, device)
-
-
-def _whole(x: Any, device: torch.device) -> Any:
-    """Not through pinned memory, which torch never gives back."""
-    return (
-        x.to(device) if device.type == "cuda" and isinstance(x, Tensor) else forms.moved(x, device)
-    )

@@ -32,7 +32,6 @@ class CSR(Cached):
         self.num_rows = rowptr.shape[0] - 1
         self.num_cols = num_cols
         self.num_edges = col.shape[0]
-        # The same on the CPU, if it came from there. It tells sizes without waiting for a device.
         self._host: CSR | None = None
 
     @staticmethod
@@ -50,6 +49,11 @@ class CSR(Cached):
     @property
     def device(self) -> torch.device:
         return self.col.device
+
+    @property
+    def host(self) -> "CSR | None":
+        """The same on the CPU, if it came from there: it can be read without waiting."""
+        return self if self.col.is_cpu else self._host
 
     @property
     def counts(self) -> Tensor:
@@ -100,7 +104,7 @@ class CSR(Cached):
         Returns the slots that stay, the structure, and where each of its slots finds its value in
         ``cat([values of those slots, row values])``.
         """
-        host, size = self if self.col.is_cpu else self._host, self.num_rows
+        host, size = self.host, self.num_rows
         is_loop = self.row == self.col
         count = self.num_edges - (int(is_loop.sum()) if host is None else len(host.loops()))
         stay = torch.arange(self.num_edges, device=self.device)
@@ -131,13 +135,22 @@ class CSR(Cached):
         slots += torch.arange(len(slots), device=self.device)
         return CSR(rowptr, self.col[slots], self.num_cols), slots
 
-    def with_loops(self, rows: Tensor) -> tuple["CSR", Tensor]:
-        """Append ``(i, i)`` to the rows where the mask is true.
+    def with_missing_loops(self) -> tuple["CSR", Tensor]:
+        """:meth:`with_loops` for the rows that lack their own column."""
+        host, loops = self.host, (self.row == self.col).int()
+        count = None if host is None else self.num_rows - len(host.col[host.loops()].unique())
+        return self.with_loops(
+            loops.new_zeros(self.num_rows).index_add_(0, self.row, loops) == 0, count
+        )
+
+    def with_loops(self, rows: Tensor, count: int | None = None) -> tuple["CSR", Tensor]:
+        """Append ``(i, i)`` to the rows where the mask is true: ``count``, if that is known.
 
         Also returns where each new slot finds its value in ``cat([slot values, row values])``.
         """
         added = pointers(rows)
-        rowptr, looped = self.rowptr + added, rows.nonzero().squeeze(1)
+        rowptr, looped = self.rowptr + added, (~rows).byte().argsort(stable=True)
+        looped = looped[: int(added[-1]) if count is None else count]
         origin = rowptr.new_empty(self.num_edges + len(looped))
         slots = torch.arange(self.num_edges, device=self.device)
         origin[slots + added[self.row]] = slots

@@ -19,7 +19,8 @@ def placed(tensor: Tensor, device: torch.device) -> Tensor:
         tensor = tensor.float()
     consumer = getattr(_local, "consumer", None)
     if consumer is None or not tensor.is_cpu or device.type == "cpu":
-        return tensor.to(device)
+        # A copy to a GPU is queued before the work that reads it, so the host need not wait.
+        return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
     copy = tensor.pin_memory().to(device, non_blocking=True)
     copy.record_stream(consumer)  # else its memory could be reused while the step still reads it
     return copy

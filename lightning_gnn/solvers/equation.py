@@ -51,7 +51,7 @@ class Diffusion:
         csr: Where ``A`` is not zero.
         attention: The entries of ``A``, or the function of ``X`` that gives them. They are not
             negative, and each row or each column sums to 1.
-        rate: A positive scalar.
+        rate: A positive scalar, which may be on the CPU.
         forcing: A constant of the shape of ``X``, or None.
         time: The end of the integration, over which a solver spreads its tolerance.
         by_rows: Whether it is the rows that sum to 1.

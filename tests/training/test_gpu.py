@@ -7,15 +7,14 @@ import torch
 from helpers import SMALL_SAMPLERS, encoder, label, random_graph, sampler, small_data, small_run
 
 from lightning_gnn import Seeds
-from lightning_gnn.graph import batch as batches
-from lightning_gnn.graph import devices
+from lightning_gnn.graph import cut, devices
 from lightning_gnn.graph.features import LazyRows
 from lightning_gnn.samplers import FullSampler, NeighborSampler
 
 
 @pytest.mark.parametrize("fits", [True, False])
 def test_features_that_fit_are_copied_once(fits, monkeypatch):
-    monkeypatch.setattr(batches, "fits", lambda *_: fits)
+    monkeypatch.setattr(cut, "fits", lambda *_: fits)
     graph = random_graph()
     for seed in range(3):
         batch = NeighborSampler([2]).sample(graph, Seeds([seed])).to("meta")
@@ -39,13 +38,20 @@ def test_a_gpu_trains_like_the_cpu(case, share, monkeypatch):
     assert metrics("cuda")["test/loss"] == pytest.approx(metrics("cpu")["test/loss"], rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["gcn", "gat", "sage", "gin", "mpnn"])
+@pytest.mark.parametrize(
+    "case",
+    [(name, {}) for name in ("gcn", "gat", "sage", "gin", "mpnn", "mlp", "tgat", "grand")]
+    + [("grand", {"variant": "nl", "normalizer": "squareplus", "normalize": "columns"})],
+    ids=label,
+)
 @pytest.mark.parametrize("sampled", [False, True])
-def test_layers_never_wait_for_their_device(name, sampled, monkeypatch):
+def test_layers_never_wait_for_their_device(case, sampled, monkeypatch):
     """The device ``meta`` holds no values, so whatever would read one on the host raises."""
     monkeypatch.setattr(torch, "autocast", lambda *given, enabled: nullcontext())  # meta has none
-    graph = random_graph(edge_attr=torch.randn(60, 2) if name in ("gat", "gin", "mpnn") else None)
+    described = {name: {"edge_attr": torch.randn(60, 2)} for name in ("gat", "gin", "mpnn")}
+    described["tgat"] = {"edge_attrs": {"edge_time": torch.arange(60)}}
+    graph = random_graph(**described.get(case[0], {}))
     sampler = NeighborSampler([3, 3]) if sampled else FullSampler()
-    batch, model = sampler.sample(graph, Seeds([3, 1])).to("meta"), encoder((name, {}), graph)
+    batch, model = sampler.sample(graph, Seeds([3, 1])).to("meta"), encoder(case, graph)
     model.train().to("meta")(batch).sum().backward()
     assert all(each.grad.is_meta for each in model.parameters())

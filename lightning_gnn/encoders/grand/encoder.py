@@ -263,10 +263,10 @@ class GRAND(Encoder):
         return series_passes(self)
 
     def rate(self, dtype: torch.dtype) -> Tensor:
-        """``r``."""
+        """``r``. Unless it is learned it stays on the CPU, where the solvers read it."""
         if self.learn_rate:
             return self.rate_logit.to(dtype).sigmoid()
-        return self._precision.new_ones((), dtype=dtype)
+        return torch.ones((), dtype=dtype, device="cpu")
 
     def initial(self, batch: Batch) -> Tensor:
         """``X(0)``."""
@@ -292,7 +292,7 @@ class GRAND(Encoder):
                 wiring = wiring.with_self_loops()
             if k := self.pagerank_neighbors:
                 wiring = wiring.densified(k, self.pagerank_teleport, self.self_loops)
-            return wiring.closed(by_rows)
+            return wiring if self.self_loops and not k else wiring.closed(by_rows)
 
         key = ("grand", self.self_loops, by_rows, self.pagerank_neighbors, self.pagerank_teleport)
         wiring = block.cached(key, make)

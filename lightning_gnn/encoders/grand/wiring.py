@@ -51,18 +51,15 @@ class Wiring(Cached):
 
     def with_self_loops(self) -> "Wiring":
         """Add a loop to each node that has none."""
-        return self._looped(self.csr.row[self.is_loop])
+        return self._looped(*self.csr.with_missing_loops())
 
     def closed(self, by_rows: bool) -> "Wiring":
         """Add a loop wherever a row or column is empty, and so could not sum to 1."""
-        return self._looped(self.csr.row if by_rows else self.csr.col)
-
-    def _looped(self, spared: Tensor) -> "Wiring":
         lacking = torch.ones(self.csr.num_rows, dtype=torch.bool, device=self.csr.device)
-        lacking[spared] = False
-        if not lacking.any():
-            return self
-        csr, source = self.csr.with_loops(lacking)
+        lacking[self.csr.row if by_rows else self.csr.col] = False
+        return self._looped(*self.csr.with_loops(lacking)) if lacking.any() else self
+
+    def _looped(self, csr: CSR, source: Tensor) -> "Wiring":
         prior = self.prior
         if prior is not None:
             prior = torch.cat([prior, prior.new_ones(csr.num_rows)])[source]
