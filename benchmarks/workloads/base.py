@@ -22,14 +22,15 @@ class Workload:
 
     Attributes:
         sides: By name. Ours begin with ``OURS``.
-        peer: The side that the headline ratio is against.
+        peer: The side with PyG's fastest options, which the headline ratio is against. None is the
+            fastest of all, where no side is tuned by hand.
         agree: Raises unless all sides compute the same, and says how closely they do.
         rounds: How often each is timed.
     """
 
     title: str
     sides: dict[str, Call]
-    peer: str
+    peer: str | None
     agree: Callable[[], str]
     rounds: int = 5
     notes: dict[str, str] = field(default_factory=dict)

@@ -98,6 +98,7 @@ def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
     peers = {"PyG + torchdiffeq": Baseline(*given, sparse=False)}
     if HAS_EXTENSIONS:
         peers["PyG + torchdiffeq, SparseTensor"] = Baseline(*given, sparse=True)
+    usual = list(peers)[-1]
     tuned, errors = Baseline(*given, sparse=HAS_EXTENSIONS), cache(own.errors)
     if not flags.memory_of:  # a process that measures memory is told
         with torch.no_grad():
@@ -121,4 +122,4 @@ def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
     sides = {name: own.epoch(peer, own.data.x) for name, peer in peers.items()}
     sides |= {name: own.epoch(model, own.batch) for name, model in ours.items()}
     title = f"GRAND-{variant} epoch on {dataset}"
-    return Workload(title, sides, "PyG + torchdiffeq", agree, 7 if dataset == "Cora" else 3, notes)
+    return Workload(title, sides, usual, agree, 7 if dataset == "Cora" else 3, notes)

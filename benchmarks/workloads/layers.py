@@ -36,7 +36,6 @@ def citation_sized(flags: Namespace) -> Graph:
 def _race(
     title: str,
     peers: dict[str, Callable[[Tensor], Tensor]],
-    peer: str,
     ours: Encoder,
     graph: Graph,
     device: str,
@@ -57,7 +56,7 @@ def _race(
 
     sides = {name: both_ways(each) for name, each in peers.items()}
     sides[OURS] = both_ways(lambda x: ours(batch.replace(x=x)))
-    return Workload(title, sides, peer, lambda: same(call() for call in sides.values()))
+    return Workload(title, sides, None, lambda: same(call() for call in sides.values()))
 
 
 def _adjacency(edges: Tensor, size: int) -> object:
@@ -92,7 +91,7 @@ def gat(flags: Namespace, graph: Graph | None = None, name: str = "a power-law g
         compiled = torch.compile(copy.deepcopy(bare))
         peers["GATConv, torch.compile"] = lambda x: compiled(x, looped)
     title = f"GAT layer, 8 heads, on {name} with {looped.shape[1]:,} edges"
-    return _race(title, peers, "GATConv, loops added once", ours, graph, flags.device)
+    return _race(title, peers, ours, graph, flags.device)
 
 
 def gat_cornell5(flags: Namespace) -> Workload:
@@ -121,7 +120,7 @@ def gcn(flags: Namespace) -> Workload:
         peers["GCNConv, cached, SparseTensor"] = made(
             _adjacency(edges, graph.num_nodes), cached=True
         )
-    return _race("GCN layer, on the same graph", peers, list(peers)[-1], ours, graph, flags.device)
+    return _race("GCN layer, on the same graph", peers, ours, graph, flags.device)
 
 
 def rgcn(flags: Namespace) -> Workload:
@@ -152,6 +151,6 @@ def rgcn(flags: Namespace) -> Workload:
         return lambda x: layers[1](layers[0](x, *given).relu(), *given)
 
     peers = {"RGCNConv": made(RGCNConv, is_sorted=True), "FastRGCNConv": made(FastRGCNConv)}
-    found = _race("R-GCN on AIFB, two layers", peers, "", ours, graph, flags.device)
+    found = _race("R-GCN on AIFB, two layers", peers, ours, graph, flags.device)
     found.rounds = 15
     return found

@@ -181,7 +181,7 @@ def sage(flags: Namespace) -> Workload:
     }
     sides[OURS] = fit(ours, 3 * STEPS, datamodule=module)
     title = "GraphSAGE step through the Trainer (100 -> 256 x 3 -> 47), with that sampling"
-    return Workload(title, sides, "PyG, trim_to_layer", agree, 3)
+    return Workload(title, sides, "PyG, trim_to_layer, SparseTensor", agree, 3)
 
 
 def overhead(flags: Namespace) -> Workload:
