@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -25,6 +26,29 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LIGHTNING_GNN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def released_files_are_unchanged():
+    """Fails every run of the tests in which a file of a release differs, is missing or is new.
+
+    At a release, append its files' lines to ``released.sha256``. No line there ever changes.
+    """
+    tests = Path(__file__).parent
+    expected = set((tests / "released.sha256").read_text().splitlines())
+
+    def differences():
+        files = [*tests.glob("formats/*/**/*"), *tests.glob("release/*/**/*")]
+        lines = {
+            f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.relative_to(tests).as_posix()}"
+            for file in files
+            if file.is_file() and file.suffix != ".pyc"
+        }
+        return sorted({line.split()[1] for line in lines ^ expected})
+
+    assert not differences(), "Restore these files: a release's examples are never written again."
+    yield
+    assert not differences(), "A test wrote to these files. Give it a copy."
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """A run folder of each stored format, as the release that introduced it wrote it, still opens."""
 
 import json
-import shutil
 from pathlib import Path
 
 import lightning as L
@@ -18,9 +17,9 @@ def read(path):
     return json.loads(Path(path).read_text())
 
 
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT + 1))
-def test_a_stored_run_scores_resumes_and_repeats(version):
-    shutil.copytree(Path(__file__).parent / str(version), "old")
+@pytest.mark.parametrize("name", ["1", *(f"run-{n + 1}" for n in range(checkpoints.FORMAT))])
+def test_a_stored_run_scores_resumes_and_repeats(name, released):
+    released(name).rename("old")
     then = read("old/result.json")
     for line in (
         "test --ckpt_path old/best.ckpt --out test",
@@ -34,8 +33,23 @@ def test_a_stored_run_scores_resumes_and_repeats(version):
     assert checkpoints.read("old/last.ckpt")["epoch"] == 3
 
 
-def test_a_store_and_a_model_with_types_and_names_still_open():
-    folder = Path(__file__).with_name("typed-1")
+def test_a_stored_config_trains_to_the_same_scores_and_the_same_keys(released):
+    old = released("run-1")
+    main(["check", "--config", str(old / "config.yaml"), "--out", "new"])
+    main(["fit", "--config", str(old / "config.yaml"), "--out", "new"])
+    for name in ("result.json", "diagnostics.json", "check.json"):
+        assert read(old / name).keys() <= read(f"new/{name}").keys(), name
+    old_metrics, new_metrics = (read(f"{run}/result.json")["metrics"] for run in (old, "new"))
+    assert {name: new_metrics[name] for name in old_metrics} == pytest.approx(old_metrics, abs=1e-3)
+    old_checks, new_checks = (
+        {check["name"]: (check["status"], sorted(check)) for check in read(path)["checks"]}
+        for path in (old / "check.json", "new/check.json")
+    )
+    assert old_checks.items() <= new_checks.items()
+
+
+def test_a_store_and_a_model_with_types_and_names_still_open(released):
+    folder = released("typed-1")
     data = GraphDataModule(StoreDataset(folder / "store"))
     assert data.source.schema.relations == (
         "hides",

@@ -10,13 +10,13 @@ from helpers import STOCK
 from lightning_gnn import Graph, GraphDataModule, GraphModule
 from lightning_gnn.training import checkpoints
 
-FOLDER = Path(__file__).parent / "tasks-1"
-SCORES = json.loads((FOLDER / "scores.json").read_text())
+SCORES = json.loads((Path(__file__).parent / "tasks-1/scores.json").read_text())
 
 
 @pytest.mark.parametrize("name", SCORES)
-def test_a_stored_model_scores_as_it_did(name):
-    path, graph = FOLDER / f"{name}.ckpt", Graph(**json.loads((FOLDER / "graph.json").read_text()))
+def test_a_stored_model_scores_as_it_did(name, released):
+    folder = released("tasks-1")
+    path, graph = folder / f"{name}.ckpt", Graph(**json.loads((folder / "graph.json").read_text()))
     data = GraphDataModule(
         **checkpoints.read(path)["lightning_gnn"]["origin"]["data"] | {"dataset": graph}
     )

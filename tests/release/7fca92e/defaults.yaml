@@ -1,0 +1,114 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+ckpt_path: null
+out: null
+patience: null
+format: 1
+model:
+  encoder:
+    class_path: lightning_gnn.encoders.grand.encoder.GRAND
+    init_args:
+      variant: l
+      time: 4.0
+      hidden: 64
+      heads: 4
+      attention_dim: null
+      dropout: 0.2
+      input_dropout: 0.2
+      norm: null
+      solver: null
+      gradient: direct
+      max_evaluations: 5000
+      score: dot
+      normalizer: softmax
+      normalize: rows
+      self_loops: true
+      learn_rate: false
+      source: false
+      detach_source: false
+      augment: 0
+      pagerank_neighbors: null
+      pagerank_teleport: 0.15
+      min_attention: null
+      keep_edges: null
+      select_time: false
+  task:
+    class_path: lightning_gnn.tasks.node.task.NodeTask
+    init_args:
+      kind: null
+      split: auto
+      split_index: null
+      fractions: null
+      train_per_class: null
+      val_per_class: null
+      split_seed: 0
+      class_weights: null
+      inductive: false
+  lr: 0.01
+  weight_decay: 0.0
+  optimizer: adam
+  optimizer_args: null
+  scheduler: null
+  scheduler_args: null
+  monitor: null
+  pretrained: null
+  freeze: false
+  diagnostics: true
+data:
+  dataset:
+    class_path: lightning_gnn.datasets.digits.DigitsDataset
+    init_args:
+      neighbors: 10
+      labels_per_class: 10
+      seed: 0
+  sampler: null
+  add_reverse_edges: false
+  num_workers: null
+  seed: null
+  evaluation: auto
+  memory_limit: null
+  spill_dir: null
+  featureless: null
+  transforms: null
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: null
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
