@@ -5,9 +5,9 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array, kernel, over_rows
 from lightning_gnn.errors import check_count, check_range
 from lightning_gnn.graph import CSR
-from lightning_gnn.jit import array, kernel, over_rows
 
 # Scores this close count as tied, so that rounding does not decide between equal nodes.
 TIE = 1e-9

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import CSR
-from lightning_gnn.jit import array
 
 Metis = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 

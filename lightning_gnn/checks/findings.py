@@ -9,9 +9,9 @@ from typing import Any, Literal
 from rich.table import Table
 from rich.text import Text
 
+from lightning_gnn._support.files import replacing
 from lightning_gnn.errors import printable
-from lightning_gnn.files import replacing
-from lightning_gnn.training.console import console
+from lightning_gnn.training.runs.console import console
 
 FORMAT = 1
 

@@ -11,7 +11,8 @@ from lightning_gnn.diagnostics.batches import degrees_of
 from lightning_gnn.diagnostics.mapping import mapping_failures
 from lightning_gnn.graph import Batch, Graph, Seeds, Stage, features
 from lightning_gnn.samplers import NeighborSampler
-from lightning_gnn.training import embed, evaluator, memory
+from lightning_gnn.training import embed
+from lightning_gnn.training.inference import evaluator, memory
 from lightning_gnn.training.ranks import Ranks
 
 # Below so many edges, no batch is too large.

@@ -10,7 +10,7 @@ from lightning_gnn.checks.findings import Finding
 from lightning_gnn.checks.pairs import hashed, is_directed, is_link_stage
 from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.graph import Stage
-from lightning_gnn.training import sketch
+from lightning_gnn.training.checkpoint import sketch
 
 # The share of test items with a twin in training, from which scores are markedly too high.
 TWINS = 0.3

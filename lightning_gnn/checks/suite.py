@@ -23,7 +23,8 @@ from lightning_gnn.checks import (
 from lightning_gnn.checks.findings import Finding, Findings, NotApplicable
 from lightning_gnn.checks.trial import Trial
 from lightning_gnn.errors import GraphWarning, InputError, check_count, check_range
-from lightning_gnn.training import GraphDataModule, GraphModule, console, folder
+from lightning_gnn.training import GraphDataModule, GraphModule
+from lightning_gnn.training.runs import console, folder
 
 _ALL: tuple[Callable[[Trial], Finding], ...] = (
     messages.direction,

@@ -16,7 +16,8 @@ from lightning_gnn.graph import Batch, Proposal, Seeds, Stage
 from lightning_gnn.graph.features import LazyRows
 from lightning_gnn.samplers import FullSampler, GraphsSampler, NeighborSampler
 from lightning_gnn.tasks import Split
-from lightning_gnn.training import GraphDataModule, GraphModule, memory, optimizers
+from lightning_gnn.training import GraphDataModule, GraphModule, optimizers
+from lightning_gnn.training.inference import memory
 from lightning_gnn.training.loader import EVALUATION_SEED, Loader
 
 # After so many steps without an item, a sampler is taken to find none.

@@ -19,9 +19,10 @@ from lightning_gnn.datasets import DigitsDataset
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.errors import InputError
 from lightning_gnn.tasks import NodeTask
-from lightning_gnn.training import GraphDataModule, GraphModule, console
-from lightning_gnn.training.folder import CONFIG_FORMAT
-from lightning_gnn.training.runs import TRAINER_DEFAULTS
+from lightning_gnn.training import GraphDataModule, GraphModule
+from lightning_gnn.training.runs import console
+from lightning_gnn.training.runs.fitting import TRAINER_DEFAULTS
+from lightning_gnn.training.runs.folder import CONFIG_FORMAT
 
 _DEFAULT_PLUGINS = {"model.encoder": GRAND, "model.task": NodeTask, "data.dataset": DigitsDataset}
 

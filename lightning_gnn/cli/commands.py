@@ -9,20 +9,14 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_gnn.cli import stored
+from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError
-from lightning_gnn.training import (
-    GraphDataModule,
-    GraphModule,
-    checkpoints,
-    folder,
-    memory,
-    provenance,
-    results,
-    runs,
-)
-from lightning_gnn.training.interruption import Stoppable, supervising
-from lightning_gnn.training.predictions import PredictionWriter
-from lightning_gnn.training.reporting import Reporter
+from lightning_gnn.training import GraphDataModule, GraphModule
+from lightning_gnn.training.checkpoint import checkpoints, provenance
+from lightning_gnn.training.inference import memory
+from lightning_gnn.training.inference.predictions import PredictionWriter
+from lightning_gnn.training.runs import fitting, folder, results
+from lightning_gnn.training.runs.interruption import Stoppable, supervising
 
 if TYPE_CHECKING:
     from lightning_gnn.cli.app import GraphCLI
@@ -30,9 +24,9 @@ if TYPE_CHECKING:
 
 def fit(cli: "GraphCLI") -> None:
     model, data = _parts(cli)
-    run = runs.Run(cli.config["out"], cli.config["patience"], cli.config["ckpt_path"])
+    run = fitting.Run(cli.config["out"], cli.config["patience"], cli.config["ckpt_path"])
     run.fit(
-        runs.make_trainer(run.trainer_arguments(_arguments(cli))), model, data, cli.run_config()
+        fitting.make_trainer(run.trainer_arguments(_arguments(cli))), model, data, cli.run_config()
     )
 
 
@@ -105,10 +99,10 @@ def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
 
 
 def _trainer(cli: "GraphCLI", *callbacks: L.Callback) -> L.Trainer:
-    return runs.make_trainer(runs.with_progress(_arguments(cli, Stoppable(), *callbacks)))
+    return fitting.make_trainer(fitting.with_progress(_arguments(cli, Stoppable(), *callbacks)))
 
 
 def _arguments(cli: "GraphCLI", *callbacks: L.Callback) -> dict[str, Any]:
     arguments = cli.trainer_arguments()
     checks = [] if cli.checkpoint is None else [stored.SameData(cli.checkpoint, cli.arguments)]
-    return arguments | {"callbacks": [*runs.listed(arguments["callbacks"]), *checks, *callbacks]}
+    return arguments | {"callbacks": [*fitting.listed(arguments["callbacks"]), *checks, *callbacks]}

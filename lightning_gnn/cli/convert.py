@@ -9,7 +9,7 @@ from lightning_gnn.cli.names import short_names
 from lightning_gnn.cli.parser import Parser, instantiated
 from lightning_gnn.datasets import Dataset, StoreDataset
 from lightning_gnn.errors import InputError
-from lightning_gnn.training import console
+from lightning_gnn.training.runs import console
 
 
 def convert(arguments: list[str]) -> None:

@@ -6,8 +6,9 @@ import lightning as L
 
 from lightning_gnn.component import check_stored
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.training import GraphDataModule, checkpoints, provenance
-from lightning_gnn.training.recorder import run_settings
+from lightning_gnn.training import GraphDataModule
+from lightning_gnn.training.checkpoint import checkpoints, provenance
+from lightning_gnn.training.runs.recorder import run_settings
 
 # Options that suited the machine of training, and change no result.
 _MACHINE = ("evaluation", "memory_limit", "spill_dir")

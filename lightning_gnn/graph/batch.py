@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_gnn import clock
+from lightning_gnn._support import clock
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import features as forms
 from lightning_gnn.graph import timeline

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import kernels
 from lightning_gnn.graph.cache import Cached, digest
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.jit import array
 
 _local = threading.local()
 

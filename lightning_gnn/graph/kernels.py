@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from lightning_gnn.jit import kernel
-from lightning_gnn.simd import prefetch
+from lightning_gnn._cpu.jit import kernel
+from lightning_gnn._cpu.simd import prefetch
 
 # How many rows ahead their columns are fetched, and how many of them.
 ROWS_AHEAD = 8

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn import buffers
-from lightning_gnn.jit import evenly, kernel, over_ranges
-from lightning_gnn.simd import prefetch
+from lightning_gnn._cpu import buffers
+from lightning_gnn._cpu.jit import evenly, kernel, over_ranges
+from lightning_gnn._cpu.simd import prefetch
 
 AHEAD = 16
 

@@ -8,10 +8,10 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import kernels
 from lightning_gnn.graph.validate import check_finite
-from lightning_gnn.jit import array
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph

@@ -1,6 +1,6 @@
 """Differentiable sparse operations. None keeps a tensor of size edges x width for backward."""
 
-from lightning_gnn.buffers import release_memory
+from lightning_gnn._cpu.buffers import release_memory
 from lightning_gnn.ops.attention import attend
 from lightning_gnn.ops.backend import portable
 from lightning_gnn.ops.edgewise import edge_normalize, edge_softmax, edge_sum

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import leaky_relu
 
+from lightning_gnn._cpu.jit import array, over_rows
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.jit import array, over_rows
-from lightning_gnn.ops import attention_kernels as kernels
 from lightning_gnn.ops import backend
+from lightning_gnn.ops.backends.cpu import attention_kernels as kernels
 from lightning_gnn.ops.edgewise import edge_softmax, edge_sum
 from lightning_gnn.ops.products import check_rows, spmm
 from lightning_gnn.ops.rows import dropout

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn import buffers
+from lightning_gnn._cpu import buffers
+from lightning_gnn._cpu.jit import array, evenly, over_ranges, over_rows
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.jit import array, evenly, over_ranges, over_rows
-from lightning_gnn.ops import kernels
+from lightning_gnn.ops.backends.cpu import kernels
 
 # The most elements of an [edges, width] temporary that exist at once.
 CHUNK_ELEMENTS = 1 << 22

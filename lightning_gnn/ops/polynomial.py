@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lightning_gnn._cpu.jit import array, over_rows
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.jit import array, over_rows
-from lightning_gnn.ops import backend, kernels, narrow
+from lightning_gnn.ops import backend
+from lightning_gnn.ops.backends.cpu import kernels, narrow
 
 
 def polynomial(

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lightning_gnn import clock
+from lightning_gnn._cpu.jit import array, evenly, over_ranges
+from lightning_gnn._support import clock
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense, head
-from lightning_gnn.jit import array, evenly, over_ranges
-from lightning_gnn.ops import backend, kernels
+from lightning_gnn.ops import backend
+from lightning_gnn.ops.backends.cpu import kernels
 from lightning_gnn.ops.dense import LARGE, affine
 from lightning_gnn.ops.products import spmm
 

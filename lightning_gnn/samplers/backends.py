@@ -10,10 +10,10 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.algorithms.partition import pymetis_parts
 from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph import CSR
-from lightning_gnn.jit import array
 from lightning_gnn.samplers import kernels
 
 Drawn = tuple[Array, Array, Array]

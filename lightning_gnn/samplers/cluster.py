@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn._support.files import cached_array
 from lightning_gnn.algorithms.partition import partition
 from lightning_gnn.errors import InputError, check_count
-from lightning_gnn.files import cached_array
 from lightning_gnn.graph import CSR, Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.samplers import backends, regions

@@ -8,9 +8,9 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array, kernel
 from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import CSR, Batch, Graph, Proposal, Seeds, Stage
-from lightning_gnn.jit import array, kernel
 from lightning_gnn.samplers import regions
 from lightning_gnn.samplers.base import Plan, Sampler
 

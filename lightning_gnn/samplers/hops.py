@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
 from lightning_gnn.graph.csr import blank
 from lightning_gnn.graph.kernels import picked
-from lightning_gnn.jit import array
 from lightning_gnn.samplers.backends import Drawn
 from lightning_gnn.samplers.kernels import renumber
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from lightning_gnn.jit import kernel
-from lightning_gnn.simd import prefetch
+from lightning_gnn._cpu.jit import kernel
+from lightning_gnn._cpu.simd import prefetch
 
 # How many entries ahead a scattered one is fetched.
 AHEAD = 24

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Batch, Graph, Seeds
-from lightning_gnn.jit import array
 from lightning_gnn.samplers import kernels
 from lightning_gnn.samplers.backends import Drawn, key, visible_rows
 from lightning_gnn.samplers.base import Sampler, derive

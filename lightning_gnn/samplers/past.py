@@ -8,12 +8,12 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array, kernel
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, Seeds, timeline
 from lightning_gnn.graph.block import edge_totals
 from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.timeline import Timeline
-from lightning_gnn.jit import array, kernel
 
 
 class History(Cached):

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import CSR, Block, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.csr import blank
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.jit import array
 from lightning_gnn.samplers import kernels
 
 

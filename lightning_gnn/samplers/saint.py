@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn.files import cached_array
+from lightning_gnn._cpu.jit import array
+from lightning_gnn._support.files import cached_array
 from lightning_gnn.graph import CSR, Graph
 from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.jit import array
 from lightning_gnn.samplers import kernels
 from lightning_gnn.samplers.backends import Native
 from lightning_gnn.samplers.base import derive

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.csr import blank
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.jit import array
 from lightning_gnn.samplers import backends, kernels, regions, saint
 from lightning_gnn.samplers.base import Plan, Sampler, derive
 from lightning_gnn.samplers.hops import checked_counts

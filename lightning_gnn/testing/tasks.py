@@ -14,8 +14,10 @@ from lightning_gnn.errors import GraphWarning, InputError
 from lightning_gnn.graph import Graph, Proposal
 from lightning_gnn.tasks import Task
 from lightning_gnn.testing.base import Contract, assert_same, example
-from lightning_gnn.training import GraphDataModule, GraphModule, console, scoring
-from lightning_gnn.training.predictions import as_table
+from lightning_gnn.training import GraphDataModule, GraphModule
+from lightning_gnn.training.inference import scoring
+from lightning_gnn.training.inference.predictions import as_table
+from lightning_gnn.training.runs import console
 
 
 def _or_example(data: Any) -> Any:

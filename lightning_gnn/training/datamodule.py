@@ -14,11 +14,11 @@ from lightning_gnn.errors import InputError, check_choice, check_count, warn
 from lightning_gnn.graph import Graph, GraphSpec, Schema, Stage
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import NodeTask, Split, Task
-from lightning_gnn.training import inputs, pairing
-from lightning_gnn.training.evaluation import Evaluation
+from lightning_gnn.training.inference.evaluation import Evaluation
 from lightning_gnn.training.loader import EvaluationLoader, Loader
+from lightning_gnn.training.preparation import inputs, pairing
+from lightning_gnn.training.preparation.transforming import Transforms
 from lightning_gnn.training.ranks import Ranks
-from lightning_gnn.training.transforming import Transforms
 from lightning_gnn.transforms import Transform
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import lightning as L
 import torch
 
-from lightning_gnn import clock
+from lightning_gnn._support import clock
 from lightning_gnn.graph import Batch, Proposal, Seeds, Stage
 from lightning_gnn.graph.devices import beside_the_step
 from lightning_gnn.samplers import Sampler

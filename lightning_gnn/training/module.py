@@ -14,17 +14,19 @@ from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 import lightning_gnn
-from lightning_gnn.buffers import release_memory
+from lightning_gnn._cpu.buffers import release_memory
 from lightning_gnn.component import plain
+from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError, check_range, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
-from lightning_gnn.training import checkpoints, optimizers, predictions, provenance, scoring
+from lightning_gnn.training import optimizers
+from lightning_gnn.training.checkpoint import checkpoints, provenance
+from lightning_gnn.training.checkpoint.pretrained import encoder_of
 from lightning_gnn.training.datamodule import GraphDataModule
-from lightning_gnn.training.diagnostics import Diagnostics
-from lightning_gnn.training.pretrained import encoder_of
+from lightning_gnn.training.inference import predictions, scoring
 from lightning_gnn.training.ranks import Ranks
 
 

@@ -8,11 +8,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
 
+from lightning_gnn._cpu.jit import array
+from lightning_gnn._support.files import cached_array
 from lightning_gnn.errors import InputError, check_count
-from lightning_gnn.files import cached_array
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.cache import digest
-from lightning_gnn.jit import array
 from lightning_gnn.transforms.base import Transform, with_features
 
 # Components up to this size are solved as dense matrices; smaller graphs are not worth a file.

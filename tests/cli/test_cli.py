@@ -13,7 +13,7 @@ from lightning_gnn import GraphDataModule, GraphModule
 from lightning_gnn.cli import main
 from lightning_gnn.cli.app import GraphCLI
 from lightning_gnn.cli.names import short_names
-from lightning_gnn.training import checkpoints
+from lightning_gnn.training.checkpoint import checkpoints
 
 SMALL = "--data.dataset synthetic --data.dataset.nodes 100 --trainer.max_epochs 2"
 CPU = ["--trainer.accelerator", "cpu"]

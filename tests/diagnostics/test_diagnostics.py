@@ -13,25 +13,17 @@ from lightning.pytorch.loggers import CSVLogger
 from sklearn.decomposition import PCA
 from sklearn.metrics import confusion_matrix
 
-from lightning_gnn import (
-    Batch,
-    Graph,
-    GraphDataModule,
-    GraphModule,
-    GraphWarning,
-    Seeds,
-    clock,
-    run,
-)
+from lightning_gnn import Batch, Graph, GraphDataModule, GraphModule, GraphWarning, Seeds, run
+from lightning_gnn._support import clock
 from lightning_gnn.cli import main
 from lightning_gnn.datasets import TablesDataset
 from lightning_gnn.diagnostics import bottleneck, outcomes, smoothness
+from lightning_gnn.diagnostics import callback as diagnostics
 from lightning_gnn.diagnostics.batches import BatchStatistics
 from lightning_gnn.encoders import GCN, GRAND
 from lightning_gnn.samplers import NeighborSampler
 from lightning_gnn.tasks import ContrastiveTask, LinkTask, MaskedTask
 from lightning_gnn.testing.base import example
-from lightning_gnn.training import diagnostics
 
 
 def found(folder="run"):

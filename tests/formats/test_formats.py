@@ -10,7 +10,7 @@ from helpers import STOCK
 from lightning_gnn import GraphDataModule, GraphModule
 from lightning_gnn.cli import main
 from lightning_gnn.datasets import StoreDataset
-from lightning_gnn.training import checkpoints
+from lightning_gnn.training.checkpoint import checkpoints
 
 
 def read(path):

@@ -8,7 +8,7 @@ import pytest
 from helpers import STOCK
 
 from lightning_gnn import Graph, GraphDataModule, GraphModule
-from lightning_gnn.training import checkpoints
+from lightning_gnn.training.checkpoint import checkpoints
 
 SCORES = json.loads((Path(__file__).parent / "tasks-1/scores.json").read_text())
 

@@ -14,11 +14,13 @@ from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch_geometric.utils import scatter, softmax
 
-from lightning_gnn import InputError, buffers, jit, ops, simd, threads
+from lightning_gnn import InputError, ops
+from lightning_gnn._cpu import buffers, jit, simd, threads
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.graph import CSR
 from lightning_gnn.graph.features import LazyRows
-from lightning_gnn.ops import dense, narrow, rows
+from lightning_gnn.ops import dense, rows
+from lightning_gnn.ops.backends.cpu import narrow
 from lightning_gnn.ops.polynomial import polynomial
 
 

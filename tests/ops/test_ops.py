@@ -7,7 +7,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch_geometric.utils import scatter, softmax
 
-from lightning_gnn import InputError, jit, ops
+from lightning_gnn import InputError, ops
+from lightning_gnn._cpu import jit
 from lightning_gnn.graph import CSR, features
 from lightning_gnn.ops.polynomial import polynomial
 

@@ -25,8 +25,8 @@ from lightning_gnn.encoders import GCN, GRAND
 from lightning_gnn.graph import Stage
 from lightning_gnn.samplers import ClusterSampler, SubgraphSampler, backends, cluster
 from lightning_gnn.tasks import NodeTask
-from lightning_gnn.training import pairing
 from lightning_gnn.training.loader import Loader
+from lightning_gnn.training.preparation import pairing
 
 on_backends = pytest.mark.parametrize("backend", BACKENDS)
 

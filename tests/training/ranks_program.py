@@ -23,7 +23,8 @@ from lightning_gnn.samplers import (
 )
 from lightning_gnn.tasks import ContrastiveTask, GraphTask, LinkTask, MaskedTask
 from lightning_gnn.testing.base import example
-from lightning_gnn.training import checkpoints, evaluation, evaluator
+from lightning_gnn.training.checkpoint import checkpoints
+from lightning_gnn.training.inference import evaluation, evaluator
 
 RANKS, RANK = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
 DEVICES = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn._support.files import cache_folder
 from lightning_gnn.errors import InputError
-from lightning_gnn.files import cache_folder
 from lightning_gnn.graph.validate import shared
 
 FORMAT = 1

@@ -10,11 +10,11 @@ import pyarrow as pa
 from numpy import ndarray as Array
 from scipy import sparse
 
-from lightning_gnn.datasets.tables import side
+from lightning_gnn._tabular import side
+from lightning_gnn._tabular.reader import Reader, described, listed, pick
+from lightning_gnn._tabular.table import stacked
 from lightning_gnn.datasets.tables.edges import EdgeTable
 from lightning_gnn.datasets.tables.nodes import Space
-from lightning_gnn.datasets.tables.reader import Reader, described, listed, pick
-from lightning_gnn.datasets.tables.table import stacked
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.schema import Column, Encoded, feature_matrix, text_arrays

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from lightning_gnn.datasets.tables import assemble, edges, labels, nodes, pairs, sources
+from lightning_gnn._tabular import sources
+from lightning_gnn._tabular.reader import STAGES, Reader, listed
+from lightning_gnn.datasets.tables import assemble, edges, labels, nodes, pairs
 from lightning_gnn.datasets.tables.graphs import read_graphs
 from lightning_gnn.datasets.tables.nodes import Space
-from lightning_gnn.datasets.tables.reader import STAGES, Reader, listed
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, Names, Schema
 from lightning_gnn.graph.schema import node_inputs

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_gnn._tabular import headers, side, sources
+from lightning_gnn._tabular.features import KINDS
+from lightning_gnn._tabular.memory import Memory
+from lightning_gnn._tabular.reader import Reader, listed, pick
+from lightning_gnn._tabular.text import Format
 from lightning_gnn.datasets.base import Dataset
-from lightning_gnn.datasets.tables import headers, pairs, side, sources
+from lightning_gnn.datasets.tables import pairs
 from lightning_gnn.datasets.tables.build import build
-from lightning_gnn.datasets.tables.features import KINDS
-from lightning_gnn.datasets.tables.memory import Memory
-from lightning_gnn.datasets.tables.reader import Reader, listed, pick
-from lightning_gnn.datasets.tables.text import Format
 from lightning_gnn.errors import InputError, check_choice, printable
 from lightning_gnn.graph import Graph, Schema
 

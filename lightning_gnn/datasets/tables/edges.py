@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import ndarray as Array
 
-from lightning_gnn.datasets.tables.cells import Cells, factorised
+from lightning_gnn._tabular.cells import Cells, factorised
+from lightning_gnn._tabular.reader import STAGE_OF, Reader, listed, pick, short
+from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.tables.ends import ENDS, assign_ends, end_types
 from lightning_gnn.datasets.tables.nodes import JOINT, Space, keyed_by_graph
-from lightning_gnn.datasets.tables.reader import STAGE_OF, Reader, listed, pick, short
-from lightning_gnn.datasets.tables.table import Table
 from lightning_gnn.errors import InputError, warn
 
 

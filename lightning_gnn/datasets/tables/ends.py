@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_gnn.datasets.tables import headers
+from lightning_gnn._tabular import headers
+from lightning_gnn._tabular.reader import Reader
+from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.tables.nodes import Space
-from lightning_gnn.datasets.tables.reader import Reader
-from lightning_gnn.datasets.tables.table import Table
 from lightning_gnn.errors import InputError, suggest
 
 ENDS = ("source", "target")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
+from lightning_gnn._tabular.reader import STAGES, Reader, listed
 from lightning_gnn.datasets.tables import labels
-from lightning_gnn.datasets.tables.reader import STAGES, Reader, listed
 from lightning_gnn.errors import InputError
 
 

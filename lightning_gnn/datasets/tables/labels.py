@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import ndarray as Array
 
-from lightning_gnn.datasets.tables import features, headers
-from lightning_gnn.datasets.tables.cells import Cells, is_text
-from lightning_gnn.datasets.tables.dialect import NUMBER
+from lightning_gnn._tabular import features, headers
+from lightning_gnn._tabular.cells import Cells, is_text
+from lightning_gnn._tabular.dialect import NUMBER
+from lightning_gnn._tabular.reader import Reader
+from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.tables.nodes import JOINT, Space, keyed_by_graph
-from lightning_gnn.datasets.tables.reader import Reader
-from lightning_gnn.datasets.tables.table import Table
 from lightning_gnn.errors import InputError, warn
 
 # Whole numbers with more distinct values than this are quantities, unless kinds says otherwise.

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import ndarray as Array
 
-from lightning_gnn.datasets.tables import headers
-from lightning_gnn.datasets.tables.cells import Cells, factorised
-from lightning_gnn.datasets.tables.reader import STAGES, Reader, listed, pick, short
-from lightning_gnn.datasets.tables.table import Table, stacked
+from lightning_gnn._tabular import headers
+from lightning_gnn._tabular.cells import Cells, factorised
+from lightning_gnn._tabular.reader import STAGES, Reader, listed, pick, short
+from lightning_gnn._tabular.table import Table, stacked
 from lightning_gnn.errors import InputError
 
 # Joins a graph's id to a node's, where ids are unique only within a graph.

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_gnn.datasets.tables import headers
+from lightning_gnn._tabular import headers
+from lightning_gnn._tabular.memory import Memory
+from lightning_gnn._tabular.reader import Reader
+from lightning_gnn._tabular.text import Format
 from lightning_gnn.datasets.tables.ends import ENDS
-from lightning_gnn.datasets.tables.memory import Memory
-from lightning_gnn.datasets.tables.reader import Reader
-from lightning_gnn.datasets.tables.text import Format
 from lightning_gnn.errors import InputError
 
 ROLES = (*ENDS, "relation", "time")

@@ -9,8 +9,8 @@ from numpy import ndarray as Array
 from scipy import sparse
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import Graph
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link.known import Known
 from lightning_gnn.tasks.link.links import Links
 from lightning_gnn.tasks.link.neighbors import Neighbors

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, timeline
-from lightning_gnn.jit import array
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.link.index import numbered
 from lightning_gnn.tasks.link.links import Links, given_stages

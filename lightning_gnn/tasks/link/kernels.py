@@ -6,7 +6,7 @@ An array of times that is empty stands for a graph without any.
 import numpy as np
 from numpy import ndarray as Array
 
-from lightning_gnn.jit import kernel
+from lightning_gnn._cpu.jit import kernel
 
 
 @kernel

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, timeline
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.timeline import Timeline
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import relations
 from lightning_gnn.tasks.link.index import numbered, taken
 from lightning_gnn.tasks.splits import ranks

@@ -11,9 +11,9 @@ from numpy import ndarray as Array
 from torch import Tensor
 
 from lightning_gnn import registry
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, suggest, warn
 from lightning_gnn.graph import timeline
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import relations
 from lightning_gnn.tasks.link.index import numbered
 from lightning_gnn.tasks.link.links import Edges, Links

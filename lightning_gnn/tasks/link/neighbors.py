@@ -5,9 +5,9 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import CSR, Graph, timeline
 from lightning_gnn.graph.cache import Cached
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import kernels
 from lightning_gnn.tasks.link.index import numbered
 

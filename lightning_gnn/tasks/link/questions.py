@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import Seeds, timeline
 from lightning_gnn.graph.timeline import Timeline
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import named, steps, tables
 from lightning_gnn.tasks.link.index import numbered, spread
 from lightning_gnn.tasks.link.known import Known

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import timeline
 from lightning_gnn.graph.cache import digest
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link import named
 from lightning_gnn.tasks.link.division import Division
 from lightning_gnn.tasks.link.index import numbered, spread

@@ -8,8 +8,8 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import Seeds, Stage
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.tasks.link import tables
 from lightning_gnn.tasks.link.index import spread, taken

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
-from lightning_gnn.jit import array
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, Task
 from lightning_gnn.tasks.link import baselines, named, protocol, questions, steps

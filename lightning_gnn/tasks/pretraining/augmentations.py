@@ -10,12 +10,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.component import Component
 from lightning_gnn.errors import check_range
 from lightning_gnn.graph import Batch
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.features import SparseRows, dense
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.splits import ranks
 
 

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.algorithms import pagerank_top_k
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph.timeline import Timeline, looked_up
-from lightning_gnn.jit import array
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
 from lightning_gnn.tasks.link.negatives.queries import Queries
 from lightning_gnn.tasks.link.neighbors import Neighbors

@@ -7,9 +7,9 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor, nn
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, timeline
-from lightning_gnn.jit import array
 from lightning_gnn.ops.ages import encode_ages
 from lightning_gnn.tasks.link.index import PairIndex
 from lightning_gnn.tasks.link.scorers.base import Pairs

@@ -1,0 +1,1 @@
+"""What the CPU kernels share: Numba, vector instructions, threads and reused buffers."""

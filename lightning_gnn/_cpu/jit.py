@@ -1,0 +1,60 @@
+"""Compile CPU kernels with Numba, and spread them over threads."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+from lightning_gnn._cpu.threads import together
+
+__all__: list[str] = []
+
+# Multiply-adds below which handing work to another thread costs more than it saves.
+PARALLEL_WORK = 500_000
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile ``function`` on first use, serial and without the GIL.
+
+    Numba's ``parallel=True`` hangs forked processes and changes torch's thread count.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no writable folder for the cache: compile in every process instead
+        return numba.njit(**options)(function)
+
+
+def threads_for(work: int) -> int:
+    """As many as ``work`` multiply-adds pay for."""
+    return max(1, min(torch.get_num_threads(), work // PARALLEL_WORK))
+
+
+def over_rows(compiled: Any, rowptr: np.ndarray, width: int, *args: Any) -> None:
+    """Call ``compiled(first, last, rowptr, *args)`` on row ranges of equal edge counts."""
+    rows, edges = len(rowptr) - 1, int(rowptr[-1])
+    if (threads := threads_for(edges * (width + 16))) == 1:
+        compiled(0, rows, rowptr, *args)
+        return
+    middles = rowptr.searchsorted([i * edges // threads for i in range(1, threads)]).tolist()
+    over_ranges(compiled, [0, *middles, rows], rowptr, *args)
+
+
+def over_ranges(compiled: Any, cuts: list[int], *args: Any) -> None:
+    """Call ``compiled(first, last, *args)`` between each two cuts, on a thread each."""
+    together([partial(compiled, *ends, *args) for ends in pairwise(cuts)])
+
+
+def evenly(count: int, work: int) -> list[int]:
+    """Cuts of ``count`` equal items, for as many threads as their ``work`` pays for."""
+    threads = threads_for(work)
+    return [count * i // threads for i in range(threads + 1)]
+
+
+def array(tensor: torch.Tensor) -> np.ndarray:
+    """A CPU tensor as a C-contiguous array. Incoming gradients can have stride 0."""
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()

@@ -1,0 +1,1 @@
+"""Read files and data frames into typed columns."""

@@ -1,0 +1,1 @@
+"""The implementations of the sparse operations, one package for each back end."""

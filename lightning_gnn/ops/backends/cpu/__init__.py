@@ -1,0 +1,1 @@
+"""Numba kernels for float32 and float64 tensors on the CPU."""

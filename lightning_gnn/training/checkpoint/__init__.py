@@ -1,0 +1,1 @@
+"""The checkpoint format, and what a checkpoint remembers of its training data."""

@@ -1,0 +1,1 @@
+"""A whole run: its folder, console output, early stopping and resuming."""

@@ -1,0 +1,169 @@
+"""The callback that keeps a run's checkpoints and metrics."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.trainer.states import TrainerFn
+
+from lightning_gnn._support import clock
+from lightning_gnn._support.files import replacing
+from lightning_gnn.errors import warn
+from lightning_gnn.training.checkpoint import checkpoints
+from lightning_gnn.training.ranks import Ranks
+from lightning_gnn.training.runs.folder import write_config
+from lightning_gnn.training.runs.interruption import Stoppable, StopRequest, leave
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own saving is atomic only if TMPDIR is on the same file system."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        if "://" in str(path):
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return checkpoints.write(checkpoint, Path(path))
+
+
+def run_settings(checkpoint: dict[str, Any], new_limit: bool = False) -> dict[str, Any]:
+    """The seed, patience and simple trainer options of the run that wrote a checkpoint.
+
+    With ``new_limit``, the limits at which that run was to stop are left out.
+    """
+    settings = checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {}).get("settings", {})
+    stale = ("fast_dev_run", "max_") if new_limit else ("fast_dev_run",)
+    trainer = {k: v for k, v in settings.get("trainer", {}).items() if not k.startswith(stale)}
+    return settings | {"trainer": trainer}
+
+
+class Recorder(Stoppable, Checkpoint):
+    """After each epoch: a row of ``metrics.csv``, ``last.ckpt``, and ``best.ckpt`` if it is.
+
+    At SIGTERM or Ctrl-C it writes ``last.ckpt`` after the next optimizer step, and ends the run.
+
+    Args:
+        folder: The run folder, which ranks other than 0 learn from that one.
+        patience: Stop after this many validations without a better one.
+    """
+
+    def __init__(self, folder: Path | None, patience: int | None) -> None:
+        self.folder, self.patience = folder, patience
+        self.best_rank: list[float] | None = None
+        self.best_epoch = self.waited = 0
+        self.config: dict[str, Any] = {}
+        self._rows: list[dict[str, Any]] = []
+        self._columns: list[str] = []
+        self._validated = False
+        self._stop = StopRequest()
+        self._tally: dict[str, float] = {}
+
+    def path(self, name: str) -> Path:
+        assert self.folder is not None
+        return self.folder / name
+
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        self.folder = trainer.strategy.broadcast(self.folder)
+
+    def state_dict(self) -> dict[str, Any]:
+        simple = {k: v for k, v in self.config["trainer"].items() if not isinstance(v, dict | list)}
+        own = {name: self.config[name] for name in ("seed_everything", "patience")}
+        return {
+            "best_rank": self.best_rank,
+            "best_epoch": self.best_epoch,
+            "waited": self.waited,
+            "tally": self._tally,
+            "settings": own | {"trainer": simple},
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(
+            {name: state_dict[name] for name in ("best_rank", "best_epoch", "waited")}
+        )
+        self._tally = state_dict.get("tally", {})
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        self._stop.listen()
+        pl_module.tally.sums, self._tally = self._tally if trainer.is_global_zero else {}, {}
+        if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
+            warn(f"{self.path('best.ckpt')} is missing, so the best epoch is chosen from here on.")
+            self.best_rank, self.waited = None, 0
+        if self.patience is not None and self.waited >= self.patience:
+            trainer.should_stop = True
+        if trainer.is_global_zero:  # only now, so that a refused resume changes nothing
+            write_config(self.path(""), self.config)
+        if trainer.is_global_zero and self.path("metrics.csv").exists():
+            with self.path("metrics.csv").open(newline="") as file:
+                rows = list(csv.DictReader(file))
+            self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
+
+    def on_train_batch_end(  # type: ignore[override]
+        self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        # A checkpoint holds no gradients, and Lightning skips a validation that was due at one.
+        left, window = trainer.num_training_batches - index - 1, trainer.accumulate_grad_batches
+        if (index + 1) % window or left < 1 or (index + 1) % (trainer.val_check_batch or 1) == 0:
+            return
+        if trainer.global_step == trainer.max_steps:  # the epoch ends here
+            return
+        number = self._stop.agreed(trainer)
+        # Evaluation layer by layer can outlast the time that a scheduler leaves after SIGTERM.
+        if number or (left <= window and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]
+            self._tally = pl_module.tally.pool(Ranks.of(trainer))
+            self._save(trainer, "last.ckpt")
+            self._tally = {}
+        if number:
+            leave(trainer, number, self.path("last.ckpt"))
+
+    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._stop.stop_listening()
+        self.obey_sigterm()
+
+    def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
+        self._stop.stop_listening()
+
+    def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
+            return
+        rank = trainer.strategy.broadcast(pl_module.latest["val"].rank)
+        self._validated, self.waited = True, self.waited + 1
+        if self.best_rank is None or rank > self.best_rank:
+            self.best_rank, self.best_epoch, self.waited = rank, trainer.current_epoch, 0
+            self._save(trainer, "best.ckpt")
+        if self.patience is not None and self.waited >= self.patience:
+            trainer.should_stop = True
+
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        logged = {
+            name: f"{float(value):.7g}"
+            for name, value in sorted(trainer.callback_metrics.items())
+            if self._validated or not name.startswith("val/")
+        }
+        if pl_module.diagnostics is not None:
+            logged |= {name: f"{value:.4g}" for name, value in pl_module.diagnostics.latest.items()}
+        self._validated = False
+        if trainer.is_global_zero:
+            self._append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
+        self._save(trainer, "last.ckpt")
+        if number := self._stop.agreed(trainer):
+            leave(trainer, number, self.path("last.ckpt"))
+
+    @clock.section("checkpoints")
+    def _save(self, trainer: L.Trainer, name: str) -> None:
+        trainer.save_checkpoint(self.path(name), weights_only=False)
+
+    def _append(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        if row.keys() <= set(self._columns):
+            with self.path("metrics.csv").open("a", newline="") as file:
+                csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
+            return
+        self._columns = list(dict.fromkeys(name for each in self._rows for name in each))
+        with replacing(self.path("metrics.csv")) as file:
+            writer = csv.DictWriter(file, self._columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(self._rows)
