@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
@@ -72,9 +72,11 @@ class Stage(Cached):
         items: ``[items, ...]`` nodes of ``graph`` (or pairs, or graphs) that are scored.
         targets: ``[items, ...]`` tensors, such as the labels of these items and no others.
         step_items: The most items in a step of evaluation, where each needs much memory.
-        of_graphs: Whether the items are graphs of a collection.
+        of_graphs: The same as ``kind="graph"``.
         needs_edges: Whether evaluation makes views of its batches, so that it must sample where
             it would otherwise go layer by layer.
+        kind: What an item is: a ``node``, a ``link`` (a pair of nodes) or a ``graph`` of a
+            collection. If a task does not declare it, it follows from ``items`` and ``of_graphs``.
     """
 
     name: str
@@ -84,6 +86,16 @@ class Stage(Cached):
     step_items: int | None = None
     of_graphs: bool = False
     needs_edges: bool = False
+    kind: Literal["node", "link", "graph"] | None = None
+
+    def __post_init__(self) -> None:
+        # A plugin may put other items into a built-in task's stage with ``dataclasses.replace``.
+        has_pairs = self.items.dim() > 1
+        if self.of_graphs:
+            object.__setattr__(self, "kind", "graph")
+        elif self.kind is None or has_pairs != (self.kind == "link"):
+            object.__setattr__(self, "kind", "link" if has_pairs else "node")
+        object.__setattr__(self, "of_graphs", self.kind == "graph")
 
     def __len__(self) -> int:
         return len(self.items)
