@@ -19,7 +19,7 @@ from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.cache import Cached, digest
 from lightning_gnn.graph.csr import CSR, pointers
 from lightning_gnn.graph.features import SparseRows
-from lightning_gnn.graph.pyg import graph_arguments
+from lightning_gnn.graph.from_pyg.data import graph_arguments
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.schema import Names, Schema, text_arrays

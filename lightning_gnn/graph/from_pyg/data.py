@@ -9,9 +9,9 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, Dataset, HeteroData, TemporalData
 
 from lightning_gnn.errors import InputError, check_choice, warn
-from lightning_gnn.graph.adjacency import with_edge_index
-from lightning_gnn.graph.events import as_data
-from lightning_gnn.graph.hetero import hetero_arguments
+from lightning_gnn.graph.from_pyg.adjacency import with_edge_index
+from lightning_gnn.graph.from_pyg.events import as_data
+from lightning_gnn.graph.from_pyg.hetero import hetero_arguments
 from lightning_gnn.graph.validate import as_indices, as_tensor, check_nodes, checked_edges
 
 _ROLES = {

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.graph.adjacency import entries
+from lightning_gnn.graph.from_pyg.adjacency import entries
 from lightning_gnn.graph.schema import Column, Encoded, Names, Schema, feature_matrix, node_inputs
 from lightning_gnn.graph.validate import as_tensor, check_finite, check_nodes, checked_edges
 

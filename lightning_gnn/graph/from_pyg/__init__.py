@@ -1,0 +1,1 @@
+"""Readers that turn PyG's containers into the arguments of ``Graph``."""
