@@ -1,4 +1,4 @@
-"""Tasks say what is learned."""
+"""Tasks say what is learned: the split, the head, the loss and the metrics."""
 
 from lightning_gnn.tasks.base import Objective, Split, Task
 from lightning_gnn.tasks.graph import GraphTask

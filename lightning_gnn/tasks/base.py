@@ -11,22 +11,40 @@ from torch import Tensor, nn
 from lightning_gnn.component import Component
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.graph.cache import digest
+from lightning_gnn.graph.rows import gathered
 
 Rows = dict[str, Tensor]
-"""Tensors with one row for each item."""
+"""Named tensors that have one row for each item, so that mini-batches can be concatenated."""
+
+Encode = Callable[[Batch], Tensor]
+"""An encoder as an objective sees it: from a batch to its seeds' ``[seeds, width]`` embeddings."""
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """A task's division of a graph.
+    """The training, validation and test stages that a task makes of a graph.
+
+    PyG marks a split with masks on one graph. Here each ``Stage`` has a message graph of its own,
+    with the items (nodes, links or graphs) that it scores and their targets. What a stage must not
+    know, such as a held-out edge, is left out of its graph.
 
     Attributes:
-        stages: ``train``, ``val`` and ``test``.
-        targets: Plain data about the labels, which becomes ``GraphSpec.targets``.
-        protocol: Plain data about how the split was made.
-        summary: A line for the user about what is predicted.
+        stages: The stages ``train``, ``val`` and ``test``.
+        targets: What the objective needs to know of the labels, such as the number of classes.
+            It becomes ``GraphSpec.targets`` and goes into checkpoints, so it must be plain data:
+            numbers, strings, lists and dicts.
+        protocol: How the split was made, as plain data for ``result.json``.
+        summary: One line that tells the user what is predicted.
         note: What a reader of the scores has to know.
-        labelled: If the stages serve a probe, the split of the labels behind them.
+        labelled: For a self-supervised task with a linear probe, the split of the probe's labels.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.tasks import NodeTask
+        >>> graph = Graph([[0], [1]], x=torch.ones(10, 3), y=torch.arange(10) % 2)
+        >>> NodeTask().split(graph).counts
+        {'train': 6, 'val': 2, 'test': 2}
     """
 
     stages: dict[str, Stage]
@@ -38,68 +56,126 @@ class Split:
 
     @property
     def counts(self) -> dict[str, int]:
-        own = {name: len(stage) for name, stage in self.stages.items()}
-        return own if self.labelled is None else self.labelled.counts | {"train": own["train"]}
+        """The number of items that are trained, validated and tested on."""
+        counts = {name: len(stage) for name, stage in (self.labelled or self).stages.items()}
+        return counts | {"train": len(self.stages["train"])} if self.labelled else counts
 
     @property
     def fingerprint(self) -> str:
         """A hash of which items are in which stage."""
-        stages = (self.labelled or self).stages.items()
-        # From which end a pair is asked is no matter of the split.
-        return digest(
-            {k: s.items.sort().values if s.items.dim() > 1 else s.items for k, s in stages}
-        )
+        items = {name: stage.items for name, stage in (self.labelled or self).stages.items()}
+        # Sort each pair, so that edge direction does not change the fingerprint.
+        return digest({name: t.sort().values if t.dim() > 1 else t for name, t in items.items()})
 
 
 class Objective(nn.Module, ABC):
-    """A task's parameters and arithmetic: head, loss and metrics.
+    """The head, loss and metrics of a task: all of the model that follows the encoder.
+
+    It holds what a PyG script writes in its training and test loops. A subclass implements
+    ``forward``, ``metrics`` and ``predictions``.
+
+    ``forward`` reduces nothing, and returns tensors with one row for each item. Training averages
+    their ``loss``, with the sampler's weights. Evaluation concatenates the rows of all
+    mini-batches and devices and calls ``metrics`` once, so that a metric such as AUROC is exact.
 
     Attributes:
-        monitors: The metrics that may choose the best epoch; the first that is defined does.
+        monitors: The metrics that may select the best epoch and drive early stopping. The first
+            one that is defined on the validation stage is used.
         minimized: The metrics for which lower is better.
+
+    Example:
+        >>> from lightning_gnn import GraphSpec
+        >>> from lightning_gnn.tasks import NodeTask
+        >>> spec = GraphSpec(num_features=3, targets={"kind": "binary", "width": 2})
+        >>> NodeTask().objective(spec, width=16).monitors
+        ('auroc', 'accuracy')
     """
 
     monitors: tuple[str, ...] = ("loss",)
     minimized: frozenset[str] = frozenset({"loss", "rmse", "mae"})
 
     @abstractmethod
-    def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
-        """Rows for the batch's items. With targets they include ``loss``, one number an item."""
+    def forward(self, encoder: Encode, batch: Batch) -> Rows:
+        """Run the model on one mini-batch.
+
+        Args:
+            encoder: Maps a batch to the ``[seeds, width]`` embeddings of its seed nodes. It may be
+                called several times, also on views from ``batch.replace``.
+            batch: Its ``targets`` are those that ``Task.seeds`` gave.
+
+        Returns:
+            All that ``metrics``, ``predictions`` and ``Task.identify`` read, with one row for each
+            item. Where the targets hold labels, this includes the unreduced ``[items]`` ``loss``.
+        """
 
     @abstractmethod
     def metrics(self, rows: Rows) -> dict[str, float]:
-        """The metrics of a whole stage's rows. One that is undefined for them is left out."""
+        """Compute the metrics from a whole stage's rows, which are on the CPU.
+
+        Leave out a metric that is undefined for them. The mean ``loss`` is added by the caller.
+        """
 
     @abstractmethod
     def predictions(self, rows: Rows) -> dict[str, Any]:
-        """The columns of the prediction file: tensors or Arrow arrays, with one entry an item."""
+        """Return the prediction file's columns: tensors or Arrow arrays with an entry per item."""
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
-        """A vector for each row, from those of the seeds."""
+        """Turn the seed nodes' embeddings into one for each item, as a graph readout does."""
         return vectors
 
     def outcomes(self, rows: Rows) -> Rows:
-        """What the report draws of a stage's rows: any one of these sets, with a row an item.
+        """Return what the HTML report plots of a stage, with one row for each item.
 
-        ``class`` and ``predicted``; ``[items, targets]`` ``value`` and ``predicted``; ``[items,
-        labels]`` ``flags``, ``predicted`` and ``score``; ``rank``; or ``loss``. If only some items
-        are scored, ``item`` has their positions.
+        The keys are one of these sets:
+
+        - ``class`` and ``predicted``, for classification;
+        - ``value`` and ``predicted``, each ``[items, targets]``, for regression;
+        - ``flags``, ``predicted`` and ``score``, each ``[items, labels]``, for multi-label data;
+        - ``rank``, for ranking;
+        - ``loss``, for anything else.
+
+        If only some of the items are scored, ``item`` has their positions.
         """
         return {"loss": rows["loss"]} if "loss" in rows else {}
 
     def calibrate(self, rows: Rows) -> None:
-        """Choose settings, such as a threshold, on validation rows. Called only while fitting."""
+        """Choose settings, such as a decision threshold, on the validation rows.
+
+        It is called only while fitting. Keep the choice in a buffer, so that checkpoints hold it.
+        """
 
     def protocol(self) -> dict[str, Any]:
-        """What :meth:`calibrate` chose, as plain data."""
+        """Return what ``calibrate`` chose, as plain data for ``result.json``."""
         return {}
 
 
 class Task(Component, ABC):
-    """Splits a graph, turns items into seeds, and makes the objective. It has no parameters.
+    """Says what is learned, such as node classification or link prediction.
+
+    A task scores *items*: nodes, links or graphs. It knows neither the sampler nor the encoder,
+    so a new task works with all of them. A subclass implements four methods:
+
+    1. ``split`` divides the items into stages, as PyG's ``RandomNodeSplit`` would.
+    2. ``seeds`` names the nodes whose embeddings the items of one step need. They are what PyG's
+       ``NeighborLoader`` calls ``input_nodes``: the sampler draws a mini-batch around them.
+    3. ``objective`` makes the ``Objective``, which turns those embeddings into losses, metrics
+       and predictions.
+    4. ``predict_stage`` lists the items for inference.
+
+    A task holds only its options. Weights belong to the objective, and data to the stages.
+    ``plugins/example`` has a complete task, and ``lightning_gnn.testing.TaskContract`` tests one.
 
     Attributes:
-        uses_labels: Whether training reads what the task is scored on.
+        uses_labels: Whether training reads the labels that the task is scored on. It is false for
+            self-supervised tasks.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn.graph import Graph, Proposal
+        >>> from lightning_gnn.tasks import Task
+        >>> task, graph = Task.create("node"), Graph([[0, 1], [1, 2]])
+        >>> task.seeds(task.predict_stage(graph), Proposal(torch.tensor([2, 0])), seed=0).nodes
+        tensor([2, 0])
     """
 
     group = "tasks"
@@ -107,49 +183,80 @@ class Task(Component, ABC):
 
     @abstractmethod
     def split(self, graph: Graph) -> Split:
-        """The same split for the same graph, whatever the global seed and the rank."""
+        """Make the training, validation and test stages.
+
+        The same graph must give the same split in every process, whatever the global seed. So
+        draw from a generator that an option of the task seeds.
+        """
 
     @abstractmethod
     def predict_stage(self, graph: Graph) -> Stage:
-        """The items that ``predict`` covers. The graph need have no labels.
+        """Make the stage of the items that ``predict`` covers. The graph may have no labels.
 
         A task may take keyword arguments here, which ``GraphDataModule.ask`` passes on.
         """
 
     @abstractmethod
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
-        """The seeds and targets of one step, as a pure function of the arguments."""
+        """Return the seed nodes and the targets of one step.
+
+        The result must depend on the arguments alone. Steps are prepared in threads, and a
+        resumed run must get the same ones.
+
+        Args:
+            stage: A stage from ``split`` or ``predict_stage``.
+            proposal: Its ``items`` are the positions in ``stage.items`` that the step scores.
+            seed: The random seed for all that the step draws, such as negative samples.
+        """
 
     @abstractmethod
     def objective(self, spec: GraphSpec, width: int) -> Objective:
-        """A new objective for an encoder whose vectors have this width."""
+        """Make a new objective, with fresh weights.
+
+        Args:
+            spec: Describes the data. ``spec.targets`` is the split's ``targets``.
+            width: The width of the encoder's embeddings.
+        """
 
     def after_transforms(self, split: Split) -> Split:
-        """The split once its stages' graphs are final, for what depends on their features."""
+        """Complete the split with what depends on its transformed graphs, such as feature types."""
         return split
 
     def has_cutoffs(self, graph: Graph) -> bool:
-        """Whether the seeds have cut-off times, and so need a sampler that respects them."""
+        """Whether the seeds have cut-off times, and so need a temporal sampler."""
         return False
 
     def of_graphs(self, graph: Graph) -> bool:
-        """Whether whole graphs are scored, so that batches of them are the default."""
+        """Whether the items are whole graphs, which makes mini-batches of graphs the default."""
         return False
 
     def training_nodes(self, stage: Stage) -> Tensor:
-        """The nodes that training scores, with a column for each role that they have."""
+        """Return the nodes that training scores, with a column for each role, such as source."""
         return self.seeds(stage, Proposal(torch.arange(len(stage))), 0).nodes
 
     def check_sampler(self, proposal: Proposal) -> None:
-        """Before training: refuse options that have no effect with proposals like this one."""
+        """Raise ``InputError`` for options that have no effect with proposals like this one.
+
+        It is called before training, with the sampler's first proposal.
+        """
 
     def references(self, stage: Stage) -> dict[str, float]:
-        """Figures to report beside a model's metrics, such as ``baseline/auroc``."""
+        """Return figures to report beside the model's metrics, such as ``baseline/auroc``."""
         return {}
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
-        """The first columns of the prediction file, which say what each row is about."""
+        """Return the first columns of the prediction file, which name the item of each row."""
         return {"id": rows["id"]}
 
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
-        """Refuse labels that do not fit a model built for others. Both are ``Split.targets``."""
+        """Raise ``InputError`` if the labels of new data do not fit a trained model.
+
+        Args:
+            trained: The ``Split.targets`` that the model was built for.
+            found: Those of the new data.
+        """
+
+
+def targets_at(stage: Stage, positions: Tensor) -> Rows:
+    """The targets of the items at some positions of a stage."""
+    return {name: gathered(values, positions) for name, values in stage.targets.items()}

@@ -1,4 +1,4 @@
-"""Read labels: their kind, which are missing, and what training says about them."""
+"""Read the tensor ``y``: which kind of labels it holds, which are missing, and their statistics."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,68 +14,20 @@ MAX_CLASSES = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Labels in one form for each kind.
+    """Checked labels, in one form for each kind.
 
     Attributes:
         kind: One of ``KINDS``.
         values: ``[items]`` classes with -1 for missing; ``[items, labels]`` of 0, 1 and -1; or
             ``[items, targets]`` with NaN for missing.
         width: The number of classes, labels or targets.
-        names: The user's for these, if there are any.
+        names: The user's names for these, if there are any.
     """
 
     kind: str
     values: Tensor
     width: int
     names: tuple[str, ...] = ()
-
-    @staticmethod
-    def named(y: Tensor, kind: str | None, names: tuple[str, ...]) -> "Labels":
-        """As :meth:`read`, for labels whose classes or columns may have names."""
-        if not names:
-            return Labels.read(y, kind)
-        if y.dim() > 1:
-            own = "regression" if y.is_floating_point() else "multilabel"
-            y = y if kind in (None, own) else y.double().where(y >= 0, torch.nan)
-            return replace(Labels.read(y, kind or own), names=names)
-        if kind == "regression":
-            try:
-                numbers = [*map(float, names), torch.nan]
-            except ValueError as error:
-                raise InputError(f"kind='regression' needs numbers as labels: {error}.") from error
-            return Labels.read(torch.tensor(numbers, dtype=torch.float64)[y], kind)
-        if kind == "multilabel":
-            y = torch.eye(len(names))[y].where(y[:, None] >= 0, -1)
-        found = Labels.read(y, kind or ("binary" if len(names) <= 2 else "multiclass"))
-        return replace(found, width=max(found.width, len(names)), names=names)
-
-    @staticmethod
-    def read(y: Tensor, kind: str | None, name: str = "y") -> "Labels":
-        """Check ``y``, and infer its kind if none is given."""
-        if y.dim() > 2 or y.is_complex():
-            raise InputError(f"{name} has shape {list(y.shape)}. Give [items] or [items, labels].")
-        floats, y = y.is_floating_point(), y.to_dense().double().reshape(len(y), -1)
-        _refuse(name, y, y.isinf(), "Mark a missing label with NaN.")
-        kind = kind or _infer(y, floats, name)
-        if kind == "regression":
-            return Labels(kind, y, y.shape[1])
-
-        y = y.nan_to_num(-1)
-        bad = (y != y.round()) | (y < -1)
-        _refuse(
-            name, y, bad, "Classes count from 0, with -1 for missing; or use kind='regression'."
-        )
-        if kind != "multiclass":
-            _refuse(name, y, y > 1, f"For kind={kind!r} use 0 and 1, with -1 for missing.")
-        if kind == "multilabel":
-            return Labels(kind, y.float(), y.shape[1])
-        if y.shape[1] != 1:
-            raise InputError(
-                f"{name} has {y.shape[1]} columns, but kind={kind!r} needs one class an item. "
-                "For one-hot rows use y.argmax(1)."
-            )
-        _refuse(name, y, y >= MAX_CLASSES, "Number the classes from 0, or use kind='regression'.")
-        return Labels(kind, y[:, 0].long(), max(2, int(y.max()) + 1))
 
     @property
     def known(self) -> Tensor:
@@ -85,14 +37,19 @@ class Labels:
         return (self.values >= 0).view(len(self.values), -1).any(1)
 
     @property
-    def classes(self) -> Tensor | None:
-        """``[items]`` if each item has one class."""
-        return self.values if self.values.dim() == 1 else None
+    def has_classes(self) -> bool:
+        """Whether each item has one class, so that a split can be stratified."""
+        return self.values.dim() == 1
+
+    def classes_of(self, items: Tensor) -> Tensor | None:
+        """The class of each of these items, or None if items do not have one class each."""
+        return self.values[items] if self.has_classes else None
 
     def describe(self, train: Tensor, class_weights: str | list[float] | None) -> dict[str, Any]:
-        """What an objective is built from. Beyond kind and width it uses training labels only."""
+        """Make ``Split.targets``. Its statistics come from the items ``train`` only."""
         targets: dict[str, Any] = {"kind": self.kind, "width": self.width}
-        targets |= {"classes": list(self.names)} if self.names else {}
+        if self.names:
+            targets["classes"] = list(self.names)
         y = self.values[train]
         if self.kind == "regression":
             if class_weights is not None:
@@ -107,49 +64,100 @@ class Labels:
             )
         if self.kind == "multilabel":
             targets["log_odds"] = (((y == 1).sum(0) + 1) / ((y == 0).sum(0) + 1)).log().tolist()
-        if class_weights is None:
-            return targets
-        return targets | {"class_weights": self._weights(y, class_weights).tolist()}
+        if class_weights is not None:
+            targets["class_weights"] = self._loss_weights(y, class_weights).tolist()
+        return targets
 
-    def _weights(self, y: Tensor, given: str | list[float]) -> Tensor:
-        if not isinstance(given, str) and len(given) != self.width:
-            raise InputError(
-                f"class_weights has {len(given)} numbers, but there are {self.width} classes. "
-                "Give one for each, or 'balanced'."
-            )
-        if self.kind == "multilabel":  # the weight of each label's positives
-            balanced = (y == 0).sum(0).clamp(min=1) / (y == 1).sum(0).clamp(min=1)
-            return balanced if isinstance(given, str) else torch.tensor(given)
-        counts = torch.bincount(y, minlength=self.width).double()
-        weights = (
-            1 / counts.clamp(min=1) if isinstance(given, str) else torch.tensor(given).double()
+    def _loss_weights(self, y: Tensor, class_weights: str | list[float]) -> Tensor:
+        """The weight of each class, or for multi-label data that of each label's positives."""
+        if not isinstance(class_weights, str):
+            if len(class_weights) != self.width:
+                raise InputError(
+                    f"class_weights has {len(class_weights)} numbers, but there are {self.width} "
+                    "classes. Give one for each, or 'balanced'."
+                )
+            weights = torch.tensor(class_weights).double()
+        elif self.kind == "multilabel":
+            weights = (y == 0).sum(0).clamp(min=1) / (y == 1).sum(0).clamp(min=1)
+        else:
+            weights = 1 / y.bincount(minlength=self.width).double().clamp(min=1)
+        # A mean of 1 over the training items makes a mini-batch's plain mean loss unbiased.
+        return weights if self.kind == "multilabel" else weights / weights[y].mean()
+
+
+def read_labels(y: Tensor, kind: str | None, names: tuple[str, ...]) -> Labels:
+    """Check ``y``, and convert it to labels of a kind, which is inferred if it is None.
+
+    ``names`` are those of ``y``'s classes or columns, where the dataset has some.
+    """
+    if not names:
+        return _checked(y, kind)
+    if y.dim() > 1:
+        stored_kind = "regression" if y.is_floating_point() else "multilabel"
+        if kind not in (None, stored_kind):
+            y = y.double().where(y >= 0, torch.nan)
+        return replace(_checked(y, kind or stored_kind), names=names)
+    if kind == "regression":  # the names are the values, and the missing class -1 picks NaN
+        try:
+            numbers = [*map(float, names), torch.nan]
+        except ValueError as error:
+            raise InputError(f"kind='regression' needs numbers as labels: {error}.") from error
+        return _checked(torch.tensor(numbers, dtype=torch.float64)[y], kind)
+    if kind == "multilabel":
+        y = torch.eye(len(names))[y].where(y[:, None] >= 0, -1)
+    labels = _checked(y, kind or ("binary" if len(names) <= 2 else "multiclass"))
+    return replace(labels, width=max(labels.width, len(names)), names=names)
+
+
+def _checked(y: Tensor, kind: str | None) -> Labels:
+    if y.dim() > 2 or y.is_complex():
+        raise InputError(f"y has shape {list(y.shape)}. Give [items] or [items, labels].")
+    is_float = y.is_floating_point()
+    y = y.to_dense().double().reshape(len(y), -1)
+    _refuse(y, y.isinf(), "Mark a missing label with NaN.")
+    kind = kind or _infer_kind(y, is_float)
+    if kind == "regression":
+        return Labels(kind, y, y.shape[1])
+
+    y = y.nan_to_num(-1)
+    no_class = (y != y.round()) | (y < -1)
+    _refuse(y, no_class, "Classes count from 0, with -1 for missing; or use kind='regression'.")
+    if kind != "multiclass":
+        _refuse(y, y > 1, f"For kind={kind!r} use 0 and 1, with -1 for missing.")
+    if kind == "multilabel":
+        return Labels(kind, y.float(), y.shape[1])
+    if y.shape[1] != 1:
+        raise InputError(
+            f"y has {y.shape[1]} columns, but kind={kind!r} needs one class an item. "
+            "For one-hot rows use y.argmax(1)."
         )
-        # A mean of 1 over training makes the plain mean of any batch's losses unbiased.
-        return weights / weights[y].mean()
+    _refuse(y, y >= MAX_CLASSES, "Number the classes from 0, or use kind='regression'.")
+    return Labels(kind, y[:, 0].long(), max(2, int(y.max()) + 1))
 
 
-def _infer(y: Tensor, floats: bool, name: str) -> str:
+def _infer_kind(y: Tensor, is_float: bool) -> str:
     present = y[~y.isnan()]
-    whole = bool((present == present.round()).all())
-    flags = whole and bool((present.abs() <= 1).all())
+    is_integral = (present == present.round()).all()
+    is_binary = is_integral and (present.abs() <= 1).all()
     if y.shape[1] > 1:
-        if flags and bool(((y == 1).sum(1) == 1).all()):
+        if is_binary and ((y == 1).sum(1) == 1).all():
             warn(
-                f"Every row of {name} has exactly one 1, and is read as multi-label. For one "
+                "Every row of y has exactly one 1, and is read as multi-label. For one "
                 "class an item use y.argmax(1); kind='multilabel' silences this."
             )
-        return "multilabel" if flags else "regression"
-    if flags:
+        return "multilabel" if is_binary else "regression"
+    if is_binary:
         return "binary"
-    if floats and whole and len(present.unique()) <= 50:
+    if is_float and is_integral and len(present.unique()) <= 50:
         warn(
-            f"{name} holds a few whole numbers as floats, and is read as regression. If they are "
+            "y holds a few whole numbers as floats, and is read as regression. If they are "
             "classes, set kind='multiclass'; kind='regression' silences this."
         )
-    return "regression" if floats else "multiclass"
+    return "regression" if is_float else "multiclass"
 
 
-def _refuse(name: str, y: Tensor, bad: Tensor, remedy: str) -> None:
-    if bad.any():
-        row, column = bad.nonzero()[0].tolist()
-        raise InputError(f"{name} is {float(y[row, column]):g} in row {row}. {remedy}")
+def _refuse(y: Tensor, invalid: Tensor, remedy: str) -> None:
+    """Raise an error that shows the first invalid entry, if there is one."""
+    if invalid.any():
+        row, column = invalid.nonzero()[0].tolist()
+        raise InputError(f"y is {float(y[row, column]):g} in row {row}. {remedy}")

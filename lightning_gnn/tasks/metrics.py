@@ -1,4 +1,4 @@
-"""Metrics over a whole stage, through torchmetrics."""
+"""Metrics of a whole stage, computed through torchmetrics."""
 
 import torch
 from torch import Tensor
@@ -6,23 +6,23 @@ from torchmetrics.functional import classification, regression
 
 
 def class_metrics(predicted: Tensor, y: Tensor, classes: int) -> dict[str, float]:
-    """Accuracy, and F1: of class 1 if there are two classes, else the mean over classes."""
+    """Accuracy and F1: that of class 1 if there are two classes, and otherwise macro-F1."""
     counts = classification.multiclass_stat_scores(predicted, y, classes, None, validate_args=False)
-    hits, false, _, missed, _ = counts.double().unbind(1)
-    occurring = hits + false + missed > 0
-    f1 = 2 * hits / (2 * hits + false + missed).clamp(min=1)
+    tp, fp, _, fn, _ = counts.double().unbind(1)
+    f1 = 2 * tp / (2 * tp + fp + fn).clamp(min=1)
+    occurs = tp + fp + fn > 0
     return {
-        "accuracy": float(hits.sum() / len(y)),
-        "f1": float(f1[1] if classes == 2 else f1[occurring].mean()),
+        "accuracy": float(tp.sum() / len(y)),
+        "f1": float(f1[1] if classes == 2 else f1[occurs].mean()),
     }
 
 
 def ranking_metrics(scores: Tensor, y: Tensor) -> dict[str, float]:
-    """AUROC and AP of ``[items, labels]``, averaged over the labels that have both values.
+    """AUROC and average precision, averaged over the labels that have positives and negatives.
 
-    A label of -1 is missing.
+    Both arguments are ``[items, labels]``. An entry -1 in ``y`` is missing.
     """
-    values = []
+    per_label = []
     for column, labels in zip(scores.t(), y.t().long(), strict=True):
         column, labels = column[labels >= 0], labels[labels >= 0]
         if 0 < labels.sum() < len(labels):
@@ -30,36 +30,36 @@ def ranking_metrics(scores: Tensor, y: Tensor) -> dict[str, float]:
             ranks = column.unique(return_inverse=True)[1].double() / len(column)
             auroc = classification.binary_auroc(ranks, labels, validate_args=False)
             ap = classification.binary_average_precision(ranks, labels, validate_args=False)
-            values.append([float(auroc), float(ap)])
-    if not values:
+            per_label.append([float(auroc), float(ap)])
+    if not per_label:
         return {}
-    means = torch.tensor(values, dtype=torch.float64).mean(0).tolist()
-    return dict(zip(("auroc", "ap"), means, strict=True))
+    mean_auroc, mean_ap = torch.tensor(per_label, dtype=torch.float64).mean(0).tolist()
+    return {"auroc": mean_auroc, "ap": mean_ap}
 
 
 def micro_f1(predicted: Tensor, y: Tensor) -> float:
     """F1 over all known entries."""
-    known = y >= 0
-    flags = predicted[known].long(), y[known].long()
-    return float(classification.binary_f1_score(*flags, validate_args=False))
+    predicted, y = predicted[y >= 0].long(), y[y >= 0].long()
+    return float(classification.binary_f1_score(predicted, y, validate_args=False))
 
 
 def best_threshold(scores: Tensor, y: Tensor) -> float:
     """The score above which predicting 1 gives the highest micro-F1."""
     scores, order = scores[y >= 0].sort(descending=True)
-    hits = y[y >= 0][order].double().cumsum(0)
-    if not hits[-1]:
+    tp = y[y >= 0][order].double().cumsum(0)  # if the best 1, 2, ... scores are taken as positive
+    if not tp[-1]:
         return 0.0
-    lower = torch.cat([scores[1:], scores[-1:] - 1])
-    f1 = 2 * hits / (hits[-1] + torch.arange(1, len(hits) + 1))
-    best = f1.masked_fill(lower == scores, -1).argmax()  # no threshold separates equal scores
-    return float(scores[best].double() + lower[best]) / 2
+    next_lower = torch.cat([scores[1:], scores[-1:] - 1])
+    f1 = 2 * tp / (tp[-1] + torch.arange(1, len(tp) + 1))
+    best = f1.masked_fill(next_lower == scores, -1).argmax()  # no threshold separates equal scores
+    return float(scores[best].double() + next_lower[best]) / 2
 
 
 def error_metrics(predicted: Tensor, y: Tensor) -> dict[str, float]:
     """RMSE and MAE over all known entries."""
-    pair = predicted[~y.isnan()].double(), y[~y.isnan()].double()
+    known = ~y.isnan()
+    predicted, y = predicted[known].double(), y[known].double()
     return {
-        "rmse": float(regression.mean_squared_error(*pair, squared=False)),
-        "mae": float(regression.mean_absolute_error(*pair)),
+        "rmse": float(regression.mean_squared_error(predicted, y, squared=False)),
+        "mae": float(regression.mean_absolute_error(predicted, y)),
     }

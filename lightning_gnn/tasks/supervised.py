@@ -1,150 +1,193 @@
-"""A linear head with the loss and metrics for each kind of label."""
+"""The base class of the node task and the graph task: their shared options and splits."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-import pyarrow as pa
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from lightning_gnn.graph import Batch
-from lightning_gnn.tasks import metrics
-from lightning_gnn.tasks.base import Objective, Rows
+from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
+from lightning_gnn.graph import Graph
+from lightning_gnn.tasks import splits
+from lightning_gnn.tasks.base import Task
+from lightning_gnn.tasks.labels import KINDS, Labels, read_labels
+from lightning_gnn.tasks.splits import MASKS, STAGES
 
 
-class Supervised(Objective):
-    """Predicts ``batch.targets["y"]`` from each seed's vector."""
+class ItemSplit(NamedTuple):
+    """The training, validation and test items, and ``Split.protocol``: how they were chosen."""
 
-    def __init__(self, width: int, targets: dict[str, Any]) -> None:
-        super().__init__()
-        self.head = nn.Linear(width, targets["width"])
-        self.names: list[str] | None = targets.get("classes")
-        weights = targets.get("class_weights")
-        self.class_weights: Tensor | None
-        self.register_buffer("class_weights", weights and torch.tensor(weights), persistent=False)
+    parts: list[Tensor]
+    protocol: dict[str, Any]
+
+
+class SupervisedTask(Task):
+    """A task whose items are nodes or graphs with a label ``y``.
+
+    Attributes:
+        unit: ``node`` or ``graph``.
+        ways: The values of the option ``split``, each with the other options that it reads.
+        default_fractions: The sizes of the parts of a random split.
+    """
+
+    unit: ClassVar[str]
+    ways: ClassVar[dict[str, tuple[str, ...]]] = {
+        "given": ("split_index",),
+        "random": ("fractions",),
+        "stratified": ("fractions",),
+        "test": (),
+    }
+    default_fractions: ClassVar[tuple[float, ...]]
+
+    def _set_options(
+        self,
+        kind: str | None,
+        split: str,
+        split_index: int | None,
+        fractions: list[float] | None,
+        split_seed: int,
+        class_weights: Any,
+    ) -> None:
+        check_choice("kind", kind, (*KINDS, None))
+        check_choice("split", split, ("auto", *self.ways))
+        check_count("split_seed", split_seed, 0)
+        if split_index is not None:
+            check_count("split_index", split_index, 0)
+        splits.check_fractions(fractions)
+        if isinstance(class_weights, str):
+            check_choice("class_weights", class_weights, ["balanced"])
+        elif class_weights is not None:  # an array or a tensor is stored as a list too
+            class_weights = self._init_args["class_weights"] = list(map(float, class_weights))
+            for weight in class_weights:
+                check_range("An entry of class_weights", weight)
+        self.kind = kind
+        self.method = split
+        self.split_index = split_index
+        self.fractions = fractions
+        self.split_seed = split_seed
+        self.class_weights = class_weights
 
     @abstractmethod
-    def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        """``[items]``."""
+    def attributes(self, graph: Graph) -> dict[str, Tensor]:
+        """Return ``y`` and the masks, as far as the data has them, with a row for each item."""
 
-    def _columns(self, prefix: str, values: Tensor) -> dict[str, Tensor]:
-        names = self.names or range(values.shape[1])
-        return {f"{prefix}_{name}": column for name, column in zip(names, values.t(), strict=True)}
+    @abstractmethod
+    def _sort_by_id(self, graph: Graph, items: Tensor) -> Tensor:
+        """Order items by the user's ids, so that a split does not depend on the order of rows."""
 
-    def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
-        output = self.head(encoder(batch).to(self.head.weight.dtype))
-        output = output.to(torch.promote_types(output.dtype, torch.float32))
-        rows = {"output": output, **batch.targets}
-        return rows | {"loss": self.loss(output, rows["y"])} if "y" in rows else rows
+    @abstractmethod
+    def _special_split(self, graph: Graph, items: Tensor, labels: Labels) -> ItemSplit:
+        """Split the labelled items by one of the ``ways`` that the subclass adds."""
+
+    def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
+        """Refuse labels of another kind or width. New data may have fewer classes."""
+        if {trained["kind"], found["kind"]} <= {"multiclass", "binary"}:
+            fits = found["width"] <= trained["width"]
+        else:
+            fits = found["kind"] == trained["kind"] and found["width"] == trained["width"]
+        if not fits:
+            raise InputError(
+                f"The model predicts {trained['kind']} labels of width {trained['width']}, but "
+                f"this data has {found['kind']} labels of width {found['width']}. Use data with "
+                "the model's labels, or train a new model."
+            )
+
+    def _split_labels(self, graph: Graph) -> tuple[Labels, ItemSplit, dict[str, Any]]:
+        """Read the labels, split the items that have one, and make ``Split.targets``."""
+        labels = read_labels(self.attributes(graph)["y"], self.kind, graph.names.classes)
+        split = self._split_items(graph, labels)
+        for stage, items in zip(STAGES, split.parts, strict=True):
+            if not len(items):
+                raise InputError(
+                    f"The {stage} split has no labelled {self.unit} ({int(labels.known.sum()):,} "
+                    f"of {len(labels.known):,} {self.unit}s have a label; split: "
+                    f"{split.protocol['split']}). Correct the masks or labels, or choose another "
+                    "split."
+                )
+        targets = labels.describe(split.parts[0], self.class_weights)
+        if labels.has_classes:
+            _warn_of_unseen_classes(labels, *split.parts)
+        return labels, split, targets
+
+    def _summary(self, labels: Labels) -> str:
+        noun = {"multilabel": "labels", "regression": "target(s)"}.get(labels.kind, "classes")
+        summary = f"{labels.kind}, {labels.width} {noun}"
+        if unlabelled := int((~labels.known).sum()):
+            summary += f", {unlabelled:,} {self.unit}s without a label"
+        return summary
+
+    def _split_method(self, graph: Graph, labels: Labels) -> str:
+        """Resolve ``split="auto"``, and refuse options that the method would ignore."""
+        method = self.method
+        if method == "auto":
+            if self.attributes(graph).keys() & MASKS:
+                method = "given"
+            else:
+                method = "stratified" if labels.has_classes else "random"
+        for other_method, options in self.ways.items():
+            for option in options:
+                if getattr(self, option) is not None and option not in self.ways[method]:
+                    raise InputError(
+                        f"{option} has no effect, because the split is {method!r}. "
+                        f"Set split={other_method!r}, or leave {option} out."
+                    )
+        if method in ("stratified", "per_class") and not labels.has_classes:
+            raise InputError(f"split={method!r} needs one class a {self.unit}. Use split='random'.")
+        return method
+
+    def _split_items(self, graph: Graph, labels: Labels) -> ItemSplit:
+        method = self._split_method(graph, labels)
+        if method == "given":
+            return self._split_by_masks(graph, labels)
+        items = labels.known.nonzero()[:, 0]
+        if method == "test":
+            return ItemSplit([items] * 3, {"split": method})
+        items = self._sort_by_id(graph, items)
+        if method not in ("random", "stratified"):
+            return self._special_split(graph, items, labels)
+        classes = labels.classes_of(items) if method == "stratified" else None
+        fractions = list(self.fractions or self.default_fractions)
+        protocol = {"split": method, "split_seed": self.split_seed, "fractions": fractions}
+        return ItemSplit(splits.by_fractions(items, fractions, self.split_seed, classes), protocol)
+
+    def _masks(self, graph: Graph) -> dict[str, Tensor]:
+        ids = graph.n_id if self.unit == "node" else torch.arange(graph.num_graphs)
+        return splits.read_masks(self.attributes(graph), self.split_index or 0, self.unit, ids)
+
+    def _split_by_masks(self, graph: Graph, labels: Labels) -> ItemSplit:
+        """Use the dataset's masks, and make up a validation or test part that they lack."""
+        masks = self._masks(graph)
+        known = labels.known
+        parts = {stage: (mask & known).nonzero()[:, 0] for stage, mask in masks.items()}
+        unassigned = (known & ~torch.stack(list(masks.values())).any(0)).nonzero()[:, 0]
+        protocol: dict[str, Any] = {"split": "given", "split_index": self.split_index or 0}
+
+        def divide(items: Tensor, fractions: tuple[float, float]) -> list[Tensor]:
+            items = self._sort_by_id(graph, items)
+            protocol["split_seed"] = self.split_seed
+            return splits.by_fractions(items, fractions, self.split_seed, labels.classes_of(items))
+
+        if "val" not in parts and "test" not in parts:
+            parts["val"], parts["test"] = divide(unassigned, (0.5, 0.5))
+            protocol["completed"] = (
+                f"val and test are halves of the {self.unit}s outside train_mask"
+            )
+        elif "val" not in parts:
+            parts["train"], parts["val"] = divide(parts["train"], (0.8, 0.2))
+            protocol["completed"] = "val is a fifth of train_mask"
+        elif "test" not in parts:
+            parts["test"] = unassigned
+            protocol["completed"] = f"test is all {self.unit}s outside the masks"
+        return ItemSplit([parts[stage] for stage in STAGES], protocol)
 
 
-class Classification(Supervised):
-    """One class an item, by cross-entropy."""
-
-    def __init__(self, width: int, targets: dict[str, Any]) -> None:
-        super().__init__(width, targets)
-        self.binary = targets["width"] == 2
-        self.monitors = ("auroc", "accuracy") if self.binary else ("accuracy",)
-
-    def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        loss = functional.cross_entropy(output, y, reduction="none")
-        return loss if self.class_weights is None else loss * self.class_weights[y]
-
-    def metrics(self, rows: Rows) -> dict[str, float]:
-        output, y = rows["output"], rows["y"]
-        found = metrics.class_metrics(output.argmax(1), y, output.shape[1])
-        return found | metrics.ranking_metrics(output.diff(), y[:, None]) if self.binary else found
-
-    def outcomes(self, rows: Rows) -> Rows:
-        return {"class": rows["y"], "predicted": rows["output"].argmax(1)}
-
-    def predictions(self, rows: Rows) -> dict[str, Any]:
-        output = rows["output"]
-        best: Any = output.argmax(1)
-        best = pa.array(self.names).take(best.numpy()) if self.names else best
-        return {"prediction": best, **self._columns("probability", output.softmax(1))}
-
-
-class MultiLabel(Supervised):
-    """Any number of labels an item, by binary cross-entropy over the known ones."""
-
-    monitors = ("f1",)
-
-    def __init__(self, width: int, targets: dict[str, Any]) -> None:
-        super().__init__(width, targets)
-        self.threshold: Tensor
-        self.register_buffer("threshold", torch.zeros(()))  # a logit
-        # Most labels are rare. From a bias of 0, training would first spend the encoder on that.
-        if self.class_weights is None and "log_odds" in targets:
-            self.head.bias.data.copy_(torch.tensor(targets["log_odds"]))
-
-    def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        losses = functional.binary_cross_entropy_with_logits(
-            output, y.clamp(min=0).to(output.dtype), pos_weight=self.class_weights, reduction="none"
+def _warn_of_unseen_classes(labels: Labels, train: Tensor, val: Tensor, test: Tensor) -> None:
+    held_out = labels.values[torch.cat([val, test])].unique()
+    unseen = held_out[~torch.isin(held_out, labels.values[train])].tolist()
+    if unseen:
+        example = labels.names[unseen[0]] if labels.names else unseen[0]
+        warn(
+            f"{len(unseen)} class(es), such as {example!r}, occur in validation or test but not in "
+            "training, so they cannot be predicted. split='stratified' puts every class there; "
+            "if the labels are quantities, set kind='regression'."
         )
-        return (losses * (y >= 0)).sum(1) / (y >= 0).sum(1)
-
-    def calibrate(self, rows: Rows) -> None:
-        self.threshold.fill_(metrics.best_threshold(rows["output"], rows["y"]))
-
-    def protocol(self) -> dict[str, Any]:
-        return {"threshold": float(self.threshold.sigmoid())}
-
-    def metrics(self, rows: Rows) -> dict[str, float]:
-        output, y = rows["output"], rows["y"]
-        f1 = metrics.micro_f1(output > float(self.threshold), y)
-        return {"f1": f1, **metrics.ranking_metrics(output, y)}
-
-    def outcomes(self, rows: Rows) -> Rows:
-        output = rows["output"]
-        return {"flags": rows["y"], "predicted": output > float(self.threshold), "score": output}
-
-    def predictions(self, rows: Rows) -> dict[str, Any]:
-        chosen = (rows["output"] > float(self.threshold)).long()
-        return self._columns("prediction", chosen) | self._columns(
-            "probability", rows["output"].sigmoid()
-        )
-
-
-class Regression(Supervised):
-    """Numbers, by squared error after scaling. Metrics and predictions have the user's units."""
-
-    monitors = ("rmse",)
-
-    def __init__(self, width: int, targets: dict[str, Any]) -> None:
-        super().__init__(width, targets)
-        # Python floats, so that a large mean loses no digits to the model's precision.
-        self.mean, self.scale = targets["mean"], targets["scale"]
-
-    def loss(self, output: Tensor, y: Tensor) -> Tensor:
-        known, scaled = ~y.isnan(), (y - y.new_tensor(self.mean)) / y.new_tensor(self.scale)
-        errors = (output - scaled.nan_to_num(0).to(output.dtype)) * known
-        return errors.square().sum(1) / known.sum(1)
-
-    def metrics(self, rows: Rows) -> dict[str, float]:
-        return metrics.error_metrics(self._unscaled(rows), rows["y"])
-
-    def outcomes(self, rows: Rows) -> Rows:
-        return {"value": rows["y"], "predicted": self._unscaled(rows)}
-
-    def predictions(self, rows: Rows) -> dict[str, Any]:
-        values = self._unscaled(rows)
-        return (
-            {"prediction": values[:, 0]}
-            if values.shape[1] == 1
-            else self._columns("prediction", values)
-        )
-
-    def _unscaled(self, rows: Rows) -> Tensor:
-        output = rows["output"].cpu().double()
-        return output * output.new_tensor(self.scale) + output.new_tensor(self.mean)
-
-
-OBJECTIVES: dict[str, Callable[[int, dict[str, Any]], Supervised]] = {
-    "multiclass": Classification,
-    "binary": Classification,
-    "multilabel": MultiLabel,
-    "regression": Regression,
-}

@@ -1,4 +1,4 @@
-"""Predict a label for each graph of a collection."""
+"""Graph classification and regression, and the readouts that pool node embeddings."""
 
 from lightning_gnn.tasks.graph.readouts import (
     AttentionReadout,

@@ -1,6 +1,5 @@
-"""The graph task."""
+"""Graph classification and regression."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -8,39 +7,53 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
-from lightning_gnn.tasks import splits
-from lightning_gnn.tasks.base import Objective, Rows, Split
-from lightning_gnn.tasks.graph import items
+from lightning_gnn.tasks.base import Encode, Objective, Rows, Split
+from lightning_gnn.tasks.graph import collection
 from lightning_gnn.tasks.graph.readouts import Readout
-from lightning_gnn.tasks.labelled import LabelledTask, Parts
+from lightning_gnn.tasks.heads import Head, MultiLabelHead, make_head
 from lightning_gnn.tasks.labels import Labels
-from lightning_gnn.tasks.supervised import Supervised
+from lightning_gnn.tasks.splits import MASKS, STAGES, by_fractions
+from lightning_gnn.tasks.supervised import ItemSplit, SupervisedTask
 
 DEFAULT_FOLDS = 10
-_READ = ("y", "train_mask", "val_mask", "test_mask")
 
 
-class GraphTask(LabelledTask):
-    """Predict each graph's label ``y``. Graphs without one (-1 or NaN) are only predicted.
+class GraphTask(SupervisedTask):
+    """Graph classification or regression: predicts the label ``y`` of each graph of a collection.
+
+    A readout pools the node embeddings of each graph, and a linear head maps the result to the
+    output. Labels and losses are those of ``NodeTask``, with a row of ``y`` for each graph. Graphs
+    without a label (-1 or NaN) are only predicted.
 
     Args:
-        readout: Turns the vectors of a graph's nodes into one.
-        kind: By default integers are classes, columns of 0 and 1 are labels, and other numbers
-            are regression targets, for which only NaN is missing.
-        split: ``given`` uses the data's masks. ``auto`` does if there are any; otherwise it is
-            ``stratified``, or ``random`` where graphs do not have one class each. ``kfold`` tests
-            on one fold, validates on the next, and trains on the others. ``test`` scores a trained
-            model on all graphs.
-        split_index: Which of several given splits, or which fold, to test on. By default the first.
-        fractions: Of training, validation and test graphs. By default 0.8, 0.1 and 0.1.
-        folds: For ``kfold``. By default 10.
-        split_seed: Fixes the split, which the global seed does not change.
-        class_weights: ``balanced`` by the training labels, or a weight for each class. For
-            multi-label data, the weights of each label's positives.
+        readout: Pools the embeddings of a graph's nodes into one.
+        kind: The kind of label. By default integers are classes, columns of 0 and 1 are
+            multi-label data, and other numbers are regression targets, for which only NaN is
+            missing.
+        split: How the labelled graphs are split. ``given`` uses the data's masks. ``auto`` does so
+            if there are any; otherwise it is ``stratified``, or ``random`` where graphs do not
+            have one class each. ``kfold`` tests on one fold, validates on the next, and trains on
+            the others. ``test`` scores a trained model on all graphs.
+        split_index: Which split to use if the masks hold several, or which fold to test on. By
+            default the first.
+        fractions: The shares of training, validation and test graphs. By default 0.8, 0.1 and 0.1.
+        folds: The number of folds under ``kfold``. By default 10.
+        split_seed: Seeds the split, which the global seed does not change.
+        class_weights: A loss weight for each class, or ``balanced`` to derive them from the
+            training labels. For multi-label data they weight each label's positives.
+
+    Example:
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.tasks import GraphTask
+        >>> labels = {"y": [0, 1] * 5}  # for ten graphs of two nodes each
+        >>> graphs = Graph([[0], [1]], num_nodes=20, graph_ptr=range(0, 21, 2), graph_attrs=labels)
+        >>> GraphTask("sum", split="kfold", folds=5).split(graphs).counts
+        {'train': 6, 'val': 2, 'test': 2}
     """
 
-    unit, default_fractions = "graph", (0.8, 0.1, 0.1)
-    ways: ClassVar = LabelledTask.ways | {"kfold": ("folds", "split_index")}
+    unit = "graph"
+    default_fractions = (0.8, 0.1, 0.1)
+    ways: ClassVar = SupervisedTask.ways | {"kfold": ("folds", "split_index")}
 
     def __init__(
         self,
@@ -54,103 +67,96 @@ class GraphTask(LabelledTask):
         split_seed: int = 0,
         class_weights: Literal["balanced"] | list[float] | None = None,
     ) -> None:
-        self._take(kind, split, split_index, fractions, split_seed, class_weights)
+        self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
         if folds is not None:
             check_count("folds", folds, 3)
         self.folds = folds
         self.readout = self._init_args["readout"] = Readout.create(readout)
 
     def attributes(self, graph: Graph) -> dict[str, Tensor]:
-        """A label or mask on the nodes counts if all nodes of each graph have the same."""
+        """Return ``y`` and the masks, with a row for each graph.
 
-        def make() -> dict[str, Tensor]:
-            found = {name: graph.graph_attrs[name] for name in _READ if name in graph.graph_attrs}
-            wanted = _READ[:1] * ("y" not in found) + _READ[1:] * ("train_mask" not in found)
-            found |= {
-                name: _shared_by_nodes(graph, name) for name in wanted if name in graph.node_attrs
-            }
-            if "y" in found and (absent := items.missing(graph)).any():
-                found["y"] = _without(found["y"], absent)
-            return found
-
-        return graph.cached("graph_labels", make)
+        Where the graphs have none, the nodes' count, if all nodes of each graph agree.
+        """
+        return graph.cached("graph_labels", lambda: _labels_and_masks(graph))
 
     def of_graphs(self, graph: Graph) -> bool:
-        items.check_collection(graph, "The task graph")
+        """Return true, or raise ``InputError`` if the data is not a collection of graphs."""
+        collection.check_collection(graph, "The task graph")
         return True
 
     def split(self, graph: Graph) -> Split:
+        """Split the labelled graphs. Each stage's message graph holds only its own graphs."""
         self.of_graphs(graph)
         if "y" not in self.attributes(graph):
             raise InputError(
                 "The task graph needs a label y for each graph, but the data has none. Set the "
                 "dataset's label; for tables, also graphs: a table of graph ids and labels."
             )
-        labels, parts, protocol, targets = self._divided(graph)
+        labels, (parts, protocol), targets = self._split_labels(graph)
         stages = {
-            name: items.stage_of(name, graph, own, {"y": labels.values[own]})
-            for name, own in zip(splits.STAGES, parts, strict=True)
+            name: collection.graph_stage(name, graph, graphs, {"y": labels.values[graphs]})
+            for name, graphs in zip(STAGES, parts, strict=True)
         }
-        return Split(
-            stages,
-            targets,
-            protocol,
-            f"{self._summary(labels)}; readout {self.readout.plugin_name()}",
-        )
-
-    def _in_order(self, graph: Graph, items: Tensor) -> Tensor:
-        names = graph.names.graphs
-        return (
-            torch.tensor(sorted(items.tolist(), key=names.__getitem__)).long() if names else items
-        )
-
-    def _own_parts(self, method: str, graph: Graph, items: Tensor, labels: Labels) -> Parts:
-        count, fold = self.folds or DEFAULT_FOLDS, self.split_index or 0
-        if fold >= count:
-            raise InputError(
-                f"split_index={fold}, but there are {count} folds. Use 0 to {count - 1}."
-            )
-        classes = None if labels.classes is None else labels.classes[items]
-        folds = splits.by_fractions(items, [1] * count, self.split_seed, classes)
-        test, val, *train = folds[fold:] + folds[:fold]
-        protocol = {
-            "split": method,
-            "split_seed": self.split_seed,
-            "folds": count,
-            "split_index": fold,
-        }
-        return [torch.cat(train).sort().values, val, test], protocol
+        summary = f"{self._summary(labels)}; readout {self.readout.plugin_name()}"
+        return Split(stages, targets, protocol, summary)
 
     def predict_stage(self, graph: Graph) -> Stage:
+        """Make the stage of all graphs, with or without a label."""
         self.of_graphs(graph)
-        return items.every_graph(graph)
+        return collection.graph_predict_stage(graph)
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
-        return items.seeds_of(stage, proposal.items)
+        """Return all nodes of the proposed graphs as seeds, with the graphs' labels."""
+        return collection.graph_seeds(stage, proposal.items)
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
-        return items.identify(graph, rows["graph"])
+        """Return each graph's ``id``: its name, or else its index."""
+        return collection.identify_graphs(graph, rows["graph"])
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
+        """Make the readout, and a linear head for the kind of label."""
         readout = self.readout.built(width)
-        return GraphObjective(readout, self._head(spec, readout.out_dim))
+        return GraphObjective(readout, make_head(readout.out_dim, spec.targets))
+
+    def _sort_by_id(self, graph: Graph, items: Tensor) -> Tensor:
+        if not graph.names.graphs:
+            return items
+        return items.new_tensor(sorted(items.tolist(), key=graph.names.graphs.__getitem__))
+
+    def _special_split(self, graph: Graph, items: Tensor, labels: Labels) -> ItemSplit:
+        num_folds = self.folds or DEFAULT_FOLDS
+        fold = self.split_index or 0
+        if fold >= num_folds:
+            raise InputError(
+                f"split_index={fold}, but there are {num_folds} folds. Use 0 to {num_folds - 1}."
+            )
+        folds = by_fractions(items, [1] * num_folds, self.split_seed, labels.classes_of(items))
+        test, val, *train = folds[fold:] + folds[:fold]
+        return ItemSplit(
+            [torch.cat(train).sort().values, val, test],
+            dict(split="kfold", split_seed=self.split_seed, folds=num_folds, split_index=fold),
+        )
 
 
 class GraphObjective(Objective):
-    """A readout, then a head."""
+    """A readout, followed by a head that supplies the loss, the metrics and the predictions."""
 
-    def __init__(self, readout: Readout, head: Supervised) -> None:
+    def __init__(self, readout: Readout, head: Head) -> None:
         super().__init__()
-        self.readout, self.head, self.monitors = readout, head, head.monitors
-        if head.monitors == ("f1",):  # for assays, whose labels are rare and often missing
-            self.monitors = ("auroc", "f1")
+        self.readout = readout
+        self.head = head
+        # Multi-label graphs are mostly assays, whose labels are rare and often missing.
+        self.monitors = ("auroc", "f1") if isinstance(head, MultiLabelHead) else head.monitors
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
-        return self.readout(vectors.to(self.head.head.weight.dtype), items.seeds_by_graph(batch))
+        return self.readout(
+            vectors.to(self.head.head.weight.dtype), collection.seeds_by_graph(batch)
+        )
 
-    def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
+    def forward(self, encoder: Encode, batch: Batch) -> Rows:
         rows = self.head(lambda view: self.embeddings(encoder(view), view), batch)
-        del rows["ptr"]
+        del rows["ptr"]  # it does not have one row for each graph
         return rows
 
     def metrics(self, rows: Rows) -> dict[str, float]:
@@ -169,25 +175,44 @@ class GraphObjective(Objective):
         return self.head.protocol()
 
 
-def _without(y: Tensor, absent: Tensor) -> Tensor:
+def _labels_and_masks(graph: Graph) -> dict[str, Tensor]:
+    attributes = {}
+    for name in ("y", *MASKS):
+        # The masks come as a set: if the graphs have a train_mask, none is taken from the nodes.
+        nodes_may_give = ("y" if name == "y" else "train_mask") not in graph.graph_attrs
+        if nodes_may_give and name in graph.node_attrs:
+            attributes[name] = _from_nodes(graph, name)
+        elif name in graph.graph_attrs:
+            attributes[name] = graph.graph_attrs[name]
+    missing = collection.missing_graphs(graph)
+    if "y" in attributes and missing.any():
+        attributes["y"] = _erase_labels(attributes["y"], missing)
+    return attributes
+
+
+def _erase_labels(y: Tensor, graphs: Tensor) -> Tensor:
     y = y.clone() if y.dtype.is_signed else y.long()
-    y[absent] = torch.nan if y.is_floating_point() else -1
+    y[graphs] = torch.nan if y.is_floating_point() else -1
     return y
 
 
-def _shared_by_nodes(graph: Graph, name: str) -> Tensor:
-    ptr, index, values = graph.graph_ptr, graph.graph_index, graph.node_attrs[name]
-    assert ptr is not None and index is not None
-    own, empty = values[ptr[:-1].clamp(max=graph.num_nodes - 1)], ptr.diff() == 0
-    same = (own[index] == values) | (own[index].isnan() & values.isnan())
-    if len(odd := (~same).reshape(len(values), -1).any(1).nonzero()):
-        which = items.identify(graph, index[odd[0]])["id"].tolist()[0]
+def _from_nodes(graph: Graph, name: str) -> Tensor:
+    """Each graph's label or mask, from a node attribute on which its nodes must agree."""
+    ptr, graph_index = graph.graph_ptr, graph.graph_index
+    assert ptr is not None and graph_index is not None
+    per_node = graph.node_attrs[name]
+    per_graph = per_node[ptr[:-1].clamp(max=graph.num_nodes - 1)]  # that of each first node
+    expected = per_graph[graph_index]
+    agrees = (expected == per_node) | (expected.isnan() & per_node.isnan())
+    if not agrees.all():
+        first_node = (~agrees).nonzero()[:1, 0]
+        graph_id = collection.identify_graphs(graph, graph_index[first_node])["id"].tolist()[0]
         raise InputError(
-            f"The nodes of the graph {which!r} differ in {name}, so it is no {name} of the graph. "
-            "Give each graph one, or use the task node."
+            f"The nodes of the graph {graph_id!r} differ in {name}, so it is no {name} of the "
+            "graph. Give each graph one, or use the task node."
         )
-    return (
-        _without(own, empty)
-        if name == "y"
-        else own.bool() & ~empty.view(-1, *[1] * (own.dim() - 1))
-    )
+    empty = ptr.diff() == 0
+    if name == "y":
+        return _erase_labels(per_graph, empty)
+    per_graph[empty] = 0
+    return per_graph.bool()

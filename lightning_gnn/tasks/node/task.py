@@ -1,5 +1,6 @@
-"""The node task."""
+"""Node classification and regression."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -9,36 +10,54 @@ from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks import splits
-from lightning_gnn.tasks.base import Objective, Rows, Split
-from lightning_gnn.tasks.labelled import LabelledTask, Parts
+from lightning_gnn.tasks.base import Objective, Rows, Split, targets_at
+from lightning_gnn.tasks.heads import make_head
 from lightning_gnn.tasks.labels import Labels
 from lightning_gnn.tasks.splits import STAGES
+from lightning_gnn.tasks.supervised import ItemSplit, SupervisedTask
 
 
-class NodeTask(LabelledTask):
-    """Predict each node's label ``y``. Nodes without one (-1 or NaN) only pass messages.
+class NodeTask(SupervisedTask):
+    """Node classification or regression: predicts each node's label ``y``.
+
+    A linear head maps each node's embedding to its output. ``y`` is ``[nodes]`` for classes,
+    which are learned by cross-entropy; ``[nodes, labels]`` for multi-label data, by binary
+    cross-entropy; or ``[nodes, targets]`` for regression, by the squared error of standardised
+    targets. Nodes without a label (-1 or NaN) only pass messages.
 
     Args:
-        kind: By default integers are classes, columns of 0 and 1 are labels, and other numbers
-            are regression targets, for which only NaN is missing.
-        split: ``given`` uses the data's masks. ``auto`` does if there are any; otherwise it is
-            ``stratified``, or ``random`` where nodes do not have one class each. ``time``
-            goes by ``node_time``, and predicts each node from the edges before it. ``test``
+        kind: The kind of label. By default integers are classes, columns of 0 and 1 are
+            multi-label data, and other numbers are regression targets, for which only NaN is
+            missing.
+        split: How the labelled nodes are split. ``given`` uses the data's masks. ``auto`` does so
+            if there are any; otherwise it is ``stratified``, or ``random`` where nodes do not have
+            one class each. ``per_class`` draws a fixed number of nodes of each class. ``time``
+            splits by ``node_time``, and predicts each node from the edges before it. ``test``
             scores a trained model on all nodes.
-        split_index: Which of several given splits to use. By default the first.
-        fractions: Of training, validation and test nodes. By default 0.6, 0.2 and 0.2, and by
-            time 0.7, 0.15 and 0.15.
-        train_per_class: For ``per_class``. By default 20.
-        val_per_class: For ``per_class``. By default 30. All other nodes are for testing.
-        split_seed: Fixes the split, which the global seed does not change.
-        class_weights: ``balanced`` by the training labels, or a weight for each class. For
-            multi-label data, the weights of each label's positives.
-        inductive: Hide validation and test nodes, with their edges, from training, and test
-            nodes from validation.
+        split_index: Which split to use, if the masks hold several. By default the first.
+        fractions: The shares of training, validation and test nodes. By default 0.6, 0.2 and 0.2,
+            and for a split by time 0.7, 0.15 and 0.15.
+        train_per_class: The training nodes of each class under ``per_class``. By default 20.
+        val_per_class: The validation nodes of each class under ``per_class``. By default 30. All
+            other nodes are for testing.
+        split_seed: Seeds the split, which the global seed does not change.
+        class_weights: A loss weight for each class, or ``balanced`` to derive them from the
+            training labels. For multi-label data they weight each label's positives.
+        inductive: Remove the validation and test nodes, with their edges, from the training
+            graph, and the test nodes from the validation graph.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.tasks import NodeTask
+        >>> graph = Graph([[0], [1]], x=torch.ones(10, 3), y=torch.arange(10) % 2)
+        >>> NodeTask(inductive=True).split(graph).stages["train"].graph.num_nodes
+        6
     """
 
-    unit, default_fractions = "node", (0.6, 0.2, 0.2)
-    ways: ClassVar = LabelledTask.ways | {
+    unit = "node"
+    default_fractions = (0.6, 0.2, 0.2)
+    ways: ClassVar = SupervisedTask.ways | {
         "per_class": ("train_per_class", "val_per_class"),
         "time": ("fractions",),
     }
@@ -57,101 +76,114 @@ class NodeTask(LabelledTask):
         class_weights: Literal["balanced"] | list[float] | None = None,
         inductive: bool = False,
     ) -> None:
-        self._take(kind, split, split_index, fractions, split_seed, class_weights)
+        self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
+        if train_per_class is not None:
+            check_count("train_per_class", train_per_class)
+        if val_per_class is not None:
+            check_count("val_per_class", val_per_class)
         self.train_per_class, self.val_per_class = train_per_class, val_per_class
         self.inductive = inductive
-        for name in self.ways["per_class"]:
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
 
     def attributes(self, graph: Graph) -> dict[str, Tensor]:
+        """Return the node attributes, among which are ``y`` and the masks."""
         return graph.node_attrs
 
     def split(self, graph: Graph) -> Split:
+        """Split the labelled nodes. An inductive or temporal split also shrinks the graphs."""
         if "y" not in graph.node_attrs:
-            found = "one label for each graph" if "y" in graph.graph_attrs else "no labels"
+            instead = "one label for each graph" if "y" in graph.graph_attrs else "no labels"
             raise InputError(
-                f"The task node needs a label y for each node, but the data has {found}. "
+                f"The task node needs a label y for each node, but the data has {instead}. "
                 "Give it node labels, with -1 or NaN where they are not known; for tables, set "
                 "--data.dataset.label. Or choose another task."
             )
-        labels, parts, protocol, targets = self._divided(graph)
-        stages, held_out = {}, self._held_out(graph, parts, protocol)
-        for i, (stage, nodes) in enumerate(zip(STAGES, parts, strict=True)):
-            seen, items = graph, nodes
-            if self.inductive and held_out[i:]:
+        labels, (parts, protocol), targets = self._split_labels(graph)
+        masks = self._masks(graph) if protocol["split"] == "given" else {}
+        # A mask may also hold nodes without a label, which an inductive split hides too.
+        members = [masks.get(name, nodes) for name, nodes in zip(STAGES, parts, strict=True)]
+        stages = {}
+        for index, (name, nodes) in enumerate(zip(STAGES, parts, strict=True)):
+            message_graph, items = graph, nodes
+            if self.inductive and name != "test":
                 visible = torch.ones(graph.num_nodes, dtype=torch.bool)
-                visible[torch.cat(held_out[i:])] = False
-                seen, items = graph.subgraph(visible.nonzero()[:, 0]), visible.cumsum(0)[nodes] - 1
-            own = {"y": labels.values[nodes]}
-            if self.has_cutoffs(graph):
-                own["time"] = _times(graph)[nodes]
-                last = own["time"].max().item()
-                if stage != "test":  # so that no statistic of the edges tells of later ones
-                    seen = seen.keep_edges(torch.from_numpy(timeline.arrivals(seen) <= last))
-            stages[stage] = Stage(stage, seen, items, own)
+                for held_out in members[index + 1 :]:
+                    visible[held_out] = False
+                message_graph = graph.subgraph(visible.nonzero()[:, 0])
+                items = visible.cumsum(0)[nodes] - 1
+            stage_targets = {"y": labels.values[nodes], **self._cutoffs(graph, nodes)}
+            if self.has_cutoffs(graph) and name != "test":
+                # Drop later edges, so that no statistic of the graph can tell of them.
+                past = timeline.arrivals(message_graph) <= stage_targets["time"].max().item()
+                message_graph = message_graph.keep_edges(torch.from_numpy(past))
+            stages[name] = Stage(name, message_graph, items, stage_targets, kind="node")
         protocol["inductive"] = self.inductive
         return Split(stages, targets, protocol, self._summary(labels))
 
     def predict_stage(self, graph: Graph) -> Stage:
+        """Make the stage of all nodes, with or without a label."""
         nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
-        times = {"time": _times(graph)[nodes]} if self.has_cutoffs(graph) else {}
-        return Stage("predict", graph, nodes, {"node": nodes, **times})
+        targets = {"node": nodes, **self._cutoffs(graph, nodes)}
+        return Stage("predict", graph, nodes, targets, kind="node")
 
     def has_cutoffs(self, graph: Graph) -> bool:
+        """Whether the split is by time, so that each node sees only the edges before it."""
         return self.method == "time"
 
     def training_nodes(self, stage: Stage) -> Tensor:
+        """Return the stage's labelled nodes."""
         return stage.items
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
+        """Return each node's ``id``, and its ``type`` and ``graph`` where these have names."""
         return graph.identify(rows["node"])
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
-        items = proposal.items
-        targets = {name: gathered(values, items) for name, values in stage.targets.items()}
-        return Seeds(gathered(stage.items, items), targets.pop("time", None), targets=targets)
+        """Return the proposed nodes as seeds, with their labels and cut-off times."""
+        targets = targets_at(stage, proposal.items)
+        cutoffs = targets.pop("time", None)
+        return Seeds(gathered(stage.items, proposal.items), cutoffs, targets=targets)
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
-        return self._head(spec, width)
+        """Make a linear head with the loss and metrics for the kind of label."""
+        return make_head(width, spec.targets)
 
-    def _in_order(self, graph: Graph, items: Tensor) -> Tensor:
+    def _cutoffs(self, graph: Graph, nodes: Tensor) -> Rows:
+        return {"time": _node_times(graph)[nodes]} if self.has_cutoffs(graph) else {}
+
+    def _sort_by_id(self, graph: Graph, items: Tensor) -> Tensor:
         return graph.in_order_of_ids(items)
 
-    def _own_parts(self, method: str, graph: Graph, items: Tensor, labels: Labels) -> Parts:
-        if method == "time":
-            return self._by_time(graph, items.sort().values)
-        sizes, seed = (self.train_per_class or 20, self.val_per_class or 30), self.split_seed
-        protocol = {"split": method, "split_seed": seed, "per_class": list(sizes)}
-        return splits.per_class(items, labels.values[items], *sizes, seed), protocol
-
-    def _by_time(self, graph: Graph, nodes: Tensor) -> Parts:
-        fractions, times = list(self.fractions or splits.BY_TIME), _times(graph)[nodes].numpy()
-        stages = splits.time_cuts(times, fractions).searchsorted(times) if len(nodes) else times
-        parts = {name: times[stages == i] for i, name in enumerate(STAGES)}
-        return [nodes[stages == i] for i in range(3)], {
-            "split": "time",
-            "fractions": fractions,
-            "time_ranges": {
-                k: [t.min().item(), t.max().item()] for k, t in parts.items() if len(t)
-            },
-            "messages": "the edges before each node's time",
-            "nodes": "exist, with their features, from their node_time on",
-        }
-
-    def _held_out(
-        self, graph: Graph, parts: list[Tensor], protocol: dict[str, Any]
-    ) -> list[Tensor]:
-        """The validation and the test nodes, with those in a mask that have no label."""
-        masks = self._masks(graph) if protocol["split"] == "given" else {}
-        return [
-            masks[stage].nonzero()[:, 0] if stage in masks else nodes
-            for stage, nodes in zip(STAGES[1:], parts[1:], strict=True)
-        ]
+    def _special_split(self, graph: Graph, items: Tensor, labels: Labels) -> ItemSplit:
+        if self.method == "time":
+            return _split_by_time(graph, items.sort().values, self.fractions or splits.BY_TIME)
+        train, val = self.train_per_class or 20, self.val_per_class or 30
+        return ItemSplit(
+            splits.per_class(items, labels.values[items], train, val, self.split_seed),
+            {"split": "per_class", "split_seed": self.split_seed, "per_class": [train, val]},
+        )
 
 
-def _times(graph: Graph) -> Tensor:
-    if (times := timeline.node_times(graph)) is None:
+def _split_by_time(graph: Graph, nodes: Tensor, fractions: Sequence[float]) -> ItemSplit:
+    times = _node_times(graph)[nodes].numpy()
+    stage_of = splits.time_cuts(times, fractions).searchsorted(times) if len(nodes) else times
+    parts, time_ranges = [], {}
+    for index, name in enumerate(STAGES):
+        parts.append(nodes[stage_of == index])
+        if len(stage_times := times[stage_of == index]):
+            time_ranges[name] = [stage_times.min().item(), stage_times.max().item()]
+    protocol = {
+        "split": "time",
+        "fractions": list(fractions),
+        "time_ranges": time_ranges,
+        "messages": "the edges before each node's time",
+        "nodes": "exist, with their features, from their node_time on",
+    }
+    return ItemSplit(parts, protocol)
+
+
+def _node_times(graph: Graph) -> Tensor:
+    times = timeline.node_times(graph)
+    if times is None:
         raise InputError(
             "split='time' needs a time for each node. Give the graph node_time (for tables, a time "
             "column in the node table), or choose another split."

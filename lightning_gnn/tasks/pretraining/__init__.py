@@ -1,4 +1,4 @@
-"""Tasks that need no labels, and the augmentations that they use."""
+"""Self-supervised tasks, and the augmentations that they use."""
 
 from lightning_gnn.tasks.pretraining.augmentations import (
     Augmentation,

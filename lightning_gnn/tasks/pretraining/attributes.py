@@ -1,6 +1,4 @@
-"""Restore hidden features."""
-
-from collections.abc import Callable
+"""The pretext of GraphMAE: reconstruct the features of masked nodes."""
 
 import numpy as np
 import torch
@@ -9,71 +7,91 @@ from torch.nn import functional
 
 from lightning_gnn import ops
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import CSR, Batch, Graph, GraphSpec, Proposal, Schema, Seeds, features
+from lightning_gnn.graph import CSR, Batch, Graph, GraphSpec, Schema, Seeds, features
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.features import Features, SparseRows
 from lightning_gnn.graph.schema import starts
-from lightning_gnn.tasks.base import Rows
+from lightning_gnn.tasks.base import Encode, Rows
 from lightning_gnn.tasks.graph import Readout
-from lightning_gnn.tasks.pretraining.base import PretrainingObjective
+from lightning_gnn.tasks.heads import at_least_float32
+from lightning_gnn.tasks.pretraining.base import MASK_WHOLE_BATCH, PretrainingObjective
 
-# Outside a region, the mean number of a node's neighbours that the decoder reads, at most.
-NEIGHBORS = 10
+# Where a sampler expands seeds, the decoder reads on average at most so many neighbours of a node.
+DECODER_NEIGHBORS = 10
+# The number of nodes on which features are tested for being one-hot.
 CHECKED_NODES = 4096
 
 
-def categories_of(graph: Graph) -> list[list[int]]:
-    """The first and the end column of each category that is still one after any transforms.
+def categorical_columns(graph: Graph) -> list[list[int]]:
+    """The ``[start, end]`` columns of each categorical feature that transforms have left one-hot.
 
-    Features without names count as one if they are one-hot, as atom types are.
+    Features without names count as one categorical feature if they are one-hot, as atom types are.
     """
     if graph.features is None:
         return []
     x = features.dense(features.head(graph.features, min(graph.num_nodes, CHECKED_NODES)))
-    named = [[at, at + c.width] for c, at in starts(graph.schema.columns) if c.kind == "category"]
-    if not graph.schema.columns:
-        widths = ((x != 0).cumsum(1) == 1).all(0).nonzero()[:, 0] + 1  # others may be appended
-        named = [[0, int(widths[-1])]] if len(widths) and widths[-1] > 1 else []
-    parts = (x[:, start:end] for start, end in named)
-    fit = [bool(((p != 0).sum(1) <= 1).all() and ((p >= 0) & (p <= 1)).all()) for p in parts]
-    return [own for own, fits in zip(named, fit, strict=True) if fits and own[1] <= x.shape[1]]
+    if graph.schema.columns:
+        spans = [
+            [start, start + column.width]
+            for column, start in starts(graph.schema.columns)
+            if column.kind == "category"
+        ]
+    else:
+        # The widest prefix with one entry in each row, since a transform may have appended more.
+        widths = ((x != 0).cumsum(1) == 1).all(0).nonzero()[:, 0] + 1
+        spans = [[0, int(widths[-1])]] if len(widths) and widths[-1] > 1 else []
+    return [
+        [start, end] for start, end in spans if end <= x.shape[1] and _is_one_hot(x[:, start:end])
+    ]
 
 
-def seeds_for(
+def _is_one_hot(x: Tensor) -> bool:
+    """Whether each row has at most one entry, which lies in (0, 1]."""
+    return bool(((x != 0).sum(1) <= 1).all() and ((x >= 0) & (x <= 1)).all())
+
+
+def masked_seeds(
     graph: Graph,
-    nodes: Tensor,
-    kept: Tensor | None,
-    proposal: Proposal,
-    around: bool,
+    masked: Tensor,
+    region: Tensor | None,
     random: np.random.Generator,
+    with_neighbors: bool,
+    mask_whole_batch: bool,
 ) -> Seeds:
-    """The hidden nodes first, then the neighbours that the decoder reads.
+    """The seeds of a step: first the masked nodes, then the neighbours that the decoder reads.
+
+    The targets ``near_ptr`` and ``near`` are a CSR with a row for each masked node, whose columns
+    are its neighbours' positions among the seeds.
 
     Args:
         graph: The message graph.
-        nodes: Those that the sampler proposed.
-        kept: Which of them are hidden; None for all, and then others in the batch are hidden too.
-        proposal: The sampler's.
-        around: Whether the decoder reads neighbours.
-        random: Chooses among many neighbours.
+        masked: The nodes whose features are reconstructed.
+        region: The nodes that the step will see, if the sampler has chosen them already.
+        random: Draws a sample of the neighbours.
+        with_neighbors: Whether the decoder reads neighbours.
+        mask_whole_batch: Whether the sampler will expand the seeds. The objective then masks a
+            share of the nodes that this adds, and the decoder reads a sample of the neighbours.
     """
-    hidden = nodes if kept is None else nodes[kept]
-    near = graph.csr.take(hidden)[0]
-    keep = ~torch.isin(near.col, hidden) & around
-    if proposal.region is not None:
-        keep &= torch.isin(near.col, proposal.region)
-    elif kept is None:
-        keep &= torch.from_numpy(random.random(near.num_edges)) * near.counts[near.row] < NEIGHBORS
-    near = near.keep(keep)
-    others, places = near.col.unique(return_inverse=True)
-    targets = {"near_ptr": near.rowptr, "near": len(hidden) + places}
-    return Seeds(
-        torch.cat([hidden, others]),
-        targets=targets | ({"hide_more": places[:0]} if kept is None else {}),
-    )
+    neighbors, _ = graph.csr.take(masked)
+    keep = ~torch.isin(neighbors.col, masked) & with_neighbors
+    targets = {}
+    if region is not None:
+        keep &= torch.isin(neighbors.col, region)
+    elif mask_whole_batch:
+        draws = torch.from_numpy(random.random(neighbors.num_edges))
+        keep &= draws * neighbors.counts[neighbors.row] < DECODER_NEIGHBORS
+        targets[MASK_WHOLE_BATCH] = torch.empty(0)
+    neighbors = neighbors.keep(keep)
+    context, positions = neighbors.col.unique(return_inverse=True)
+    targets |= {"near_ptr": neighbors.rowptr, "near": len(masked) + positions}
+    return Seeds(torch.cat([masked, context]), targets=targets)
 
 
 class MaskedAttributes(PretrainingObjective):
+    """Masks nodes, and decodes their features. The options are those of ``MaskedTask``."""
+
+    numeric: Tensor  # the feature columns that are neither categorical nor a node's type
+
     def __init__(
         self,
         spec: GraphSpec,
@@ -85,66 +103,75 @@ class MaskedAttributes(PretrainingObjective):
         decoder: str,
     ) -> None:
         super().__init__(spec, readout)
-        self.rate, self.exponent = rate, exponent
-        columns = starts(Schema.parse(spec.schema).columns)
-        rest = torch.ones(spec.num_features, dtype=torch.bool)
-        self.categories = [slice(*own) for own in spec.targets["categories"]]
-        for part in self.categories + [slice(at, at + 1) for c, at in columns if c.kind == "type"]:
-            rest[part] = False
-        if not (self.categories or rest.any()):
+        self.rate = rate
+        self.exponent = exponent
+        self.categories = [slice(*span) for span in spec.targets["categories"]]
+        is_numeric = torch.ones(spec.num_features, dtype=torch.bool)
+        for span in self.categories:
+            is_numeric[span] = False
+        for column, start in starts(Schema.parse(spec.schema).columns):
+            if column.kind == "type":
+                is_numeric[start : start + 1] = False
+        if not (self.categories or is_numeric.any()):
             raise InputError(
                 "The nodes have no features to hide. Use target='edges', or add features with a "
                 "transform such as degree or random_walk."
             )
-        self.rest: Tensor
-        self.register_buffer("rest", rest.nonzero()[:, 0], persistent=False)
+        self.register_buffer("numeric", is_numeric.nonzero()[:, 0], persistent=False)
         self.token = nn.Parameter(torch.zeros(spec.num_features)) if token else None
-        self.gate = nn.Linear(width, 1, bias=False) if decoder == "neighbors" else None
-        self.hidden = None if self.gate else nn.Sequential(nn.Linear(width, width), nn.ELU())
+        self.attends = decoder == "neighbors"
+        if self.attends:
+            self.gate = nn.Linear(width, 1, bias=False)
+        else:
+            self.hidden = nn.Sequential(nn.Linear(width, width), nn.ELU())
         self.out = nn.Linear(width, spec.num_features)
 
-    def pretext(
-        self, encoder: Callable[[Batch], Tensor], batch: Batch, random: np.random.Generator
-    ) -> Rows:
-        x, rowptr = batch.features, batch.targets["near_ptr"]
+    def pretext(self, encoder: Encode, batch: Batch, random: np.random.Generator) -> Rows:
+        x = batch.features
         assert x is not None
-        own, mask = batch.seed_index[: len(rowptr) - 1], self.mask(batch, random)
-        vectors = encoder(batch.replace(x=self._masked(x, mask)))
-        if self.gate is not None:
-            near = CSR(rowptr, batch.targets["near"], len(vectors))
-            near = near.keep(~mask[batch.seed_index][near.col])  # their vectors are hidden again
-            scores = functional.leaky_relu(self.gate(vectors), 0.2).index_select(0, near.col)
-            state = ops.spmm(near, vectors, ops.edge_softmax(near, scores)).to(vectors.dtype)
-        elif self.hidden is not None:
-            state = self.hidden(vectors[: len(own)])
-        output = self.out(state)
-        output = output.to(torch.promote_types(output.dtype, torch.float32))
-        return {"loss": self.loss(output, features.dense(features.take(x, own)).to(output.dtype))}
+        rowptr = batch.targets["near_ptr"]
+        scored = batch.seed_index[: len(rowptr) - 1]
+        mask = self._draw_mask(batch, scored, random)
+        embeddings = encoder(batch.replace(x=self._apply_mask(x, mask)))
+        if self.attends:
+            neighbors = CSR(rowptr, batch.targets["near"], len(embeddings))
+            # GraphMAE's re-masking: the decoder reads no embedding of a masked node.
+            neighbors = neighbors.keep(~mask[batch.seed_index][neighbors.col])
+            scores = functional.leaky_relu(self.gate(embeddings), 0.2)
+            attention = ops.edge_softmax(neighbors, scores.index_select(0, neighbors.col))
+            decoded = ops.spmm(neighbors, embeddings, attention).to(embeddings.dtype)
+        else:
+            decoded = self.hidden(embeddings[: len(scored)])
+        output = at_least_float32(self.out(decoded))
+        original = features.dense(features.take(x, scored)).to(output.dtype)
+        return {"loss": self.loss(output, original)}
 
-    def mask(self, batch: Batch, random: np.random.Generator) -> Tensor:
-        """``[nodes]`` whose features are hidden. A node can be in a batch several times."""
-        nodes, places = batch.graph_nodes.unique(return_inverse=True)
-        hidden = torch.from_numpy(
-            random.random(len(nodes)) < self.rate * ("hide_more" in batch.targets)
-        )
-        hidden[places[batch.seed_index[: len(batch.targets["near_ptr"]) - 1].cpu()]] = True
-        return placed(hidden[places], batch.seed_index.device)
+    def _draw_mask(self, batch: Batch, scored: Tensor, random: np.random.Generator) -> Tensor:
+        """``[nodes]`` true for masked nodes, alike for all copies of a node in the mini-batch."""
+        nodes, node_of_copy = batch.graph_nodes.unique(return_inverse=True)
+        rate = self.rate if MASK_WHOLE_BATCH in batch.targets else 0
+        mask = torch.from_numpy(random.random(len(nodes)) < rate)
+        mask[node_of_copy[scored.cpu()]] = True
+        return placed(mask[node_of_copy], scored.device)
 
-    def _masked(self, x: Features, mask: Tensor) -> Features:
+    def _apply_mask(self, x: Features, mask: Tensor) -> Features:
         if self.token is None and isinstance(x, SparseRows):
-            return SparseRows(x.csr.keep(keep := ~mask[x.csr.row]), x.values[keep])
-        return torch.where(
-            mask[:, None], 0 if self.token is None else self.token, features.widened(x)
-        )
+            keep = ~mask[x.csr.row]
+            return SparseRows(x.csr.keep(keep), x.values[keep])
+        token = 0 if self.token is None else self.token
+        return torch.where(mask[:, None], token, features.widened(x))
 
     def loss(self, output: Tensor, x: Tensor) -> Tensor:
-        """``[nodes]`` the mean over the categories and the rest. A missing category adds 0."""
-        parts = [-(x[:, own] * output[:, own].log_softmax(1)).sum(1) for own in self.categories]
-        if 0 < len(self.rest) < x.shape[1]:
-            output, x = output[:, self.rest], x[:, self.rest]
-        if len(self.rest) == 1:  # a single number has no direction
-            parts.append((output - x)[:, 0].square())
-        elif len(self.rest):
+        """``[nodes]`` the mean of a term for each categorical feature and one for all others.
+
+        A missing category adds 0.
+        """
+        terms = [-(x[:, span] * output[:, span].log_softmax(1)).sum(1) for span in self.categories]
+        if 0 < len(self.numeric) < x.shape[1]:
+            output, x = output[:, self.numeric], x[:, self.numeric]
+        if len(self.numeric) == 1:  # a single number has no direction, so no cosine
+            terms.append((output - x)[:, 0].square())
+        elif len(self.numeric):
             cosine = (output * functional.normalize(x)).sum(1) / output.norm(dim=1).clamp(min=1e-8)
-            parts.append((1 - cosine).clamp(min=0) ** self.exponent)
-        return torch.stack(parts).mean(0)
+            terms.append((1 - cosine).clamp(min=0) ** self.exponent)
+        return torch.stack(terms).mean(0)

@@ -199,11 +199,11 @@ def test_the_probe_is_a_logistic_regression_that_never_sees_the_test_labels(monk
     vectors = torch.eye(3, 6)[y] + torch.randn(300, 6)
     monkeypatch.setattr(probe, "DECAYS", (0.01,))
     targets = {"kind": "multiclass", "width": 3}
-    found = probe.probe({"output": vectors, "y": y, "part": part}, targets)[0]
-    x = probe.scaled(vectors, part == 0).numpy()
+    found = probe.fit_probe({"output": vectors, "y": y, "part": part}, targets)[0]
+    x = probe.standardize(vectors, part == 0).numpy()
     chances = LogisticRegression(C=1, tol=1e-8).fit(x[:100], y[:100]).predict_proba(x[200:])
     assert found["loss"] == pytest.approx(-np.log(chances[range(100), y[200:]]).mean(), abs=1e-3)
-    wrong = probe.probe(
+    wrong = probe.fit_probe(
         {"output": vectors, "y": y.where(part < 2, (y + 1) % 3), "part": part}, targets
     )[0]
     assert wrong["accuracy"] == pytest.approx(
