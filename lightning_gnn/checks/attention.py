@@ -1,72 +1,77 @@
-"""Whether learned edge weights sum to 1 where the encoder says that they do."""
+"""Checks that attention is normalised over the edges that the encoder declares."""
 
 import torch
 from torch import Tensor
 
 from lightning_gnn.checks.findings import Finding, NotApplicable
-from lightning_gnn.checks.probes import probes_of
+from lightning_gnn.checks.probes import probe_of
+from lightning_gnn.checks.tracing import WeightedEdges, trace_edge_weights
 from lightning_gnn.checks.trial import Trial, copied
-from lightning_gnn.checks.watching import edge_weights
 
-_WORDS = {"dst": "incoming", "src": "outgoing"}
+_SIDES = {"dst": "incoming", "src": "outgoing"}
 
 
 def attention(trial: Trial) -> Finding:
-    declared, probes = trial.encoder.attends_over, probes_of(trial)
+    """Sums the learned edge weights at each node of a small random graph."""
+    declared = trial.encoder.attends_over
+    probe = probe_of(trial)
     if declared is None:
         raise NotApplicable("The encoder declares that its edge weights are not normalised.")
     generator = torch.Generator().manual_seed(0)
-    edges = torch.randint(24, (2, 80), generator=generator)
-    graph = probes.shaped(24, edges[:, edges[0] != edges[1]])
-    other = copied(probes.encoder).requires_grad_(False)
-    for each in other.parameters():
-        each.add_(torch.randn(each.shape, generator=generator), alpha=0.1)
-    # Attention is the weights that change with the parameters.
-    fixed = [weights for _, weights in edge_weights(probes.encoder, graph)]
+    edge_index = torch.randint(24, (2, 80), generator=generator)
+    graph = probe.with_edges(24, edge_index[:, edge_index[0] != edge_index[1]])
+
+    # Of all edge weights, attention is those that change with the parameters.
+    perturbed = copied(probe.encoder).requires_grad_(False)
+    for parameter in perturbed.parameters():
+        parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=0.1)
+    unperturbed = trace_edge_weights(probe.encoder, graph)
     learned = [
-        (ends, weights)
-        for ends, weights in edge_weights(other, graph)
-        if not any(torch.equal(weights, each) for each in fixed)
+        edges
+        for edges in trace_edge_weights(perturbed, graph)
+        if not any(torch.equal(edges.weights, before.weights) for before in unperturbed)
     ]
     if not learned:
         raise NotApplicable(
             "No learned edge weights pass through lightning_gnn.ops or PyG's softmax."
         )
+
+    side = _SIDES[declared]
     opposite = "src" if declared == "dst" else "dst"
-    for ends, weights in learned:
-        low, high = _sums(ends[declared], weights)
-        if _even(low, high):
+    for edges in learned:
+        low, high = _range_of_sums(edges, declared)
+        if _is_normalized(low, high):
             continue
-        said = f"Over a node's {_WORDS[declared]} edges, attention sums to {low:.3g} to {high:.3g}"
-        if _even(*_sums(ends[opposite], weights)):
+        evidence = f"Over a node's {side} edges, attention sums to {low:.3g} to {high:.3g}"
+        if _is_normalized(*_range_of_sums(edges, opposite)):
             return Finding(
                 "fail",
-                f"{said}: it is normalised over the {_WORDS[opposite]} ones.",
+                f"{evidence}: it is normalised over the {_SIDES[opposite]} ones.",
                 f"Take the softmax over {declared!r}, or declare attends_over = {opposite!r}.",
             )
         return Finding(
-            "fail" if weights.isnan().any() or _is_distribution(weights) else "warn",
-            f"{said}.",
+            "fail" if edges.weights.isnan().any() or _is_other_softmax(edges.weights) else "warn",
+            f"{evidence}.",
             "Normalise with ops.edge_softmax. For gates, declare attends_over = None.",
         )
-    low, high = _sums(learned[0][0][declared], learned[0][1])
-    return Finding(
-        "pass", f"Attention sums to {high:.6g} over each node's {_WORDS[declared]} edges."
-    )
+    _, total = _range_of_sums(learned[0], declared)
+    return Finding("pass", f"Attention sums to {total:.6g} over each node's {side} edges.")
 
 
-def _even(low: float, high: float) -> bool:
-    """A solver may scale all weights alike."""
+def _range_of_sums(edges: WeightedEdges, end: str) -> tuple[float, float]:
+    """The lowest and the highest sum of weights over the edges that share their ``end``."""
+    nodes, index = getattr(edges, end).unique(return_inverse=True)
+    weights = edges.weights
+    sums = weights.new_zeros(len(nodes), weights.shape[1]).index_add_(0, index, weights)
+    return float(sums.min()), float(sums.max())
+
+
+def _is_normalized(low: float, high: float) -> bool:
+    """The sums must be equal, but need not be 1, since a solver may scale all weights alike."""
     return low > 0 and high - low <= 1e-4 * high
 
 
-def _is_distribution(weights: Tensor) -> bool:
-    """The mark of a softmax over all edges, or over the heads."""
-    sums = [weights.sum(0), *[weights.sum(1)] * (weights.shape[1] > 1)]
-    return any(bool(((each - 1).abs() < 1e-4).all()) for each in sums)
-
-
-def _sums(groups: Tensor, weights: Tensor) -> tuple[float, float]:
-    index = groups.unique(return_inverse=True)[1]
-    sums = weights.new_zeros(int(index.max()) + 1, weights.shape[1]).index_add_(0, index, weights)
-    return float(sums.min()), float(sums.max())
+def _is_other_softmax(weights: Tensor) -> bool:
+    """Whether the weights sum to 1 over all edges of the graph, or over several heads."""
+    dims = (0, 1) if weights.shape[1] > 1 else (0,)
+    return any(((weights.sum(dim) - 1).abs() < 1e-4).all() for dim in dims)

@@ -1,4 +1,4 @@
-"""Whether an item's messages hold the very edge that is asked for, or its future."""
+"""Checks that a link that is to be predicted is not among the edges that pass its messages."""
 
 import copy
 from dataclasses import replace
@@ -8,138 +8,168 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from lightning_gnn.checks.columns import MAX_ITEMS, correlations, feature_name, feature_rows
+from lightning_gnn.checks.compare import relative_error
 from lightning_gnn.checks.findings import Finding, NotApplicable
-from lightning_gnn.checks.labels import correlations, feature_name, feature_rows
 from lightning_gnn.checks.pairs import Pairs, is_directed, is_link_stage, named
-from lightning_gnn.checks.probes import gap
 from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.graph import CSR, Batch, Graph, timeline
 
-# The links of a stage that are looked for.
-MOST = 5000
-# Another relation that joins this share of the held-out links repeats them.
-REPEATS = 0.8
+# Another relation that joins the ends of this share of the held-out links is taken to repeat them.
+REPEATED_SHARE = 0.8
 
 
 def held_out_edges(trial: Trial) -> Finding:
+    """Looks for held-out links in the message graphs, and for a step's links in its mini-batch."""
     if not is_link_stage(trial.train):
         raise NotApplicable("The task does not predict whether edges exist.")
     if trial.timed:
         raise NotApplicable("Events may see earlier held-out ones; see future_edges.")
-    directed, doubt, count = is_directed(trial), None, 0
-    for stage in (trial.raw.stages[name] for name in ("val", "test")):
-        if not is_link_stage(stage):
-            continue
-        links = Pairs.of_items(stage, spread(len(stage), MOST))
-        count += len(links)
-        for seen in (trial.raw.stages["train"], stage):
-            own, other = _found(links, seen.graph, links.slots_near(seen.graph), directed)
-            if len(own):
-                example = named(stage.graph, links.source[own[0]], links.target[own[0]])
+    directed = is_directed(trial)
+    stages = trial.raw.stages
+    warning = None
+    num_held_out = 0
+    for stage in filter(is_link_stage, (stages["val"], stages["test"])):
+        links = Pairs.of_items(stage, spread(len(stage), MAX_ITEMS))
+        num_held_out += len(links)
+        for visible in (stages["train"], stage):
+            graph = visible.graph
+            leaked, repeated, kind = _match(links, graph, links.slots_near(graph), directed)
+            if len(leaked):
+                example = named(stage.graph, links.source[leaked[0]], links.target[leaked[0]])
                 return Finding(
                     "fail",
-                    f"{len(own):,} of {len(links):,} {stage.name} links, such as {example}, are in "
-                    f"the message graph of {seen.name}, as they are or reversed.",
+                    f"{len(leaked):,} of {len(links):,} {stage.name} links, such as {example}, are "
+                    f"in the message graph of {visible.name}, as they are or reversed.",
                     "Remove held-out links from the message graph in both directions.",
                 )
-            if other[0] >= REPEATS * len(links) and len(links) >= 10:
-                doubt = Finding(
+            if repeated >= REPEATED_SHARE * len(links) and len(links) >= 10:
+                warning = Finding(
                     "warn",
-                    f"{other[0]:,} of {len(links):,} {stage.name} links have {other[1]}.",
+                    f"{repeated:,} of {len(links):,} {stage.name} links have {kind} between their "
+                    "ends.",
                     "If that repeats them, name it in the task's reverse_relations, set "
                     "directed=False, or remove it from the data.",
                 )
+
+    in_training = _links_in_their_own_batch(trial, directed)
+    if in_training and in_training.status == "fail":
+        return in_training
+    if num_held_out and (leak := degree_feature(trial.data.graph, stages["train"].graph)):
+        return leak
+    start = f"None of {num_held_out:,} held-out links is a message, and" if num_held_out else "Here"
+    passed = Finding("pass", f"{start} training steps do not see their own links.")
+    return warning or in_training or passed
+
+
+def _links_in_their_own_batch(trial: Trial, directed: bool) -> Finding | None:
+    """A finding if a training step passes messages along the links that it predicts."""
+    hides_targets = getattr(trial.task, "hide_targets", True)
     for batch in trial.batches:
         assert batch.asked is not None and batch.asked.items is not None
-        links, graph = Pairs.of_items(trial.train, batch.asked.items), batch.graph
+        graph = batch.graph
+        links = Pairs.of_items(trial.train, batch.asked.items)
         slots = torch.arange(graph.num_edges) if batch.graph_slots is None else batch.graph_slots
-        own = _found(links, graph, slots[graph.e_id[slots] >= 0], directed)[0]
-        if len(own):
-            said = f"{len(own):,} of a training step's {len(links):,} links are among its messages"
-            if getattr(trial.task, "hide_targets", True):
-                remedy = "The task must list them in Seeds.hide, and the sampler leave those out."
-                return Finding("fail", f"{said}.", remedy)
-            said += ", as no link in evaluation is."
-            doubt = doubt or Finding("warn", said, "Leave hide_targets at true.")
-    if getattr(trial.task, "hide_targets", True) and _reads_hidden(trial, trial.batches[0]):
+        count = len(_match(links, graph, slots[graph.e_id[slots] >= 0], directed)[0])
+        if not count:
+            continue
+        evidence = f"{count:,} of a training step's {len(links):,} links are among its messages"
+        if hides_targets:
+            remedy = "The task must list them in Seeds.hide, and the sampler leave those out."
+            return Finding("fail", f"{evidence}.", remedy)
+        remedy = "Leave hide_targets at true."
+        return Finding("warn", f"{evidence}, as no link in evaluation is.", remedy)
+    if hides_targets and _reads_hidden_edges(trial, trial.batches[0]):
         return Finding(
             "fail",
             "Rewiring a step's hidden links in the graph behind its batch changes its loss.",
             "Read the batch's edges, not those of batch.graph, which has the step's own links.",
         )
-    if count and (leak := degree_feature(trial, "held-out")):
-        return leak
-    held = f"None of {count:,} held-out links is a message, and " if count else "Here "
-    return doubt or Finding("pass", f"{held}training steps do not see their own links.")
+    return None
 
 
-def _reads_hidden(trial: Trial, batch: Batch) -> bool:
-    _, graph, cut = trial.steps, copy.copy(batch.graph), batch._cut
+def _reads_hidden_edges(trial: Trial, batch: Batch) -> bool:
+    """Whether the loss changes if the edges that a mini-batch hides get other sources."""
+    _ = trial.steps  # Train first: weights that start at zero would hide the leak.
+    cut = batch._cut
     if cut.hidden is None or batch.asked is None:
         return False
+    graph = copy.copy(batch.graph)
     col = graph.csr.col.clone()
     col[cut.hidden] = col[cut.hidden].roll(1)
     graph.csr = CSR(graph.csr.rowptr, col, graph.num_nodes)
-    other = Batch._of(replace(cut, graph=graph)).for_step(batch.asked, batch.step_seed or 0, 1)
-    return gap(trial.rows(other)["loss"], trial.rows(batch)["loss"]) > 1e-4
+    rewired = Batch._of(replace(cut, graph=graph)).for_step(batch.asked, batch.step_seed or 0, 1)
+    return relative_error(trial.rows(rewired)["loss"], trial.rows(batch)["loss"]) > 1e-4
 
 
-def _found(
+def _match(
     links: Pairs, graph: Graph, slots: Tensor, directed: bool
-) -> tuple[np.ndarray, tuple[int, str]]:
-    """The links that are edges; and the most that one other kind of edge joins, with its name."""
+) -> tuple[np.ndarray, int, str]:
+    """Looks for links among the edges in ``slots``.
+
+    Returns:
+        The positions of the links that are such edges; the most links whose ends are joined by
+        one other kind of edge, which is a relation and a direction; and that kind in words.
+    """
     edges = Pairs.of_edges(graph, slots)
-    rows, places, turned = links.among(edges)
-    relation = edges.relation[places]
-    same = (relation == links.relation[rows]) & ~(turned & directed)
-    kinds = 2 * relation + (turned & directed)
-    counts = np.bincount(np.unique((kinds * len(links) + rows)[~same]) // len(links), minlength=1)
-    code, back = divmod(int(counts.argmax()), 2)
-    what = "an edge in the other direction" if back else "an edge"
+    link, edge, turned = links.among(edges)
+    backward = turned & directed
+    relation = edges.relation[edge]
+    is_link = (relation == links.relation[link]) & ~backward
+    kind = 2 * relation + backward
+    distinct = np.unique((kind * len(links) + link)[~is_link])  # A link counts once for a kind.
+    counts = np.bincount(distinct // len(links), minlength=1)
+    code, is_backward = divmod(int(counts.argmax()), 2)
+    description = "an edge in the other direction" if is_backward else "an edge"
     if "edge_type" in graph.edge_attrs:
-        what += f" of the relation {(graph.schema.relations or range(code + 1))[code]!r}"
-    return np.unique(rows[same]), (int(counts.max()), f"{what} between their ends")
+        names = graph.schema.relations
+        description += f" of the relation {names[code] if names else code!r}"
+    return np.unique(link[is_link]), counts.max(), description
 
 
-def degree_feature(trial: Trial, which: str) -> Finding | None:
-    """A failure if a feature of the data counts edges that training must not know."""
-    whole, seen = trial.data.graph, trial.raw.stages["train"].graph
-    if whole.features is None or seen.num_nodes != whole.num_nodes or whole.num_nodes < 20:
+def degree_feature(graph: Graph, train_graph: Graph, hidden: str = "held-out") -> Finding | None:
+    """A failure if a feature counts edges of ``graph`` that ``train_graph`` lacks.
+
+    ``hidden`` is the word for those edges in the evidence.
+    """
+    if graph.features is None or train_graph.num_nodes != graph.num_nodes or graph.num_nodes < 20:
         return None
-    nodes = spread(whole.num_nodes, MOST)
-    x = feature_rows(whole, nodes)
-    for (what, everything), visible in zip(
-        _counts(whole, nodes).items(), _counts(seen, nodes).values(), strict=False
+    nodes = spread(graph.num_nodes, MAX_ITEMS)
+    x = feature_rows(graph, nodes)
+    in_training = _edge_statistics(train_graph, nodes).values()
+    for (name, full), visible in zip(
+        _edge_statistics(graph, nodes).items(), in_training, strict=False
     ):
-        strength = np.abs(correlations(x, stats.rankdata(everything)[:, None]))[:, 0]
+        strength = np.abs(correlations(x, stats.rankdata(full)[:, None]))[:, 0]
         for column in np.argsort(-strength)[:5]:
-            own = x[:, [column]].toarray()[:, 0]
-            if _alike(own, everything) and not _alike(own, visible):
+            values = x[:, [column]].toarray()[:, 0]
+            if _same_ranking(values, full) and not _same_ranking(values, visible):
                 return Finding(
                     "fail",
-                    f"The {feature_name(whole.schema.columns, int(column))} is the {what} in the "
-                    f"whole graph, or rises with it, so it tells of the {which} edges.",
+                    f"The {feature_name(graph.schema.columns, column)} is the {name} in the "
+                    f"whole graph, or rises with it, so it tells of the {hidden} edges.",
                     "Leave it out. featureless='degree' and the transforms see only what they may.",
                 )
     return None
 
 
-def _alike(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether both put the nodes in the same order, or in the opposite."""
+def _same_ranking(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether both put the nodes in the same order, or in opposite orders."""
     varied = np.ptp(first) > 0 and np.ptp(second) > 0
     return varied and abs(stats.spearmanr(first, second).statistic) > 1 - 1e-6
 
 
-def _counts(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
+def _edge_statistics(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
+    """By name, the ``[nodes]`` figures that users often compute from edges and keep as features."""
     csr = graph.csr
-    inward, outward = csr.counts, csr.col.bincount(minlength=graph.num_nodes)
-    found = {"degree": inward + outward, "in-degree": inward, "out-degree": outward}
-    if (times := timeline.edge_times(graph)) is not None and len(times):
-        ages, last = (
-            torch.from_numpy(times - times.min()).double(),
-            torch.zeros(len(inward)).double(),
-        )
+    incoming = csr.counts
+    outgoing = csr.col.bincount(minlength=graph.num_nodes)
+    statistics = {"degree": incoming + outgoing, "in-degree": incoming, "out-degree": outgoing}
+    times = timeline.edge_times(graph)
+    if times is not None and len(times):
+        elapsed = torch.from_numpy(times - times.min()).double()
+        latest = elapsed.new_zeros(graph.num_nodes)
         for end in (csr.row, csr.col):
-            last.scatter_reduce_(0, end.long(), ages, "amax")
-        found["time of the last edge"] = last
-    return {name: values[nodes].numpy() for name, values in found.items()}
+            latest.scatter_reduce_(0, end.long(), elapsed, "amax")
+        statistics["time of the last edge"] = latest
+    return {name: values[nodes].numpy() for name, values in statistics.items()}

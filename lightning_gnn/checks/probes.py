@@ -1,4 +1,4 @@
-"""Small graphs of a chosen shape, made of the user's own nodes and edge attributes."""
+"""Runs the encoder on small graphs of a chosen shape, made of the user's nodes and attributes."""
 
 import copy
 from contextlib import suppress
@@ -7,113 +7,132 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from lightning_gnn.checks.compare import relative_error
 from lightning_gnn.checks.findings import NotApplicable
 from lightning_gnn.checks.trial import Trial, copied
 from lightning_gnn.diagnostics.smoothness import excerpt
+from lightning_gnn.encoders import Encoder
 from lightning_gnn.graph import CSR, Batch, Graph, features
 
-NODES, CHAINS, PLACES = 200, 16, 5
+# The size of the excerpt of the training graph.
+NODES = 200
+# A chain graph has so many copies of 0 -> 1 -> 2 -> 3, each with an isolated node 4.
+CHAINS = 16
+CHAIN_NODES = 5
 
 
-class Probes:
-    """Runs a copy of the encoder in evaluation mode, and in double precision if it can.
+class EncoderProbe:
+    """Calls a copy of an encoder in evaluation mode, and in double precision if it allows that.
 
     Attributes:
         graph: An excerpt of the training graph.
-        tolerance: The relative difference up to which two outputs count as equal.
+        encoder: The copy.
+        tolerance: The relative error up to which two outputs count as equal.
+        influence: For a position in a chain, which positions a change of its inputs reaches.
     """
 
-    def __init__(self, trial: Trial) -> None:
-        with suppress(Exception):  # which the check of the gradients reports
-            _ = trial.steps
-        self.graph, self.encoder = excerpt(trial.train.graph, NODES), copied(trial.encoder)
-        self._dtype, self.tolerance = torch.float64, 1e-6
+    def __init__(self, encoder: Encoder, graph: Graph) -> None:
+        self.graph = excerpt(graph, NODES)
+        self.encoder = copied(encoder)
+        self.tolerance = 1e-6
+        self._rounding_error = 1e-11
         try:
             self.encoder.double().eval()
             self(self.graph)
         except RuntimeError:
             self.encoder.float()
-            self._dtype, self.tolerance = torch.float32, 1e-3
+            self.tolerance = 1e-3
+            self._rounding_error = 1e-5
         if self.encoder.couples_graphs:
             self.tolerance = 1e-2
-        self.hearing = cache(self._hearing)
+        self.influence = cache(self._influence)
 
-    def __call__(self, given: Graph | Batch) -> Tensor:
+    @torch.no_grad()
+    def __call__(self, data: Graph | Batch) -> Tensor:
+        """The embeddings, always under the same random seed."""
         torch.default_generator.manual_seed(0)
-        with torch.no_grad():
-            return self.encoder(given.as_batch() if isinstance(given, Graph) else given).double()
+        return self.encoder(data.as_batch() if isinstance(data, Graph) else data).double()
 
-    def rebuilt(self, nodes: Tensor, edges: Tensor, slots: Tensor) -> Graph:
-        """Copies of the excerpt's ``nodes``, and ``edges`` with the attributes of ``slots``."""
-        graph, other, size = self.graph, copy.copy(self.graph), len(nodes)
-        other.csr, other.e_id = CSR.from_pairs(edges[1], edges[0], size, size)
-        other.num_nodes, other.n_id = size, graph.n_id[nodes]
-        other.node_attrs = {name: values[nodes] for name, values in graph.node_attrs.items()}
-        other.edge_attrs = {name: v[slots[other.e_id]] for name, v in graph.edge_attrs.items()}
-        if graph.embedding_rows is not None:
-            other.node_attrs["embedding_row"] = graph.embedding_rows[nodes]
-        if graph.features is not None:
-            other.features = features.widened(features.take(graph.features, nodes))
-        if graph.graph_ptr is not None:
-            other.graph_ptr = torch.tensor([0, size])
-        return other
+    def assemble(self, nodes: Tensor, edge_index: Tensor, slots: Tensor) -> Graph:
+        """Copies of the excerpt's ``nodes``, joined by edges with the attributes of ``slots``."""
+        source = self.graph
+        size = len(nodes)
+        graph = copy.copy(source)
+        graph.csr, graph.e_id = CSR.from_pairs(edge_index[1], edge_index[0], size, size)
+        graph.num_nodes = size
+        graph.n_id = source.n_id[nodes]
+        graph.node_attrs = {name: values[nodes] for name, values in source.node_attrs.items()}
+        graph.edge_attrs = {name: v[slots[graph.e_id]] for name, v in source.edge_attrs.items()}
+        if source.embedding_rows is not None:
+            graph.node_attrs["embedding_row"] = source.embedding_rows[nodes]
+        if source.features is not None:
+            graph.features = features.widened(features.take(source.features, nodes))
+        if source.graph_ptr is not None:
+            graph.graph_ptr = torch.tensor([0, size])
+        return graph
 
-    def shaped(self, size: int, edges: Tensor, nodes: Tensor | None = None) -> Graph:
-        """Some nodes with ``edges`` of weight 1. Edges into the same node are alike."""
-        if edges.numel() and not self.graph.num_edges:
+    def with_edges(self, nodes: int | Tensor, edge_index: Tensor) -> Graph:
+        """These nodes, or so many random ones, joined by edges of weight 1.
+
+        All edges into one node have the same attributes.
+        """
+        if edge_index.numel() and not self.graph.num_edges:
             raise NotApplicable("The training graph has no edge.")
-        slots = edges[1] * 7919 % max(1, self.graph.num_edges)
-        graph = self.rebuilt(self.some(size, 0) if nodes is None else nodes, edges, slots)
+        if isinstance(nodes, int):
+            nodes = self._random_nodes(nodes, seed=0)
+        slots = edge_index[1] * 7919 % max(1, self.graph.num_edges)  # a prime scatters them
+        graph = self.assemble(nodes, edge_index, slots)
         if "edge_weight" in graph.edge_attrs:
             graph.edge_attrs["edge_weight"] = torch.ones(graph.num_edges)
         return graph
 
-    def some(self, count: int, seed: int) -> Tensor:
+    def chains(self, changed: int | None = None, loops: bool = False, apart: bool = False) -> Graph:
+        """``CHAINS`` copies of the chain 0 -> 1 -> 2 -> 3, each with an isolated node 4.
+
+        Args:
+            changed: The position in each chain that gets other inputs.
+            loops: Give every node a self-loop.
+            apart: Make each chain a graph of a collection, and change only the second half of them.
+        """
+        starts = CHAIN_NODES * torch.arange(CHAINS)
+        pairs = [(0, 1), (1, 2), (2, 3)]
+        if loops:
+            pairs += [(i, i) for i in range(CHAIN_NODES)]
+        edge_index = (torch.tensor(pairs).t()[:, :, None] + starts).flatten(1)
+        nodes = self._random_nodes(CHAIN_NODES * CHAINS, seed=0)
+        if apart:
+            starts = starts[CHAINS // 2 :]
+        if changed is not None:
+            nodes[starts + changed] = self._random_nodes(len(starts), seed=1)
+            spec = self.encoder.spec
+            if spec is not None and spec.featureless_nodes and spec.featureless == "degree":
+                # The inputs are degrees, so only more edges change them.
+                extra_edges = torch.stack([starts + 4, starts + changed]).repeat(1, 3)
+                edge_index = torch.cat([edge_index, extra_edges], 1)
+        graph = self.with_edges(nodes, edge_index)
+        x = graph.features
+        if changed is not None and isinstance(x, Tensor) and (x == x[0]).all():
+            # All nodes have the same features, so drawing others has changed nothing.
+            x[starts + changed] = (x[0] == 0).to(x.dtype)
+        if apart:
+            graph.graph_ptr = CHAIN_NODES * torch.arange(CHAINS + 1)
+        return graph
+
+    def _random_nodes(self, count: int, seed: int) -> Tensor:
         generator = torch.Generator().manual_seed(seed)
         return torch.randint(self.graph.num_nodes, (count,), generator=generator)
 
-    def chains(self, changed: int | None = None, loops: bool = False, apart: bool = False) -> Graph:
-        """Several times 0 -> 1 -> 2 -> 3 and a lone 4.
-
-        Args:
-            changed: A place that gets other inputs.
-            loops: Give every node a self-loop.
-            apart: Make each chain a graph of a collection, and change none but the last half.
-        """
-        first, nodes = PLACES * torch.arange(CHAINS), self.some(PLACES * CHAINS, 0)
-        pairs = [(0, 1), (1, 2), (2, 3)] + [(i, i) for i in range(PLACES)] * loops
-        edges, spec = (torch.tensor(pairs).t()[:, :, None] + first).flatten(1), self.encoder.spec
-        chosen = first[CHAINS // 2 * apart :]
-        if changed is not None:
-            nodes[chosen + changed] = self.some(len(chosen), 1)
-            if spec is not None and spec.featureless_nodes and spec.featureless == "degree":
-                more = torch.stack([chosen + 4, chosen + changed]).repeat(1, 3)
-                edges = torch.cat([edges, more], 1)
-        graph = self.shaped(len(nodes), edges, nodes)
-        if changed is not None and isinstance(x := graph.features, Tensor) and (x == x[0]).all():
-            x[chosen + changed] = (x[0] == 0).to(x.dtype)
-        if apart:
-            graph.graph_ptr = PLACES * torch.arange(CHAINS + 1)
-        return graph
-
-    def _hearing(self, changed: int) -> list[bool]:
-        """For each place of a chain, whether a change at one place reaches it."""
-        before, after = (self(self.chains(c)).view(CHAINS, PLACES, -1) for c in (None, changed))
-        least = 1e-11 if self._dtype is torch.float64 else 1e-5
-        return [gap(after[:, i], before[:, i]) > least for i in range(PLACES)]
+    def _influence(self, changed: int) -> list[bool]:
+        before = self(self.chains()).view(CHAINS, CHAIN_NODES, -1)
+        after = self(self.chains(changed)).view_as(before)
+        errors = map(relative_error, after.unbind(1), before.unbind(1))
+        return [error > self._rounding_error for error in errors]
 
 
-def gap(found: Tensor, expected: Tensor) -> float:
-    """The largest difference, relative to the largest expected value. NaN equals only NaN."""
-    if found.shape != expected.shape or not torch.equal(found.isfinite(), expected.isfinite()):
-        return float("inf")
-    found, expected = (each.detach().double().nan_to_num(0, 0, 0) for each in (found, expected))
-    if torch.equal(found, expected):
-        return 0.0
-    return float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
-
-
-def probes_of(trial: Trial) -> Probes:
-    if "probes" not in vars(trial):
-        vars(trial)["probes"] = Probes(trial)
-    return vars(trial)["probes"]
+def probe_of(trial: Trial) -> EncoderProbe:
+    """The trial's one probe, made after its few steps of training."""
+    if "probe" not in vars(trial):
+        with suppress(Exception):  # The check of the gradients reports an error in training.
+            _ = trial.steps
+        vars(trial)["probe"] = EncoderProbe(trial.encoder, trial.train.graph)
+    return vars(trial)["probe"]

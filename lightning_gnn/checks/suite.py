@@ -1,4 +1,4 @@
-"""Runs the checks."""
+"""Runs all checks, in the order in which they are reported."""
 
 import traceback
 import warnings
@@ -13,6 +13,7 @@ from lightning_gnn.checks import (
     edges,
     future,
     homophily,
+    invariance,
     labels,
     learning,
     messages,
@@ -28,9 +29,9 @@ from lightning_gnn.training.runs import console, folder
 
 _ALL: tuple[Callable[[Trial], Finding], ...] = (
     messages.direction,
-    messages.determinism,
-    messages.permutation,
-    messages.neighbor_order,
+    invariance.determinism,
+    invariance.permutation,
+    invariance.neighbor_order,
     messages.self_loops,
     messages.normalization,
     messages.isolated_nodes,
@@ -50,7 +51,7 @@ _ALL: tuple[Callable[[Trial], Finding], ...] = (
     sampling.fan_out,
     sampling.truncation,
 )
-CHECKS = {each.__name__: each for each in _ALL}
+CHECKS = {function.__name__: function for function in _ALL}
 
 
 def check(
@@ -63,16 +64,28 @@ def check(
     memory: float | None = None,
     verbose: bool = True,
 ) -> Findings:
-    """Watch copies of a model and its data for a few batches, on the CPU. Neither is changed.
+    """Look for the mistakes with which a GNN still trains, such as reversed edges or leaked labels.
+
+    It trains a copy of the model for a few mini-batches on the CPU, and observes what the data,
+    sampler, encoder and task do. Neither the model, the data nor torch's random state is changed.
 
     Args:
-        model: New or trained.
-        data: As for ``run``.
-        out: A folder for ``check.json``. A run may use it afterwards.
-        seed: For the weights and the batches.
+        model: A new or a trained model.
+        data: The data, as for ``run``.
+        out: A folder for ``check.json``. A run may use the same folder afterwards.
+        seed: The random seed of the weights and the mini-batches.
         batches: How many steps are trained.
-        memory: The GB that the device of training has. By default this machine's.
+        memory: The GB of memory of the device that will train. By default this machine's.
         verbose: Print the findings.
+
+    Returns:
+        A ``Finding`` for each check. Their ``passed`` tells whether none failed.
+
+    Example:
+        >>> from lightning_gnn import GraphDataModule, GraphModule, check
+        >>> findings = check(GraphModule("gcn"), GraphDataModule("digits"))  # doctest: +SKIP
+        >>> findings["direction"].status  # doctest: +SKIP
+        'pass'
     """
     if not isinstance(model, GraphModule) or not isinstance(data, GraphDataModule):
         raise InputError(
@@ -84,12 +97,13 @@ def check(
     if memory is not None:
         check_range("memory", memory)
     if out is not None:
-        folder.check_writable(out := Path(out).expanduser())
+        out = Path(out).expanduser()
+        folder.check_writable(out)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        found = _findings(lambda: Trial(model, data, batches, memory and 1e9 * memory), verbose)
-    about = {"model": model.config(), "data": data.config(), "seed": seed}
-    findings = Findings(found, about | {"version": lightning_gnn.__version__})
+        results = _run_all(lambda: Trial(model, data, batches, memory and 1e9 * memory), verbose)
+    settings = {"model": model.config(), "data": data.config(), "seed": seed}
+    findings = Findings(results, settings | {"version": lightning_gnn.__version__})
     if out is not None:
         findings.write(Path(out, folder.CHECKED))
     if verbose:
@@ -97,53 +111,60 @@ def check(
     return findings
 
 
-def _findings(prepare: Callable[[], Trial], verbose: bool) -> dict[str, Finding]:
+def _run_all(set_up: Callable[[], Trial], verbose: bool) -> dict[str, Finding]:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", GraphWarning)
-            trial = prepare()
+            trial = set_up()
+    except InputError as error:
+        if error.check is None:  # a mistake in the options, which is no finding
+            raise
+        evidence, _, remedy = str(error).partition(". ")
+        return _stopped_by(error.check, Finding("fail", f"{evidence}.", remedy))
     except Exception as error:
-        name, failure = "set_up", _raised(error)
-        if isinstance(error, InputError):
-            if error.check is None:
-                raise
-            evidence, _, remedy = str(error).partition(". ")
-            name, failure = error.check, Finding("fail", f"{evidence}.", remedy)
-        stopped = Finding("not-applicable", f"The run cannot be set up; see {name}.")
-        return dict.fromkeys(["set_up", *CHECKS], stopped) | {name: failure}
+        return _stopped_by("set_up", _failure_from(error))
     if verbose:
         console.show_summary(trial.model, trial.data, "cpu")
         console.console().print()
-    found = {"set_up": Finding("pass", "Data, sampler, encoder and task fit together.")}
-    if ours := [str(each.message) for each in caught if issubclass(each.category, GraphWarning)]:
-        found["set_up"] = Finding("warn", "\n".join(dict.fromkeys(ours)), "As each warning says.")
+    results = {"set_up": Finding("pass", "Data, sampler, encoder and task fit together.")}
+    texts = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, GraphWarning))
+    if texts:
+        results["set_up"] = Finding("warn", "\n".join(texts), "As each warning says.")
     for name in CHECKS:
-        own = outcome(name, trial)
-        if own.status == "fail" and (same := [k for k, each in found.items() if each == own]):
-            own = Finding("not-applicable", f"It meets the same error as {same[0]}.")
-        found[name] = own
-    return found
+        finding = outcome(name, trial)
+        same = [earlier for earlier in results if results[earlier] == finding]
+        if finding.status == "fail" and same:
+            finding = Finding("not-applicable", f"It meets the same error as {same[0]}.")
+        results[name] = finding
+    return results
+
+
+def _stopped_by(name: str, failure: Finding) -> dict[str, Finding]:
+    """The findings if the set-up itself fails the check ``name``, so that no other can run."""
+    skipped = Finding("not-applicable", f"The run cannot be set up; see {name}.")
+    return dict.fromkeys(["set_up", *CHECKS], skipped) | {name: failure}
 
 
 def outcome(name: str, trial: Trial) -> Finding:
-    """One check's finding. A part that raises fails it, so that the other checks still run."""
+    """Runs one check. An exception becomes its failure, so that the other checks still run."""
     with warnings.catch_warnings(action="ignore", category=GraphWarning):
         try:
             return CHECKS[name](trial)
         except NotApplicable as reason:
             return Finding("not-applicable", str(reason))
         except Exception as error:
-            return _raised(error)
+            return _failure_from(error)
 
 
-def _raised(error: Exception) -> Finding:
-    """With the innermost place that is not in a library."""
+def _failure_from(error: Exception) -> Finding:
+    """Names the innermost frame of the user's code, or else the innermost of all."""
     frames = traceback.extract_tb(error.__traceback__)
-    homes = (lightning_gnn.__path__[0], str(Path(torch.__path__[0]).parent))
-    place = [frames[-1], *(each for each in frames if not each.filename.startswith(homes))][-1]
+    libraries = (lightning_gnn.__path__[0], str(Path(torch.__path__[0]).parent))
+    user_frames = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    frame = (user_frames or frames)[-1]
     return Finding(
         "fail",
-        f"{type(error).__name__} in {place.name} ({Path(place.filename).name}, line "
-        f"{place.lineno}): {error}",
+        f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}, line "
+        f"{frame.lineno}): {error}",
         "Mend that error. A part must take any small graph with the data's attributes.",
     )
