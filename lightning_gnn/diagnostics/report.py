@@ -1,4 +1,4 @@
-"""``report.html``: one page without scripts or links to anything else."""
+"""Renders ``report.html``, a single page that has no scripts and loads nothing else."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
@@ -18,7 +18,7 @@ _HEAD = """<!doctype html>
 
 
 def page(
-    result: Data, model: Data, notes: Sequence[str], epochs: Sequence[Data], found: Data
+    result: Data, model: Data, notes: Sequence[str], epochs: Sequence[Data], diagnostics: Data
 ) -> str:
     """The report of a run.
 
@@ -27,41 +27,47 @@ def page(
         model: The model's options.
         notes: What the task is, then what a reader of the scores has to know.
         epochs: The rows of ``metrics.csv``.
-        found: As in ``diagnostics.json``.
+        diagnostics: As in ``diagnostics.json``.
     """
-    title = text(f"{model['encoder']['class_path']} on the task {result['protocol']['task']}")
+    protocol = result["protocol"]
+    title = text(f"{model['encoder']['class_path']} on the task {protocol['task']}")
+    style = files(__package__).joinpath("report.css").read_text()
     counts = ", ".join(f"{count:,} {name}" for name, count in result["counts"].items())
-    scores = _card("Scores", _metrics(result["metrics"]), " ".join(notes[1:]))
-    facts = (
-        _card(name, _facts(own))
-        for name, own in (("Model", model), ("Data and evaluation", result["protocol"]))
-    )
+    stages, rows = metric_table(result["metrics"])
+    scores = _card("Scores", _table(["", *stages], rows), " ".join(notes[1:]))
+    results = [scores, *_learning_curves(epochs, protocol), *_test_figures(diagnostics)]
     parts = [
-        f"<title>{title}</title><style>{files(__package__).joinpath('report.css').read_text()}</style>",
+        f"<title>{title}</title><style>{style}</style>",
         f"<h1>{title}</h1><p>{text('; '.join(filter(None, [notes[0], counts])))}</p>",
-        _group("Results", [scores, *_curves(epochs, result["protocol"]), *_outcomes(found)]),
-        _group("Diagnostics", _diagnostics(found, epochs, result["protocol"])),
-        f"<h2>Protocol</h2>{'<br>'.join(facts)}</html>\n",
+        _section("Results", results),
+        _section("Diagnostics", _diagnostic_cards(diagnostics, epochs, protocol)),
+        f"<h2>Protocol</h2>{_card('Model', _settings_table(model))}<br>"
+        f"{_card('Data and evaluation', _settings_table(protocol))}</html>\n",
     ]
     return _HEAD + "\n".join(parts)
 
 
-def _group(title: str, cards: Iterable[str]) -> str:
+def _section(title: str, cards: Iterable[str]) -> str:
+    """Cards under a heading, or nothing if all are empty."""
     body = "\n".join(cards)
-    return body.strip() and f'<h2>{title}</h2><div class="cards">{body}</div>'
+    return f'<h2>{title}</h2><div class="cards">{body}</div>' if body.strip() else ""
 
 
 def _card(title: str, body: str, note: str = "") -> str:
-    return body and f"<section><h3>{text(title)}</h3>{body}<p>{text(note)}</p></section>"
+    """A box around ``body``, which is HTML, or nothing if that is empty."""
+    return f"<section><h3>{text(title)}</h3>{body}<p>{text(note)}</p></section>" if body else ""
 
 
-def _table(head: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "") -> str:
-    top = "".join(f"<th>{text(cell)}</th>" for cell in head)
-    body = "".join(
-        f"<tr><th>{text(name)}</th>{''.join(f'<td>{text(cell)}</td>' for cell in cells)}</tr>"
-        for name, *cells in rows
-    )
-    return f'<table class="{kind}">{top and f"<tr>{top}</tr>"}{body}</table>'
+def _table(head: Sequence[object], rows: Iterable[Sequence[object]], css_class: str = "") -> str:
+    """The first cell of each row is its heading."""
+    html = f"<tr>{_cells('th', head)}</tr>" if head else ""
+    for row in rows:
+        html += f"<tr>{_cells('th', row[:1])}{_cells('td', row[1:])}</tr>"
+    return f'<table class="{css_class}">{html}</table>'
+
+
+def _cells(tag: str, values: Iterable[object]) -> str:
+    return "".join(f"<{tag}>{text(value)}</{tag}>" for value in values)
 
 
 def metric_table(metrics: Mapping[str, float]) -> tuple[list[str], list[list[str]]]:
@@ -74,104 +80,109 @@ def metric_table(metrics: Mapping[str, float]) -> tuple[list[str], list[list[str
     return stages, [[name, *(cells.get((stage, name), "") for stage in stages)] for name in names]
 
 
-def _metrics(metrics: Mapping[str, float]) -> str:
-    stages, rows = metric_table(metrics)
-    return _table(["", *stages], rows)
-
-
-def _facts(facts: Data) -> str:
-    names = {"best_epoch": "best_epoch (from 0)"}
-    rows = ((names.get(k, k), _words(v)) for k, v in facts.items() if v not in (None, {}))
+def _settings_table(settings: Data) -> str:
+    labels = {"best_epoch": "best_epoch (from 0)"}
+    rows = ((labels.get(k, k), _describe(v)) for k, v in settings.items() if v not in (None, {}))
     return _table([], rows, "facts")
 
 
-def _words(value: Any) -> str:
-    if isinstance(value, Mapping) and "class_path" in value:
-        options = {k: v for k, v in value.items() if k not in ("class_path", "init_args")}
-        options = _words(value.get("init_args", {}) | options)  # type: ignore[assignment]
-        return f"{value['class_path']} ({options})" if options else value["class_path"]
-    if isinstance(value, Mapping):
-        return ", ".join(f"{k}: {_words(v)}" for k, v in value.items() if v is not None)
-    return f"[{', '.join(map(_words, value))}]" if isinstance(value, list) else str(value)
+def _describe(value: Any) -> str:
+    """A setting as plain text, and a component as ``name (option: value, ...)``."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_describe, value))}]"
+    if not isinstance(value, Mapping):
+        return str(value)
+    if "class_path" not in value:
+        return ", ".join(f"{k}: {_describe(v)}" for k, v in value.items() if v is not None)
+    extras = dict(value)
+    name = extras.pop("class_path")
+    options = _describe(extras.pop("init_args", {}) | extras)
+    return f"{name} ({options})" if options else name
 
 
 def _series(epochs: Sequence[Data], *keys: str) -> dict[str, Sequence[charts.Point]]:
+    """Columns of ``metrics.csv`` as curves over the epochs, which count from 1 here."""
     return {
         key: [(int(row["epoch"]) + 1, float(row[key])) for row in epochs if row.get(key)]
         for key in keys
     }
 
 
-def _curves(epochs: Sequence[Data], protocol: Data) -> Iterator[str]:
+def _learning_curves(epochs: Sequence[Data], protocol: Data) -> Iterator[str]:
     best = protocol["best_epoch"] + 1 if "best_epoch" in protocol else None
     note = f"The dashed line is epoch {best}, which was chosen on validation."
-    probed = "probe" in protocol  # whose loss is of another kind than that of training
-    losses = _series(epochs, "train/loss", *["val/loss"] * (not probed))
-    yield _card(
-        "Loss of the pretext" if probed else "Loss",
-        charts.lines(losses, ("epoch", "loss"), mark=best),
-        note,
-    )
-    if (key := protocol.get("monitor", "val/loss")) != "val/loss":
+    if "probe" in protocol:  # The linear probe's loss does not compare with that of pretraining.
+        title = "Loss of the pretext"
+        losses = _series(epochs, "train/loss")
+    else:
+        title = "Loss"
+        losses = _series(epochs, "train/loss", "val/loss")
+    yield _card(title, charts.lines(losses, ("epoch", "loss"), mark=best), note)
+    key = protocol.get("monitor", "val/loss")
+    if key != "val/loss":
         name = key.removeprefix("val/")
         curve = charts.lines(_series(epochs, key), ("epoch", name), mark=best)
         yield _card(f"Validation {name}", curve, note)
 
 
-def _outcomes(found: Data) -> Iterator[str]:
-    own = found.get("test", {})
-    if matrix := own.get("confusion"):
+def _test_figures(diagnostics: Data) -> Iterator[str]:
+    figures = diagnostics.get("test", {})
+    if matrix := figures.get("confusion"):
         note = "Rows are true classes and columns predicted ones. Shades are shares of a row."
         yield _card("Confusion matrix, test", _confusion(**matrix), note)
-    if points := own.get("precision_recall"):
+    if points := figures.get("precision_recall"):
         curve = charts.lines({"": points}, ("recall", "precision"), spanning=(0, 1))
         yield _card("Precision and recall, test", curve, "Over all known labels together.")
-    if points := own.get("regression"):
+    if points := figures.get("regression"):
         plot = charts.scatter(points, [0] * len(points), ("true", "predicted"), diagonal=True)
         yield _card("Predicted against true, test", plot)
-    if points := own.get("ranking"):
+    if points := figures.get("ranking"):
         curve = charts.lines({"": points}, ("K", "Hits@K"), log=True, spanning=(0, 1))
         yield _card("Ranking curve, test", curve, "The share of links ranked within the first K.")
-    if by := own.get("by_degree"):
-        counts = [f"{count:,}" for count in by["counts"]]
-        plot = charts.bars(by["bins"], {by["what"]: by["means"]}, (by["by"], by["what"]), counts)
-        yield _card(f"{by['what']} by {by['by']}, test", plot, "Above each bar: its items.")
-    if spots := own.get("map"):
-        plot = charts.scatter(spots["points"], spots["groups"], ("first component", "second"))
-        plot += charts.legend(spots["names"]) if spots["colour"] else ""
+    if bars := figures.get("by_degree"):
+        metric, axis = bars["what"], bars["by"]
+        counts = [f"{count:,}" for count in bars["counts"]]
+        plot = charts.bars(bars["bins"], {metric: bars["means"]}, (axis, metric), counts)
+        yield _card(f"{metric} by {axis}, test", plot, "Above each bar: its items.")
+    if pca := figures.get("map"):
+        plot = charts.scatter(pca["points"], pca["groups"], ("first component", "second"))
         note = (
-            f"Principal components of {len(spots['points']):,} vectors, with "
-            f"{spots['variance']:.0%} of their variance."
+            f"Principal components of {len(pca['points']):,} embeddings, with "
+            f"{pca['variance']:.0%} of their variance."
         )
-        colour = f" Colours show the {spots['colour']}." * bool(spots["colour"])
-        yield _card("Map of the embeddings, test", plot, note + colour)
+        if pca["colour"]:
+            plot += charts.legend(pca["names"])
+            note += f" Colours show the {pca['colour']}."
+        yield _card("Map of the embeddings, test", plot, note)
 
 
 def _confusion(classes: list[str], counts: list[list[int]]) -> str:
+    """Columns are headed by the classes' names if these are short, and else by numbers."""
     short = max(map(len, classes)) <= 3
-    tops = [text(name) if short else str(i + 1) for i, name in enumerate(classes)]
-    head = "".join(f'<th title="{text(n)}">{t}</th>' for n, t in zip(classes, tops, strict=True))
-    rows = [f"<tr><th></th>{head}</tr>"]
-    for name, top, row in zip(classes, tops, counts, strict=True):
-        shares = [count / max(1, sum(row)) for count in row]
-        cells = "".join(
-            f'<td class="{"dark" * (share > 0.6)}" style="background:rgba(47,111,208,{share:.2f})">'
-            f"{count or ''}</td>"
-            for count, share in zip(row, shares, strict=True)
-        )
-        label = top if short else f"{top}. {text(name)}"
-        rows.append(f'<tr><th title="{text(name)}">{label}</th>{cells}</tr>')
-    return f'<table class="matrix">{"".join(rows)}</table>'
+    head = body = ""
+    for position, (name, row) in enumerate(zip(map(text, classes), counts, strict=True), 1):
+        head += f'<th title="{name}">{name if short else position}</th>'
+        body += f'<tr><th title="{name}">{name if short else f"{position}. {name}"}</th>'
+        for count in row:
+            share = count / max(1, sum(row))
+            body += (
+                f'<td class="{"dark" if share > 0.6 else ""}" '
+                f'style="background:rgba(47,111,208,{share:.2f})">{count or ""}</td>'
+            )
+        body += "</tr>"
+    return f'<table class="matrix"><tr><th></th>{head}</tr>{body}</table>'
 
 
-def _diagnostics(found: Data, epochs: Sequence[Data], protocol: Data) -> Iterator[str]:
-    if seconds := found.get("seconds"):
-        beside = ", ".join(f"{s:.2f} s of {PARTS[k]}" for k, s in found["seconds_beside"].items())
-        note = found["bottleneck"] + f" Beside the steps, threads did {beside}." * bool(beside)
-        yield _card("Where the time went", _times(seconds), note)
-    if batch := found.get("batch"):
-        yield _batches(batch, found)
-    for name, layer in found.get("degrees", {}).items():
+def _diagnostic_cards(diagnostics: Data, epochs: Sequence[Data], protocol: Data) -> Iterator[str]:
+    if seconds := diagnostics.get("seconds"):
+        note = diagnostics["bottleneck"]
+        if in_threads := diagnostics["seconds_beside"].items():
+            work = ", ".join(f"{value:.2f} s of {PARTS[part]}" for part, value in in_threads)
+            note += f" Beside the steps, threads did {work}."
+        yield _card("Where the time went", _time_table(seconds), note)
+    if diagnostics.get("batch"):
+        yield _batch_card(diagnostics)
+    for name, layer in diagnostics.get("degrees", {}).items():
         series = {"in the batch": layer["sampled"], "in the graph": layer["true"]}
         note = (
             f"A mean of {number(layer['mean_sampled'])} of {number(layer['mean_true'])} incoming "
@@ -179,27 +190,27 @@ def _diagnostics(found: Data, epochs: Sequence[Data], protocol: Data) -> Iterato
         )
         plot = charts.bars(layer["bins"], series, ("degree", "share of nodes"))
         yield _card(f"Degrees, {name.replace('_', ' ')}", plot, note)
-    if energy := found.get("energy"):
+    if energy := diagnostics.get("energy"):
         names = [name.replace("_", " ") for name in energy]
-        axis = names[-1].split()[0] if " " in names[-1] else ""
+        axis = names[-1].split()[0] if " " in names[-1] else ""  # "layer" or "time"
         names = [name.removeprefix(f"{axis} ") for name in names]
         plot = charts.bars(names, {"energy": list(energy.values())}, (axis, "energy"))
-        note = "0 means that neighbours have equal vectors (oversmoothing), and 1 orthogonal ones."
+        note = "0 means that neighbours have equal embeddings (oversmoothing), 1 orthogonal ones."
         yield _card("Dirichlet energy", plot, note)
-    counted = _series(epochs, "train/evaluations", "train/attention_evaluations")
-    plot = charts.lines(counted, ("epoch", "evaluations"), spanning=(0,))
+    evaluations = _series(epochs, "train/evaluations", "train/attention_evaluations")
+    plot = charts.lines(evaluations, ("epoch", "evaluations"), spanning=(0,))
     yield _card("Evaluations in a forward pass", plot)
     if ranges := protocol.get("time_ranges"):
         rows = ([name, *ends] for name, ends in ranges.items())
         yield _card("Time range of each split", _table(["", "first", "last"], rows))
-    if machine := found.get("machine"):
+    if machine := diagnostics.get("machine"):
         rows = (
             [name.replace("_", " ").replace("gb", "(GB)"), number(v)] for name, v in machine.items()
         )
         yield _card("Machine", _table([], rows), "Of the first process.")
 
 
-def _times(seconds: Mapping[str, float]) -> str:
+def _time_table(seconds: Mapping[str, float]) -> str:
     total = sum(seconds.values())
     rows = (
         f'<tr><th title="{PARTS[name]}">{name.replace("_", "-")}</th><td>{value:.2f}&nbsp;s</td>'
@@ -210,17 +221,18 @@ def _times(seconds: Mapping[str, float]) -> str:
     return f"<table>{''.join(rows)}</table>"
 
 
-def _batches(batch: Data, found: Data) -> str:
+def _batch_card(diagnostics: Data) -> str:
+    batch = diagnostics["batch"]
     hops = dict.fromkeys(name.partition("/")[0] for name in batch if "/" in name)
     rows = [["seeds", number(batch["seeds"]), ""]]
     rows += [
-        [hop.replace("_", " "), *(number(batch[f"{hop}/{of}"]) for of in ("nodes", "edges"))]
+        [hop.replace("_", " "), number(batch[f"{hop}/nodes"]), number(batch[f"{hop}/edges"])]
         for hop in hops
     ]
     rows.append(["all", number(batch["nodes"]), number(batch["edges"])])
     note = (
-        f"Means of {found['batches']:,} batch(es). Duplicate ratio: "
-        f"{batch['duplicate_ratio']:.0%}. Spot check of ids: {found['mapping_failures']:,} "
-        f"failures in {found['mapping_checked']:,}."
+        f"Means of {diagnostics['batches']:,} batch(es). Duplicate ratio: "
+        f"{batch['duplicate_ratio']:.0%}. Spot check of ids: {diagnostics['mapping_failures']:,} "
+        f"failures in {diagnostics['mapping_checked']:,}."
     )
     return _card("A training batch", _table(["", "nodes", "edges"], rows), note)

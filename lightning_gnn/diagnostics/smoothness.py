@@ -1,4 +1,4 @@
-"""The Dirichlet energy of an encoder's states, which falls to 0 as they oversmooth."""
+"""The Dirichlet energy of an encoder's hidden states, which falls to 0 as they oversmooth."""
 
 import math
 
@@ -9,20 +9,22 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.graph import CSR, Graph, Seeds
 from lightning_gnn.samplers import NeighborSampler
 
-# The size of the part of a graph on which the energy is measured, and the most edges summed over.
-NODES, EDGES = 1000, 4000
+# The size of the subgraph on which the energy is measured, and the most edges that are summed over.
+MAX_NODES = 1000
+MAX_EDGES = 4000
 
 
 def excerpt(graph: Graph, size: int) -> Graph:
-    """At most ``size`` nodes that hang together, with all edges among them."""
+    """An induced subgraph of at most ``size`` nodes: whole graphs, or a few neighbourhoods."""
     if graph.num_nodes <= size:
         return graph
-    if graph.graph_ptr is not None and (whole := graph.graph_ptr[graph.graph_ptr <= size]).max():
-        return graph.subgraph(torch.arange(int(whole.max())))
-    slots = torch.arange(count := size // 100 + 1) * graph.num_edges // count
-    starts = graph.csr.rows_of(slots).clamp(max=graph.num_nodes - 1)
-    found = NeighborSampler([10, 10, 5, 3, 3, 2]).sample(graph, Seeds(starts)).graph_nodes
-    return graph.subgraph(found[:size])
+    if graph.graph_ptr is not None and (end := graph.graph_ptr[graph.graph_ptr <= size].max()):
+        return graph.subgraph(torch.arange(int(end)))
+    count = size // 100 + 1
+    slots = torch.arange(count) * graph.num_edges // count  # so that the seeds have edges
+    seeds = Seeds(graph.csr.rows_of(slots).clamp(max=graph.num_nodes - 1))
+    nodes = NeighborSampler([10, 10, 5, 3, 3, 2]).sample(graph, seeds).graph_nodes
+    return graph.subgraph(nodes[:size])
 
 
 def dirichlet_energy(x: Tensor, csr: CSR) -> float:
@@ -31,7 +33,7 @@ def dirichlet_energy(x: Tensor, csr: CSR) -> float:
     It does not depend on the scale: 0 if neighbours are equal, and 1 if they are orthogonal.
     """
     edges = (csr.row != csr.col).nonzero()[:, 0]
-    edges = edges[:: len(edges) // EDGES + 1]
+    edges = edges[:: len(edges) // MAX_EDGES + 1]
     source, target = (x.index_select(0, end[edges]).float() for end in (csr.col, csr.row))
     total = source.square().sum() + target.square().sum()
     return float((source - target).square().sum() / total) if total else 0.0
@@ -39,14 +41,14 @@ def dirichlet_energy(x: Tensor, csr: CSR) -> float:
 
 @torch.no_grad()
 def energies(encoder: Encoder, graph: Graph) -> dict[str, float]:
-    """By layer or time, in evaluation mode, on an excerpt of the graph."""
-    part = graph.cached("excerpt", lambda: excerpt(graph, NODES))
-    batch, modes = part.as_batch(), [(each, each.training) for each in encoder.modules()]
-    batch = batch.to(next(encoder.buffers()).device)
+    """The energy after each layer or time, in evaluation mode, on an excerpt of the graph."""
+    subgraph = graph.cached("excerpt", lambda: excerpt(graph, MAX_NODES))
+    batch = subgraph.as_batch().to(next(encoder.buffers()).device)
+    modes = [(module, module.training) for module in encoder.modules()]
     try:
-        states = encoder.eval().states(batch) if part.num_edges else ()
-        found = {name: dirichlet_energy(x, batch.block.csr) for name, x in states}
-        return {name: energy for name, energy in found.items() if math.isfinite(energy)}
+        states = encoder.eval().states(batch) if subgraph.num_edges else ()
+        measured = {name: dirichlet_energy(x, batch.block.csr) for name, x in states}
+        return {name: energy for name, energy in measured.items() if math.isfinite(energy)}
     finally:
         for module, training in modes:
             module.training = training
