@@ -1,9 +1,13 @@
-"""Contract tests for plugins. pytest collects a subclass that names the component::
+"""Contract tests for plugins: what every encoder, sampler, task and so on has to do.
 
-from lightning_gnn.testing import EncoderContract
+Subclass the contract of your plugin's base class in a test file, and name the component. pytest
+then collects all of the contract's tests.
 
-class TestMine(EncoderContract):
-    component = Mine(hidden=8)
+Example:
+    >>> from lightning_gnn.encoders import GraphSAGE
+    >>> from lightning_gnn.testing import EncoderContract
+    >>> class TestGraphSAGE(EncoderContract):
+    ...     component = GraphSAGE(hidden=8)
 """
 
 from lightning_gnn.testing.base import Contract

@@ -1,4 +1,4 @@
-"""What holds for every component, and the small graphs that the contracts use."""
+"""The base class of the contracts, and the small graphs that they use."""
 
 import io
 import warnings
@@ -16,64 +16,87 @@ from lightning_gnn.errors import GraphWarning
 from lightning_gnn.graph import Graph
 from lightning_gnn.training import GraphDataModule, GraphModule
 
+# The numbers of nodes in the graphs of the example collection.
 SIZES = (7, 5, 9, 6, 8, 5, 7, 6, 9, 8, 5, 7)
 
 
 class Contract:
-    """The base of the contracts.
+    """The base class of the contracts, with the one test that holds for every component.
 
     Attributes:
-        component: What is tested: an instance, a registered name, or a ``config()``.
-        kind: The base class that it must have.
+        component: What is tested: an instance, a registered name, or the result of ``config()``.
+        kind: The base class that the component must have.
+
+    Example:
+        >>> from lightning_gnn.encoders import Encoder
+        >>> from lightning_gnn.testing import Contract
+        >>> class TestOptions(Contract):
+        ...     kind, component = Encoder, "gcn"
+        >>> TestOptions().test_its_options_survive_a_checkpoint()
     """
 
     component: Any
     kind: ClassVar[type[Component]]
 
     def made(self) -> Any:
-        """A new component with the same options, as a checkpoint would make it."""
+        """A new component with the same options, as a checkpoint would make it. Seeds torch."""
         torch.manual_seed(0)
         return self.kind.create(self.kind.create(self.component).config())
 
     def holds(self, names: str, data: Any, encoder: Any = None, **options: Any) -> None:
-        """Fail as some of the checks of ``lightning-gnn check`` do, on a graph and these parts."""
+        """Run some of the checks of ``lightning-gnn check``, and assert that none fails.
+
+        Args:
+            names: The checks' names, separated by spaces.
+            data: A graph, or anything else that ``GraphDataModule`` takes.
+            encoder: By default a small GCN.
+            **options: For ``GraphDataModule``, such as the task and the sampler.
+        """
         with warnings.catch_warnings(action="ignore", category=GraphWarning):
             model = GraphModule(GCN(hidden=8) if encoder is None else encoder)
             trial = Trial(model, GraphDataModule(data, seed=0, **options), 2, None)
         for name in names.split():
-            found = outcome(name, trial)
-            assert found.status != "fail", f"{name}: {found.evidence} {found.remedy}"
+            finding = outcome(name, trial)
+            assert finding.status != "fail", f"{name}: {finding.evidence} {finding.remedy}"
 
     def test_its_options_survive_a_checkpoint(self) -> None:
+        """The options are plain data, and a component made from them has the same ones."""
         config = self.kind.create(self.component).config()
         assert "unstored" not in config, f"{config['unstored']} must be plain data or components."
-        again = self.kind.create(stored(config)).config()
-        assert again == config, f"Made from its own options {config}, it has {again}."
+        rebuilt = self.kind.create(stored(config)).config()
+        assert rebuilt == config, f"Made from its own options {config}, it has {rebuilt}."
 
 
 def stored(value: Any) -> Any:
-    """``value`` after saving and safe loading."""
-    torch.save(value, file := io.BytesIO())
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    """``value`` after it has been saved, and loaded with ``weights_only=True``."""
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
 
 
-def assert_same(found: Tensor, expected: Tensor, message: str, tolerance: float = 1e-6) -> None:
-    """Fail with ``message`` unless shapes and values agree."""
-    assert found.shape == expected.shape, f"{message} Shapes: {found.shape}, {expected.shape}."
-    gaps = (found.detach().double() - expected.detach().double()).abs()
-    gap = float(gaps.max()) if gaps.numel() else 0.0
-    assert gap <= tolerance, f"{message} The largest difference is {gap:.3g}."
+def assert_same(actual: Tensor, expected: Tensor, message: str, tolerance: float = 1e-6) -> None:
+    """Fail with ``message`` unless the shapes are equal and the values within ``tolerance``."""
+    assert actual.shape == expected.shape, f"{message} Shapes: {actual.shape}, {expected.shape}."
+    errors = (actual.double() - expected.double()).abs()
+    error = errors.max().item() if errors.numel() else 0
+    assert error <= tolerance, f"{message} The largest difference is {error:.3g}."
+
+
+def assert_finite(*tensors: Tensor, message: str = "NaN or infinity.") -> None:
+    """Fail with ``message`` if any value is NaN or infinite."""
+    assert all(tensor.isfinite().all() for tensor in tensors), message
 
 
 def example(sizes: tuple[int, ...] = SIZES, seed: int = 0) -> dict[str, Any]:
     """The arguments of a ``Graph``: a collection with unsorted directed edges, times and labels."""
-    random, ptr = np.random.default_rng(seed), np.cumsum([0, *sizes])
-    cells = [random.permutation(size * size)[: 2 * size] for size in sizes]
-    parts = [
-        first + np.stack(np.divmod(own, max(1, size)))
-        for first, own, size in zip(ptr, cells, sizes, strict=False)
-    ]
-    edges = random.permutation(np.concatenate(parts, 1), axis=1)
+    random = np.random.default_rng(seed)
+    ptr = np.cumsum([0, *sizes])
+    edge_lists = []
+    for start, size in zip(ptr, sizes, strict=False):
+        cells = random.permutation(size * size)[: 2 * size]  # of the adjacency matrix
+        edge_lists.append(start + np.stack(np.divmod(cells, max(1, size))))
+    edges = random.permutation(np.concatenate(edge_lists, 1), axis=1)
     return {
         "edge_index": torch.from_numpy(edges),
         "x": torch.from_numpy(random.normal(size=(ptr[-1], 5))).float(),
@@ -84,30 +107,31 @@ def example(sizes: tuple[int, ...] = SIZES, seed: int = 0) -> dict[str, Any]:
     }
 
 
-def with_edges(given: dict[str, Any], edges: Any) -> Graph:
-    """The graph with other edges, at the times 0, 1 and so on."""
-    changes: dict[str, Any] = {
-        "edge_index": edges,
-        "edge_attrs": {"edge_time": torch.arange(len(edges[0]))},
-    }
-    return Graph(**given | changes)
+def example_graph(*sizes: int, **changes: Any) -> Graph:
+    """The ``example`` with graphs of these sizes, and with ``changes`` to its arguments."""
+    return Graph(**example(sizes or SIZES) | changes)
 
 
-def renumbered(given: dict[str, Any]) -> tuple[Graph, Tensor]:
-    """One graph with its nodes and edges in another order, and each node's new index."""
+def with_edges(edge_index: Any, *sizes: int) -> Graph:
+    """The ``example`` with other edges, at the times 0, 1 and so on."""
+    times = {"edge_time": torch.arange(len(edge_index[0]))}
+    return example_graph(*sizes, edge_index=edge_index, edge_attrs=times)
+
+
+def renumbered(arguments: dict[str, Any]) -> tuple[Graph, Tensor]:
+    """An ``example`` with its nodes and edges in another order, and each node's new index."""
     random = np.random.default_rng(1)
-    new, order = (
-        torch.from_numpy(random.permutation(n))
-        for n in (len(given["x"]), given["edge_index"].shape[1])
-    )
-    times = {name: values[order] for name, values in given["edge_attrs"].items()}
-    return Graph(
-        new[given["edge_index"]][:, order], given["x"][new.argsort()], edge_attrs=times
-    ), new
+    x, edge_index = arguments["x"], arguments["edge_index"]
+    new_index = torch.from_numpy(random.permutation(len(x)))
+    order = random.permutation(edge_index.shape[1])
+    times = {name: values[order] for name, values in arguments["edge_attrs"].items()}
+    graph = Graph(new_index[edge_index[:, order]], x[new_index.argsort()], edge_attrs=times)
+    return graph, new_index
 
 
-def with_other_future(given: dict[str, Any], now: int) -> Graph:
-    """The graph with other sources for all edges from ``now`` on."""
-    edges, late = given["edge_index"].clone(), given["edge_attrs"]["edge_time"] >= now
-    edges[0, late] = edges[0, late].roll(1)
-    return Graph(**given | {"edge_index": edges})
+def with_other_future(arguments: dict[str, Any], start: int) -> Graph:
+    """An ``example`` with other sources for all edges from the time ``start`` on."""
+    edge_index = arguments["edge_index"].clone()
+    late = arguments["edge_attrs"]["edge_time"] >= start
+    edge_index[0, late] = edge_index[0, late].roll(1)
+    return Graph(**arguments | {"edge_index": edge_index})
