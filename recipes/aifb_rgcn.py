@@ -13,7 +13,8 @@ args = parser(__doc__, epochs=60).parse_args()
 
 
 def train(seed: int, out: Path) -> Result:
-    encoder, task = RGCN(hidden=32, blocks=8, input_dropout=0.7), NodeTask(split_seed=seed)
+    encoder = RGCN(hidden=32, blocks=8, input_dropout=0.7)
+    task = NodeTask(split_seed=seed)
     # Accuracy on 28 nodes is too coarse to choose an epoch by.
     model = GraphModule(encoder, task, lr=0.01, weight_decay=5e-4, monitor="loss")
     data = GraphDataModule(PyGDataset("Entities/AIFB", args.root))

@@ -14,10 +14,10 @@ from lightning_gnn.encoders import TGAT
 from lightning_gnn.tasks.link import HistoricalNegatives, InductiveNegatives, LinkTask
 
 flags = parser(__doc__, epochs=6, seeds=3)
-flags.add_argument("--scorer", default="history", help="mlp reads the two vectors alone")
+flags.add_argument("--scorer", default="history", help="mlp reads the two embeddings alone")
 args = flags.parse_args()
 messages = TablesDataset(Path(args.root, "CollegeMsg.txt"), time=2, directed=True, verbose=False)
-HARDER = {
+HARD_NEGATIVES = {
     "historical": HistoricalNegatives(),
     "historical_pairs": HistoricalNegatives(keep_source=False),
     "inductive": InductiveNegatives(),
@@ -36,14 +36,13 @@ def train(seed: int, out: Path) -> Result:
         model, data_for(task), out, seed=seed, max_epochs=args.epochs, enable_progress_bar=False
     )
     trainer = L.Trainer(devices=1, logger=False, enable_progress_bar=False)
-    for name, negatives in HARDER.items():
-        found = trainer.test(
-            model, data_for(task.evaluating(eval_negatives=negatives)), verbose=False
-        )
-        result.metrics.update({k.replace("test", f"test/{name}"): v for k, v in found[0].items()})
+    for name, negatives in HARD_NEGATIVES.items():
+        data = data_for(task.evaluating(eval_negatives=negatives))
+        for key, value in trainer.test(model, data, verbose=False)[0].items():
+            result.metrics[key.replace("test", f"test/{name}")] = value
     return result
 
 
-more = [f"{name}/{key}" for name in HARDER for key in ("ap", "baseline/ap")]
+more = [f"{name}/{key}" for name in HARD_NEGATIVES for key in ("ap", "baseline/ap")]
 published = "95.8 for DyGFormer, under DyGLib's protocol"
 repeat(train, args, "TGAT on CollegeMsg, AP", published, "ap", [*more, "baseline/ap", "unseen"])

@@ -1,4 +1,7 @@
-"""Pretrain on Cora by masking edges, then fine-tune. Beside it: frozen, and from scratch."""
+"""Self-supervised pretraining on Cora by masking edges, then fine-tuning for node classification.
+
+For comparison, it also trains a head on the frozen encoder, and the same model from scratch.
+"""
 
 from pathlib import Path
 
@@ -20,32 +23,21 @@ def encoder() -> GCN:
 
 
 def train(seed: int, out: Path) -> Result:
-    def fit(name: str, model: GraphModule, epochs: int, every: int = 1) -> Result:
-        options = {"max_epochs": epochs, "check_val_every_n_epoch": min(every, epochs)}
-        return run(
-            model,
-            GraphDataModule(cora),
-            out / name,
-            seed=seed,
-            enable_progress_bar=False,
-            **options,
-        )
+    def fit(name: str, model: GraphModule, epochs: int, validate_every: int = 1) -> Result:
+        options = {"max_epochs": epochs, "check_val_every_n_epoch": min(validate_every, epochs)}
+        data = GraphDataModule(cora)
+        return run(model, data, out / name, seed=seed, enable_progress_bar=False, **options)
 
-    brief = min(50, args.epochs)
-    first = fit(
-        "pretraining",
-        GraphModule(encoder(), MaskedTask("edges"), weight_decay=5e-5),
-        args.epochs,
-        20,
-    )
-    start = first.out / "best.ckpt"
-    tuned = fit("tuned", GraphModule(task="node", pretrained=start, lr=0.001), brief)
-    others = {
-        "frozen": GraphModule(task="node", pretrained=start, freeze=True, weight_decay=0.01),
+    pretraining = GraphModule(encoder(), MaskedTask("edges"), weight_decay=5e-5)
+    checkpoint = fit("pretraining", pretraining, args.epochs, validate_every=20).out / "best.ckpt"
+    epochs = min(50, args.epochs)
+    tuned = fit("tuned", GraphModule(task="node", pretrained=checkpoint, lr=0.001), epochs)
+    baselines = {
+        "frozen": GraphModule(task="node", pretrained=checkpoint, freeze=True, weight_decay=0.01),
         "scratch": GraphModule(encoder(), "node", weight_decay=5e-4),
     }
-    for name, model in others.items():
-        tuned.metrics[f"test/{name}"] = fit(name, model, brief).metrics["test/accuracy"]
+    for name, model in baselines.items():
+        tuned.metrics[f"test/{name}"] = fit(name, model, epochs).metrics["test/accuracy"]
     return tuned
 
 

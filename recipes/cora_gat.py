@@ -1,4 +1,4 @@
-"""GAT on Cora's public split."""
+"""Node classification with GAT on Cora's public split."""
 
 from pathlib import Path
 

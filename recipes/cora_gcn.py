@@ -1,4 +1,4 @@
-"""GCN on Cora's public split."""
+"""Node classification with GCN on Cora's public split."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""GRAND-l on Cora's public split."""
+"""Node classification with GRAND-l on Cora's public split."""
 
 from pathlib import Path
 

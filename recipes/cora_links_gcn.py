@@ -1,4 +1,4 @@
-"""GCN and a dot product on Cora's links: 85/5/10, against as many random pairs."""
+"""Link prediction on Cora with GCN and a dot product: 85/5/10, against as many random pairs."""
 
 from pathlib import Path
 
@@ -13,9 +13,9 @@ args = parser(__doc__, epochs=150).parse_args()
 
 
 def train(seed: int, out: Path) -> Result:
-    pairs = UniformNegatives(keep_source=False)
+    negatives = UniformNegatives(keep_source=False)
     task = LinkTask(
-        DotScorer(project=False), negatives=pairs, eval_negatives=pairs, split_seed=seed
+        DotScorer(project=False), negatives=negatives, eval_negatives=negatives, split_seed=seed
     )
     encoder = GCN(hidden=128, input_dropout=0.5, dropout=0, activate_last=False)
     model = GraphModule(encoder, task, lr=0.005)

@@ -1,4 +1,4 @@
-"""Neural common neighbours on Cora's links: 70/10/20, ranked among as many random pairs."""
+"""Link prediction on Cora with neural common neighbours: 70/10/20, ranked among random pairs."""
 
 from pathlib import Path
 
@@ -13,11 +13,11 @@ args = parser(__doc__, epochs=400, seeds=5).parse_args()
 
 
 def train(seed: int, out: Path) -> Result:
-    pairs = UniformNegatives(keep_source=False)
+    negatives = UniformNegatives(keep_source=False)
     task = LinkTask(
         CommonNeighborsScorer(hidden=128, dropout=0.2),
-        negatives=pairs,
-        eval_negatives=pairs,
+        negatives=negatives,
+        eval_negatives=negatives,
         fractions=[0.7, 0.1, 0.2],
         split_seed=seed,
         region_share=0.15,

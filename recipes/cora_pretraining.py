@@ -1,4 +1,4 @@
-"""A linear probe on Cora's public split after pretraining, beside the same encoder untrained."""
+"""Self-supervised pretraining on Cora, scored by a linear probe before and after training."""
 
 from pathlib import Path
 
@@ -62,7 +62,7 @@ METHODS = {
 flags = parser(__doc__, epochs=None, seeds=5)
 flags.add_argument("--method", choices=METHODS, default="cca")
 args = flags.parse_args()
-task, encoder, optimizer, epochs, published = METHODS[args.method]
+task, encoder_options, optimizer_options, epochs, published = METHODS[args.method]
 epochs = args.epochs or epochs
 
 
@@ -70,7 +70,7 @@ def train(seed: int, out: Path) -> Result:
     transforms = [Normalize("l1")] if args.method in ("dgi", "cca") else None
     data = GraphDataModule(PyGDataset("Planetoid/Cora", args.root), task, transforms=transforms)
     L.seed_everything(seed, verbose=False)
-    model = GraphModule(GCN(**encoder), task, **optimizer)
+    model = GraphModule(GCN(**encoder_options), task, **optimizer_options)
     trainer = L.Trainer(devices=1, logger=False, enable_progress_bar=False)
     (untrained,) = trainer.test(model, data, verbose=False)
     options = {"max_epochs": epochs, "check_val_every_n_epoch": max(1, epochs // 10)}

@@ -1,4 +1,4 @@
-"""GraphSAGE on Cora's public split."""
+"""Node classification with GraphSAGE on Cora's public split."""
 
 from pathlib import Path
 

@@ -40,7 +40,8 @@ class Pruning(L.Callback):
     """Keeps the best validation accuracy, and ends a trial that lags behind the others."""
 
     def __init__(self, trial: optuna.Trial) -> None:
-        self.trial, self.best = trial, 0.0
+        self.trial = trial
+        self.best = 0.0
 
     def on_validation_end(self, trainer: L.Trainer, module: Any) -> None:
         self.best = max(self.best, float(trainer.callback_metrics["val/accuracy"]))

@@ -1,4 +1,4 @@
-"""Accuracy and Dirichlet energy against depth on Cora's public split: GRAND beside GCN."""
+"""Accuracy and Dirichlet energy against depth on Cora's public split: GRAND versus GCN."""
 
 import tempfile
 from pathlib import Path
@@ -47,13 +47,14 @@ def energy(model: GraphModule) -> float:
     """The mean of |x_i - x_j|^2 over edges, relative to that of |x_i|^2 over nodes."""
     batch = cora.as_batch()
     x = model.eval().cpu()(batch).double()
-    if isinstance(model.encoder, GCN):  # whose smoothest signal is the root of the degree
+    if isinstance(model.encoder, GCN):  # Its smoothest signal is the root of the degree.
         x /= batch.block.with_self_loops().degree().sqrt()[:, None]
     source, target = x[batch.edge_index]
     return float((source - target).square().mean() / x.square().mean().clamp(min=1e-300))
 
 
 def measure(name: str, depth: int, seed: int) -> tuple[float, float]:
+    """The test accuracy in percent and the energy of one trained model."""
     model = MODELS[name](depth)
     with tempfile.TemporaryDirectory() as folder:
         options = {"seed": seed, "max_epochs": args.epochs, "enable_progress_bar": False}
@@ -64,22 +65,20 @@ def measure(name: str, depth: int, seed: int) -> tuple[float, float]:
 figure = Figure(figsize=(10, 3.8), layout="constrained")
 left, right = figure.subplots(1, 2)
 for name in MODELS:
-    found = np.array([[measure(name, d, seed) for seed in range(args.seeds)] for d in args.depths])
-    mean, deviation = found.mean(1), found.std(1)
-    for depth, (accuracy, smooth), (spread, _) in zip(args.depths, mean, deviation, strict=True):
-        print(
-            f"{name}, depth {depth}: {accuracy:.1f} +- {spread:.1f}, energy {smooth:.2g}",
-            flush=True,
-        )
-    left.errorbar(args.depths, mean[:, 0], deviation[:, 0], marker="o", capsize=3, label=name)
-    right.semilogy(args.depths, mean[:, 1], marker="o")
-for axes, label in (
-    (left, "Test accuracy (%)"),
-    (right, "Relative Dirichlet energy of the output"),
-):
+    runs = np.array([[measure(name, d, seed) for seed in range(args.seeds)] for d in args.depths])
+    accuracies, energies = runs.mean(1).T
+    deviations = runs.std(1)[:, 0]
+    for i, depth in enumerate(args.depths):
+        accuracy = f"{accuracies[i]:.1f} +- {deviations[i]:.1f}"
+        print(f"{name}, depth {depth}: {accuracy}, energy {energies[i]:.2g}", flush=True)
+    left.errorbar(args.depths, accuracies, deviations, marker="o", capsize=3, label=name)
+    right.semilogy(args.depths, energies, marker="o")
+left.set_ylabel("Test accuracy (%)")
+right.set_ylabel("Relative Dirichlet energy of the output")
+for axes in (left, right):
     axes.set_xscale("log", base=2)
     axes.set_xticks(args.depths, map(str, args.depths))
-    axes.set(xlabel="Time T, or layers", ylabel=label)
+    axes.set_xlabel("Time T, or layers")
     axes.grid(alpha=0.3)
 left.legend()
 out = args.out or Path()

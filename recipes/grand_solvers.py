@@ -52,15 +52,15 @@ references = [solve(deepcopy(e).double(), solvers.Dopri5(1e-9, 1e-10)) for e in 
 
 def measure(name: str, solver: solvers.Solver, step: float | None = None) -> list[float]:
     """The step, the relative error and the milliseconds of a forward pass."""
-    found = []
+    rows = []
     for encoder, reference in zip(encoders, references, strict=True):
         error = float((solve(encoder, solver) - reference).norm() / reference.norm())
         seconds = min(timeit.repeat(lambda e=encoder: solve(e, solver), number=1, repeat=5))
         # dopri5 spends 2 evaluations on choosing its first step, and then 6 on each.
-        found.append(
-            [step or TIME * 6 / (encoder.statistics()["evaluations"] - 2), error, 1000 * seconds]
-        )
-    (step, error, time), spread = np.mean(found, 0), np.std(found, 0)[1]
+        mean_step = step or TIME * 6 / (encoder.statistics()["evaluations"] - 2)
+        rows.append([mean_step, error, 1000 * seconds])
+    step, error, time = np.mean(rows, 0)
+    spread = np.std(rows, 0)[1]
     print(f"{name}, step {step:.3g}: error {error:.1e} +- {spread:.0e}, {time:.0f} ms", flush=True)
     return [step, error, time]
 

@@ -33,17 +33,17 @@ if args.split == "random":
 
 def random_split(seed: int) -> Data:
     drawn = torch.from_numpy(np.random.default_rng(seed).permutation(source.num_nodes)[:1500])
-    part = torch.full((source.num_nodes,), 2)
-    part[drawn] = 1
+    stage = torch.full((source.num_nodes,), 2)  # 0 is training, 1 validation and 2 test
+    stage[drawn] = 1
     for label in source.y.unique():
-        part[drawn[source.y[drawn] == label][:20]] = 0
-    masks = {f"{stage}_mask": part == i for i, stage in enumerate(("train", "val", "test"))}
+        stage[drawn[source.y[drawn] == label][:20]] = 0
+    masks = {"train_mask": stage == 0, "val_mask": stage == 1, "test_mask": stage == 2}
     return Data(source.x, source.edge_index, y=source.y, **masks)
 
 
 def train(seed: int, out: Path) -> Result:
-    encoder, optimizer, epochs = settings(args.dataset, args.variant)
-    model = GraphModule(GRAND(**encoder), **optimizer)
+    encoder_options, optimizer_options, epochs = settings(args.dataset, args.variant)
+    model = GraphModule(GRAND(**encoder_options), **optimizer_options)
     data = GraphDataModule(random_split(seed) if args.split == "random" else source)
     return run(
         model, data, out, seed=seed, max_epochs=args.epochs or epochs, enable_progress_bar=False

@@ -24,6 +24,7 @@ def parser(description: str | None, epochs: int | None, seeds: int = 10) -> argp
 
 
 def positive(text: str) -> int:
+    """The type of a flag that counts something."""
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
@@ -40,11 +41,11 @@ def repeat(
     """Call ``train(seed, folder)`` for each seed, and print the mean test score in percent.
 
     Args:
-        train: Makes one run.
-        args: The flags of :func:`parser`.
-        name: Of the result.
+        train: Trains and tests one model.
+        args: The flags of ``parser``.
+        name: The label of the printed result.
         published: The figure to compare it with.
-        metric: The main one.
+        metric: The metric to report.
         more: Other test metrics, whose means are printed first.
     """
     runs = []

@@ -45,11 +45,11 @@ def step_bytes(model: GraphModule, data: GraphDataModule) -> float:
     kept: dict[tuple[int, int], Tensor] = {}
     sizes = []
 
-    def note(tensor: Tensor) -> Tensor:
+    def record(tensor: Tensor) -> Tensor:
         return kept.setdefault((tensor.data_ptr(), tensor.nbytes), tensor)
 
     for batch in data.train_dataloader():
-        with saved_tensors_hooks(note, lambda tensor: tensor):
+        with saved_tensors_hooks(record, lambda tensor: tensor):
             model.train().objective(model.encoder, batch)
         sizes.append(sum(size for _, size in kept))
         kept.clear()
@@ -58,11 +58,13 @@ def step_bytes(model: GraphModule, data: GraphDataModule) -> float:
 
 with tempfile.TemporaryDirectory() as scratch:
     for name in args.samplers:
-        (sampler, epochs), val, test, seconds = SAMPLERS[name], [], [], []
+        sampler, epochs = SAMPLERS[name]
+        val, test, seconds = [], [], []
         for seed in range(args.seeds):
             encoder = GraphSAGE(hidden=128, dropout=0.5, norm="layer", residual=True)
             model = GraphModule(encoder, lr=0.005, weight_decay=5e-4, scheduler="cosine")
-            data, start = GraphDataModule(photo, sampler=sampler), time.process_time()
+            data = GraphDataModule(photo, sampler=sampler)
+            start = time.process_time()
             out = (args.out or Path(scratch)) / name / f"seed-{seed}"
             options = {"max_epochs": args.epochs or epochs, "enable_progress_bar": False}
             metrics = run(model, data, out, seed=seed, **options).metrics
@@ -73,6 +75,6 @@ with tempfile.TemporaryDirectory() as scratch:
         print(
             f"{name:<11} val {statistics.mean(val):.2f}  test {statistics.mean(test):.2f} +- "
             f"{statistics.pstdev(test):.2f}  {statistics.median(seconds):5.1f} CPU s a run  "
-            f"{memory / 1e6:5.1f} MB a step  seeds: {' '.join(f'{each:.1f}' for each in test)}",
+            f"{memory / 1e6:5.1f} MB a step  seeds: {' '.join(f'{score:.1f}' for score in test)}",
             flush=True,
         )

@@ -1,4 +1,7 @@
-"""GIN on PROTEINS or MUTAG in ten folds: seed k tests on fold k, and validates on the next."""
+"""Graph classification with GIN on PROTEINS or MUTAG, in ten-fold cross-validation.
+
+Seed k tests on fold k, and validates on the next.
+"""
 
 from pathlib import Path
 

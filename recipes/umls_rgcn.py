@@ -1,4 +1,4 @@
-"""R-GCN and DistMult on UMLS: filtered ranks of heads and tails.
+"""Knowledge graph completion with R-GCN and DistMult on UMLS: filtered head and tail prediction.
 
 ROOT holds train.txt, valid.txt and test.txt.
 """
