@@ -28,15 +28,15 @@ SIZE = 200
 def graph(x=None, edges=None, y=None, timed=False, synthetic=(), **more):
     """A homophilous graph. ``x``, ``edges`` and ``y`` are functions of its batch."""
     options = {"nodes": SIZE, "features": 6, "classes": 3} | dict(synthetic)
-    own = SyntheticDataset(**options).load().as_batch()
-    index = edges(own) if edges else own.edge_index
+    batch = SyntheticDataset(**options).load().as_batch()
+    index = edges(batch) if edges else batch.edge_index
     if timed:
         more["edge_attrs"] = {"edge_time": (index.prod(0) + index.sum(0)) * 7919 % 1000}
-    return Graph(index, x(own) if x else own.x, y(own) if y else own.y, **more)
+    return Graph(index, x(batch) if x else batch.x, y(batch) if y else batch.y, **more)
 
 
-def beside(column):
-    return lambda own: torch.column_stack([own.x, column(own).float()])
+def with_column(column):
+    return lambda batch: torch.column_stack([batch.x, column(batch).float()])
 
 
 class Summing(Encoder):
@@ -177,29 +177,29 @@ def resampling(change):
 
     class Changed(NeighborSampler):
         def draw(self, graph, seeds, seed):
-            own = super().draw(graph, seeds, seed)
-            parts = {"nodes": own.graph_nodes, "csr": own.block.csr, "slots": own.graph_slots}
-            parts |= {"seed_index": own.seed_index, "sample_weight": own.block.sample_weight}
-            return Batch.sampled(graph, seeds, **parts | change(own))
+            batch = super().draw(graph, seeds, seed)
+            parts = {"nodes": batch.graph_nodes, "csr": batch.block.csr, "slots": batch.graph_slots}
+            parts |= {"seed_index": batch.seed_index, "sample_weight": batch.block.sample_weight}
+            return Batch.sampled(graph, seeds, **parts | change(batch))
 
     return Changed([2, 2], 32)
 
 
-class Showing(NeighborSampler):
+class IgnoresHidden(NeighborSampler):
     def draw(self, graph, seeds, seed):
         return super().draw(graph, Seeds(seeds.nodes, targets=seeds.targets), seed)
 
 
-class Late(TemporalSampler):
+class PastTheCutoff(TemporalSampler):
     def draw(self, graph, seeds, seed):
         return super().draw(graph, Seeds(seeds.nodes, seeds.time + 50, None, seeds.targets), seed)
 
 
 class WholeDegrees(TemporalSampler):
     def draw(self, graph, seeds, seed):
-        own = super().draw(graph, seeds, seed)
-        vars(own.block)["_totals"] = graph.block.totals[own.graph_nodes]
-        return own
+        batch = super().draw(graph, seeds, seed)
+        vars(batch.block)["_totals"] = graph.block.totals[batch.graph_nodes]
+        return batch
 
 
 def resplitting(base, change, **options):
@@ -212,8 +212,8 @@ def resplitting(base, change, **options):
 
 
 def one_way_left(stages, whole):
-    own = whole.as_batch().edge_index
-    return {k: replace(s, graph=whole.keep_edges(own[0] < own[1])) for k, s in stages.items()}
+    source, target = whole.as_batch().edge_index
+    return {k: replace(s, graph=whole.keep_edges(source < target)) for k, s in stages.items()}
 
 
 class WeightedByAll(NodeTask):
@@ -222,7 +222,7 @@ class WeightedByAll(NodeTask):
         return replace(split, targets=split.targets | {"class_weights": weights.tolist()})
 
 
-class Telling(Transform):
+class LabelFeature(Transform):
     def apply(self, graph):
         means = ops.spmm(graph.csr, graph.node_attrs["y"][:, None].float(), reduce="mean")
         return with_features(graph, means, append=True)
@@ -238,16 +238,16 @@ class Unfiltered(UniformNegatives):
         return Negatives(np.stack([queries.source, targets], 1)[:, None], 0)
 
 
-def degree(own):
-    return own.block.degree()
+def degree(batch):
+    return batch.block.degree()
 
 
-def forward(own):
-    return own.edge_index[:, own.edge_index[0] < own.edge_index[1]]
+def forward(batch):
+    return batch.edge_index[:, batch.edge_index[0] < batch.edge_index[1]]
 
 
-def looped(own):
-    return torch.cat([own.edge_index, torch.arange(SIZE).expand(2, -1)], 1)
+def looped(batch):
+    return torch.cat([batch.edge_index, torch.arange(SIZE).expand(2, -1)], 1)
 
 
 def typed():

@@ -38,8 +38,10 @@ def program(monkeypatch, capsys):
     run = lightning_gnn.run
 
     def checked_run(model, data, *arguments, **options):
-        found = lightning_gnn.check(model, data, batches=2, verbose=False)
-        assert not {name: found[name] for name in found.having("warn") + found.having("fail")}
+        findings = lightning_gnn.check(model, data, batches=2, verbose=False)
+        assert not {
+            name: findings[name] for name in findings.having("warn") + findings.having("fail")
+        }
         return run(model, data, *arguments, **options)
 
     def start(path, *arguments):

@@ -27,7 +27,7 @@ def test_a_failure_is_shown_and_written_and_its_remedy_works(capsys):
         main(tables(name))
     shown, written = capsys.readouterr().out, json.loads(Path("run/check.json").read_text())
     assert stop.value.code == 1 and written["format"] == 1 and not written["passed"]
-    (failed,) = [each for each in written["checks"] if each["status"] == "fail"]
+    (failed,) = [entry for entry in written["checks"] if entry["status"] == "fail"]
     assert failed["name"] == "giveaway_feature" and "--data.dataset.ignore" in failed["remedy"]
     assert "[bold]price" in shown and "\x1b" not in shown and "giveaway_feature failed" in shown
 
@@ -53,12 +53,12 @@ def test_a_checked_model_trains_as_an_unchecked_one():
     assert encoder.spec is None and torch.equal(state, torch.get_rng_state())
     model = small_run("first", encoder, data)[0]
     weights = {name: values.clone() for name, values in model.state_dict().items()}
-    other = small_run("second", data=small_data(sampler="neighbor"))[0]
-    assert same_weights(weights, other.state_dict())
+    unchecked = small_run("second", data=small_data(sampler="neighbor"))[0]
+    assert same_weights(weights, unchecked.state_dict())
     assert check(model, data, verbose=False).passed
     assert same_weights(weights, model.state_dict())
 
 
 def test_the_warnings_of_a_fit_are_a_finding():
-    found = check(GraphModule("pyg"), small_data(sampler="neighbor"), verbose=False)
-    assert found["set_up"].status == "warn" and "ignores sampling" in found["set_up"].evidence
+    findings = check(GraphModule("pyg"), small_data(sampler="neighbor"), verbose=False)
+    assert findings["set_up"].status == "warn" and "ignores sampling" in findings["set_up"].evidence

@@ -15,25 +15,24 @@ from faulty_parts import (
     Detached,
     Dividing,
     Global,
+    IgnoresHidden,
     InSequence,
-    Late,
+    LabelFeature,
     Noisy,
     OwnDegrees,
+    PastTheCutoff,
     Pooling,
     ReadsAllEdges,
     ReadsLabels,
     ReadsOwnLabel,
     ReadsTheGraph,
     Reversed,
-    Showing,
-    Telling,
     TwiceDivided,
     Undeclared,
     Unfiltered,
     WeightedByAll,
     WholeDegrees,
     attending,
-    beside,
     copies,
     degree,
     forward,
@@ -45,6 +44,7 @@ from faulty_parts import (
     resplitting,
     trial,
     typed,
+    with_column,
 )
 
 from lightning_gnn import ops
@@ -81,7 +81,7 @@ PLANTED = [
         "giveaway_feature",
         "fail",
         "column 6",
-        lambda: {"data": graph(beside(lambda own: own.y + 3 * (own.n_id % 2)))},
+        lambda: {"data": graph(with_column(lambda batch: batch.y + 3 * (batch.n_id % 2)))},
     ),
     (
         "giveaway_feature",
@@ -89,7 +89,7 @@ PLANTED = [
         "'sub'",
         lambda: {
             "data": graph(
-                lambda own: torch.eye(12)[own.y * 4 + own.n_id % 4],
+                lambda batch: torch.eye(12)[batch.y * 4 + batch.n_id % 4],
                 schema=Schema(columns=(Column("sub", "category", values=tuple("abcdefghijkl")),)),
             )
         },
@@ -100,7 +100,7 @@ PLANTED = [
         "in training",
         lambda: {
             "data": graph(
-                beside(lambda own: (own.y + 1) * (own.n_id % 2)),
+                with_column(lambda batch: (batch.y + 1) * (batch.n_id % 2)),
                 node_attrs={"train_mask": torch.arange(SIZE) % 2},
             )
         },
@@ -115,13 +115,13 @@ PLANTED = [
         "direction",
         "fail",
         "flow backwards",
-        lambda: {"encoder": Reversed(), "data": graph(lambda own: torch.ones(SIZE, 1))},
+        lambda: {"encoder": Reversed(), "data": graph(lambda batch: torch.ones(SIZE, 1))},
     ),
     (
         "direction",
         "fail",
         "flow backwards",
-        lambda: {"encoder": Reversed(), "data": graph(lambda own: None), "featureless": "degree"},
+        lambda: {"encoder": Reversed(), "data": graph(lambda batch: None), "featureless": "degree"},
     ),
     (
         "direction",
@@ -135,7 +135,9 @@ PLANTED = [
         "only send",
         lambda: {
             "data": graph(
-                edges=lambda own: torch.stack([torch.arange(20, SIZE), torch.arange(20, SIZE) % 20])
+                edges=lambda batch: torch.stack(
+                    [torch.arange(20, SIZE), torch.arange(20, SIZE) % 20]
+                )
             )
         },
     ),
@@ -156,7 +158,7 @@ PLANTED = [
         "isolated_nodes",
         "warn",
         "cannot inform",
-        lambda: {"data": graph(edges=lambda own: own.edge_index[:, :20])},
+        lambda: {"data": graph(edges=lambda batch: batch.edge_index[:, :20])},
     ),
     (
         "attention",
@@ -173,10 +175,10 @@ PLANTED = [
         lambda: {"encoder": PyGEncoder("GATConv", {"flow": "target_to_source"})},
     ),
     ("gradients", "fail", "encoder.convs.0.linear.weight", lambda: {"encoder": Detached()}),
-    ("gradients", "warn", "exactly 0", lambda: {"data": graph(lambda own: 0 * own.x)}),
+    ("gradients", "warn", "exactly 0", lambda: {"data": graph(lambda batch: 0 * batch.x)}),
     ("training_labels", "fail", "training losses", lambda: {"encoder": ReadsLabels()}),
     ("training_labels", "fail", "validation outputs", lambda: {"encoder": ReadsOwnLabel()}),
-    ("training_labels", "fail", "training losses", lambda: {"transforms": [Telling()]}),
+    ("training_labels", "fail", "training losses", lambda: {"transforms": [LabelFeature()]}),
     ("training_labels", "fail", "training losses", lambda: {"task": WeightedByAll(split="random")}),
     (
         "disjoint_splits",
@@ -200,30 +202,35 @@ PLANTED = [
         "100% of the test",
         lambda: {"data": copies(), "task": GraphTask()},
     ),
-    ("giveaway_feature", "fail", "column 6", lambda: {"data": graph(beside(lambda own: own.y))}),
+    (
+        "giveaway_feature",
+        "fail",
+        "column 6",
+        lambda: {"data": graph(with_column(lambda batch: batch.y))},
+    ),
     (
         "giveaway_feature",
         "fail",
         "other classes too",
-        lambda: {"data": graph(beside(lambda own: torch.eye(3)[own.y]))},
+        lambda: {"data": graph(with_column(lambda batch: torch.eye(3)[batch.y]))},
     ),
     (
         "giveaway_feature",
         "fail",
         "column 6",
-        lambda: {"data": graph(beside(lambda own: own.y + 0.05 * torch.randn(SIZE)))},
+        lambda: {"data": graph(with_column(lambda batch: batch.y + 0.05 * torch.randn(SIZE)))},
     ),
     (
         "giveaway_feature",
         "warn",
         "the class 1",
-        lambda: {"data": graph(beside(lambda own: own.y == 1))},
+        lambda: {"data": graph(with_column(lambda batch: batch.y == 1))},
     ),
     (
         "giveaway_feature",
         "fail",
         "column 2",
-        lambda: {"data": graph(y=lambda own: own.x[:, 2].exp())},
+        lambda: {"data": graph(y=lambda batch: batch.x[:, 2].exp())},
     ),
     (
         "homophily",
@@ -237,7 +244,12 @@ PLANTED = [
         "message graph of train",
         lambda: {"task": resplitting(LinkTask, one_way_left)},
     ),
-    ("held_out_edges", "fail", "training step", lambda: {"task": "link", "sampler": Showing()}),
+    (
+        "held_out_edges",
+        "fail",
+        "training step",
+        lambda: {"task": "link", "sampler": IgnoresHidden()},
+    ),
     ("held_out_edges", "warn", "training step", lambda: {"task": LinkTask(hide_targets=False)}),
     (
         "held_out_edges",
@@ -249,13 +261,13 @@ PLANTED = [
         "held_out_edges",
         "fail",
         "column 6 is the degree",
-        lambda: {"data": graph(beside(degree)), "task": "link"},
+        lambda: {"data": graph(with_column(degree)), "task": "link"},
     ),
     (
         "future_edges",
         "fail",
         "not before the cut-off",
-        lambda: {"data": graph(timed=True), "task": "link", "sampler": Late()},
+        lambda: {"data": graph(timed=True), "task": "link", "sampler": PastTheCutoff()},
     ),
     (
         "future_edges",
@@ -276,7 +288,7 @@ PLANTED = [
         lambda: {
             "data": graph(node_attrs={"node_time": torch.arange(SIZE)}),
             "task": NodeTask(split="time"),
-            "sampler": Late(),
+            "sampler": PastTheCutoff(),
         },
     ),
     (
@@ -295,7 +307,10 @@ PLANTED = [
         "future_nodes",
         "fail",
         "is the degree",
-        lambda: {"data": graph(beside(lambda own: degree(own).sqrt()), timed=True), "task": "link"},
+        lambda: {
+            "data": graph(with_column(lambda batch: degree(batch).sqrt()), timed=True),
+            "task": "link",
+        },
     ),
     (
         "false_negatives",
@@ -334,13 +349,13 @@ PLANTED = [
         "id_mapping",
         "fail",
         "points at another node",
-        lambda: {"sampler": resampling(lambda own: {"seed_index": own.seed_index.flip(0)})},
+        lambda: {"sampler": resampling(lambda batch: {"seed_index": batch.seed_index.flip(0)})},
     ),
     (
         "id_mapping",
         "fail",
         "not those of their e_id",
-        lambda: {"sampler": resampling(lambda own: {"nodes": own.graph_nodes.sort().values})},
+        lambda: {"sampler": resampling(lambda batch: {"nodes": batch.graph_nodes.sort().values})},
     ),
     (
         "id_mapping",
@@ -348,9 +363,9 @@ PLANTED = [
         "turned around",
         lambda: {
             "sampler": resampling(
-                lambda own: {
-                    "csr": (t := own.block.csr.transposed())[0],
-                    "slots": own.graph_slots[t[1]],
+                lambda batch: {
+                    "csr": (t := batch.block.csr.transposed())[0],
+                    "slots": batch.graph_slots[t[1]],
                 }
             )
         },
@@ -376,7 +391,7 @@ PLANTED = [
         "sampled_vs_exact",
         "warn",
         "stand for",
-        lambda: {"sampler": resampling(lambda own: {"sample_weight": None})},
+        lambda: {"sampler": resampling(lambda batch: {"sample_weight": None})},
     ),
     (
         "fan_out",
@@ -398,10 +413,10 @@ PLANTED = [
     ("name", "status", "evidence", "parts"), PLANTED, ids=[f"{p[0]}-{p[2]}" for p in PLANTED]
 )
 def test_a_planted_fault_is_found(name, status, evidence, parts):
-    found = outcome(name, trial(**parts()))
-    assert found.status == status and found.remedy, found
-    assert evidence in f"{found.evidence} {found.remedy}"
+    finding = outcome(name, trial(**parts()))
+    assert finding.status == status and finding.remedy, finding
+    assert evidence in f"{finding.evidence} {finding.remedy}"
 
 
 def test_every_check_has_a_planted_fault():
-    assert {each[0] for each in PLANTED} == set(CHECKS)
+    assert {case[0] for case in PLANTED} == set(CHECKS)

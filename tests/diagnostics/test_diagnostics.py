@@ -8,10 +8,10 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET, STOCK, both_ways, same_weights, small_data
+from helpers import QUIET, STOCK, both_ways, same_weights, small_data, small_run
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.decomposition import PCA
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, precision_recall_curve
 
 from lightning_gnn import Batch, Graph, GraphDataModule, GraphModule, GraphWarning, Seeds, run
 from lightning_gnn._support import clock
@@ -26,18 +26,19 @@ from lightning_gnn.tasks import ContrastiveTask, LinkTask, MaskedTask
 from lightning_gnn.testing.base import example
 
 
-def found(folder="run"):
+def read_diagnostics(folder="run"):
     return json.loads(Path(folder, "diagnostics.json").read_text())
 
 
 def test_a_batch_is_counted_by_hop_and_layer():
     # 1 to 4 lead to the seed 0, and 5 leads to each of those.
     graph = Graph([[1, 2, 3, 4, 5, 5, 5, 5], [0, 0, 0, 0, 1, 2, 3, 4]], torch.ones(6, 1))
-    (own := BatchStatistics()).add(NeighborSampler([2, 2]).sample(graph, Seeds([0])))
+    statistics = BatchStatistics()
+    statistics.add(NeighborSampler([2, 2]).sample(graph, Seeds([0])))
     hops = {"hop_1/nodes": 2, "hop_1/edges": 2, "hop_2/nodes": 1, "hop_2/edges": 2}
     whole = {"seeds": 1, "nodes": 4, "edges": 4, "duplicate_ratio": 1 / 5}
-    assert own.means() == pytest.approx(hops | whole)
-    first, last = own.layers().values()
+    assert statistics.means() == pytest.approx(hops | whole)
+    first, last = statistics.layers().values()
     assert last["bins"] == ["0", "1", "2-3", "4-7"]
     assert (last["sampled"], last["true"], last["truncated"]) == ([0, 0, 1, 0], [0, 0, 0, 1], 1)
     assert first["true"] == pytest.approx([0, 2 / 3, 0, 1 / 3])
@@ -87,7 +88,7 @@ def test_diagnostics_change_no_weight(monkeypatch):
             **QUIET,
         )
     assert same_weights(*(model.state_dict() for model in models))
-    assert found("a")["batches"] == 15 and not Path("b/diagnostics.json").exists()
+    assert read_diagnostics("a")["batches"] == 15 and not Path("b/diagnostics.json").exists()
     assert "Scores" in Path("b/report.html").read_text()
 
 
@@ -102,7 +103,7 @@ def test_the_summary_names_the_bottleneck(capsys):
     data = small_data(sampler=Slow([2, 2], 16), num_workers=0)
     run(GraphModule(GCN(hidden=8)), data, "run", max_epochs=2, accelerator="cpu")
     assert "Bottleneck: sampling" in capsys.readouterr().out
-    assert found()["seconds"]["sampling"] // 1000 == 9  # the first of ten is the warm-up
+    assert read_diagnostics()["seconds"]["sampling"] // 1000 == 9  # the first of ten is the warm-up
 
 
 @pytest.mark.parametrize(
@@ -118,8 +119,10 @@ def test_the_summary_names_the_bottleneck(capsys):
 def test_the_advice_follows_the_setting(part, more, advice):
     usual = {"on_cpu": True, "whole_graph": False, "by_hops": True, "workers": 1}
     setting = bottleneck.Setting(**usual | {"spare_cores": True, "integrates": False} | more)
-    said = bottleneck.bottleneck({part: 3, "other": 1}, setting)
-    assert "75%" in said and advice in said
+    sentences = bottleneck.bottleneck({part: 3, "other": 1}, setting)
+    assert (
+        sentences.startswith(f"Bottleneck: {bottleneck.PARTS[part]}, 75%") and advice in sentences
+    )
 
 
 def test_a_moment_counts_for_the_innermost_section(monkeypatch):
@@ -130,20 +133,52 @@ def test_a_moment_counts_for_the_innermost_section(monkeypatch):
     assert clock.seconds == pytest.approx({"outer": 7, "inner": 3})
 
 
-def test_a_gpu_tells_its_use_and_memory(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 2e9)
-    monkeypatch.setattr(torch.cuda, "utilization", lambda device: 40)
-    assert (
-        diagnostics._machine(torch.device("cuda")).items()
-        > {"gpu_memory_gb": 2, "gpu_use_percent": 40}.items()
-    )
+class Allocating(L.Callback):
+    """Holds 0.4 GB throughout the fourth epoch."""
+
+    def on_train_epoch_start(self, trainer, module):
+        self.held = np.ones(400_000_000, np.uint8) if trainer.current_epoch == 3 else None
+
+
+def test_the_recorded_memory_is_the_peak_of_a_real_allocation(monkeypatch):
+    monkeypatch.setattr(diagnostics, "SHARE", 1e9)
+    small_run(max_epochs=5, callbacks=[Allocating()])
+    with Path("run/metrics.csv").open() as file:
+        *_, before, during, after = (float(r["machine/memory_gb"]) for r in csv.DictReader(file))
+    assert during - before == pytest.approx(0.4, abs=0.02)
+    assert after == during == pytest.approx(read_diagnostics()["machine"]["memory_gb"], rel=1e-3)
+
+
+def test_samples_of_memory_become_their_maximum_and_those_of_use_their_mean(monkeypatch):
+    samples = [
+        {"memory_gb": 1, "gpu_memory_gb": 2, "gpu_use_percent": 10},
+        {"memory_gb": 5, "gpu_memory_gb": 3},  # The driver does not answer once.
+        {"memory_gb": 2, "gpu_memory_gb": 7, "gpu_use_percent": 90},
+        {"memory_gb": 3, "gpu_memory_gb": 4, "gpu_use_percent": 20},
+    ]
+    monkeypatch.setattr(diagnostics, "SHARE", 1e9)
+    monkeypatch.setattr(diagnostics, "_machine", lambda device: samples.pop(0))
+    small_run(max_epochs=4)
+    expected = {"memory_gb": 5, "gpu_memory_gb": 7, "gpu_use_percent": 40}
+    assert read_diagnostics()["machine"] == expected
+    assert "gpu use percent40" in Page("run").text
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a CUDA driver")
+def test_a_driver_that_does_not_answer_costs_only_its_own_figure():
+    device = torch.device("cuda", 0)
+    with pytest.raises(Exception):  # noqa: B017, since the class depends on what is installed
+        torch.cuda.utilization(device)
+    sample = diagnostics._machine(device)
+    assert sample.keys() == {"memory_gb", "gpu_memory_gb"}
+    assert sample["gpu_memory_gb"] == 0 < sample["memory_gb"]
 
 
 class Confused(NeighborSampler):
     def draw(self, graph, seeds, seed):
-        own = super().draw(graph, seeds, seed)
-        parts = {"csr": own.block.csr, "slots": own.graph_slots, "seed_index": own.seed_index}
-        return Batch.sampled(graph, seeds, nodes=own.graph_nodes.flip(0), **parts)
+        batch = super().draw(graph, seeds, seed)
+        parts = {"csr": batch.block.csr, "slots": batch.graph_slots, "seed_index": batch.seed_index}
+        return Batch.sampled(graph, seeds, nodes=batch.graph_nodes.flip(0), **parts)
 
 
 def test_the_spot_check_warns_of_wrong_ids():
@@ -151,26 +186,36 @@ def test_the_spot_check_warns_of_wrong_ids():
         run(
             GraphModule(GCN(hidden=8)), small_data(sampler=Confused()), "run", max_epochs=1, **QUIET
         )
-    assert found()["mapping_failures"] > 0
+    assert read_diagnostics()["mapping_failures"] > 0
 
 
 def test_the_figures_are_those_of_the_predictions():
     model, data = GraphModule(GCN(hidden=8)), small_data()
     run(model, data, "run", max_epochs=5, **QUIET)
-    stage, own = data.split.stages["test"], found()["test"]
-    vectors = model.eval()(data.graph.as_batch(Seeds(stage.items))).detach()
-    true, predicted = stage.targets["y"], model.objective.head(vectors).argmax(1)
-    assert own["confusion"]["counts"] == confusion_matrix(true, predicted).tolist()
-    degrees, place = data.graph.csr.counts[stage.items], own["by_degree"]["bins"].index("4-7")
+    stage = data.split.stages["test"]
+    figures = read_diagnostics()["test"]
+    embeddings = model.eval()(data.graph.as_batch(Seeds(stage.items))).detach()
+    true, predicted = stage.targets["y"], model.objective.head(embeddings).argmax(1)
+    assert figures["confusion"]["counts"] == confusion_matrix(true, predicted).tolist()
+    degrees, place = data.graph.csr.counts[stage.items], figures["by_degree"]["bins"].index("4-7")
     right = (true == predicted)[(degrees >= 4) & (degrees < 8)]
-    assert own["by_degree"]["means"][place] == pytest.approx(right.double().mean())
-    expected = np.abs(PCA(2).fit_transform(vectors))
-    assert np.abs(own["map"]["points"]) == pytest.approx(expected / expected.max(), abs=2e-3)
-    assert own["map"]["groups"] == true.tolist()
+    assert figures["by_degree"]["means"][place] == pytest.approx(right.double().mean())
+    expected = np.abs(PCA(2).fit_transform(embeddings))
+    assert np.abs(figures["map"]["points"]) == pytest.approx(expected / expected.max(), abs=2e-3)
+    assert figures["map"]["groups"] == true.tolist()
 
     run(model := GraphModule(GCN(hidden=8), "link"), small_data(), "links", max_epochs=1, **QUIET)
-    curve, hits = dict(found("links")["test"]["ranking"]), model.latest["test"].metrics
+    curve, hits = dict(read_diagnostics("links")["test"]["ranking"]), model.latest["test"].metrics
     assert (curve[1], curve[10]) == pytest.approx((hits["hits@1"], hits["hits@10"]))
+
+
+def test_the_precision_recall_curve_is_scikit_learns():
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=60)
+    scores = (labels + random.normal(size=60)).round(1)  # with ties
+    precision, recall, _ = precision_recall_curve(labels, scores)
+    best_at_recall = {r: precision[recall == r].max() for r in np.unique(recall[recall > 0])}
+    assert dict(outcomes._precision_recall(scores, labels)) == pytest.approx(best_at_recall)
 
 
 def test_rare_classes_are_shown_as_one():

@@ -21,9 +21,9 @@ from lightning_gnn.transforms import DegreeFeatures, Transform, with_features
 
 class Backwards(GraphSAGE):
     def encode(self, batch):
-        vectors = super().encode(batch)
+        embeddings = super().encode(batch)
         back = ops.spmm(batch.block.csr.transposed()[0], batch.x.double()).sum(1, keepdim=True)
-        return vectors + batch.at_seeds(back)
+        return embeddings + batch.at_seeds(back)
 
 
 class ByPosition(GraphSAGE):
@@ -78,7 +78,7 @@ class Opaque(GraphSAGE):
         super().__init__()
 
 
-class Turned(NeighborSampler):
+class Transposed(NeighborSampler):
     def draw(self, graph, seeds, seed):
         csr, slots = graph.csr.transposed()
         nodes = torch.arange(graph.num_nodes)
@@ -87,12 +87,12 @@ class Turned(NeighborSampler):
         )
 
 
-class Showing(NeighborSampler):
+class IgnoresHidden(NeighborSampler):
     def draw(self, graph, seeds, seed):
         return super().draw(graph, Seeds(seeds.nodes), seed)
 
 
-class Restless(NeighborSampler):
+class Unseeded(NeighborSampler):
     def draw(self, graph, seeds, seed):
         return NeighborSampler([1, 1]).draw(graph, seeds, int(torch.randint(999, ())))
 
@@ -102,7 +102,7 @@ class Unsharded(NeighborSampler):
         return super().plan(stage, seed)
 
 
-class Late(TemporalSampler):
+class IgnoresCutoffs(TemporalSampler):
     def draw(self, graph, seeds, seed):
         return super().draw(graph, Seeds(seeds.nodes), seed)
 
@@ -162,24 +162,24 @@ class Global(NegativeSampler):
         return np.random.default_rng().integers(30, size=len(queries))
 
 
-class Unheeding(CommonNeighborsScorer):
+class ReadsHidden(CommonNeighborsScorer):
     def context(self, graph, pairs):
         return super().context(graph, replace(pairs, hide=None))
 
 
 class Lopsided(DotScorer):
-    def forward(self, vectors, pairs):
-        return super().forward(vectors, pairs) + vectors[pairs.source, 0]
+    def forward(self, embeddings, pairs):
+        return super().forward(embeddings, pairs) + embeddings[pairs.source, 0]
 
 
 class ByCount(MeanReadout):
-    def forward(self, vectors, graphs):
-        return ops.spmm(graphs, vectors) / graphs.counts[:, None]
+    def forward(self, embeddings, graphs):
+        return ops.spmm(graphs, embeddings) / graphs.counts[:, None]
 
 
 class First(MeanReadout):
-    def forward(self, vectors, graphs):
-        return vectors[graphs.rowptr[:-1].clamp(max=len(vectors) - 1)]
+    def forward(self, embeddings, graphs):
+        return embeddings[graphs.rowptr[:-1].clamp(max=len(embeddings) - 1)]
 
 
 class InPlace(Augmentation):
@@ -188,7 +188,7 @@ class InPlace(Augmentation):
         return view
 
 
-class Telling(Transform):
+class LabelFeature(Transform):
     def apply(self, graph):
         return with_features(graph, graph.node_attrs.get("y", graph.n_id)[:, None], append=True)
 
@@ -218,12 +218,12 @@ BROKEN = [
     (testing.EncoderContract, Dividing, "isolated_nodes"),
     (testing.EncoderContract, Unsaved, "weights_survive"),
     (testing.EncoderContract, Opaque, "options_survive"),
-    (testing.SamplerContract, Turned, "in_their_direction"),
-    (testing.SamplerContract, Turned, "equals_the_full_batch"),
-    (testing.SamplerContract, Showing, "hidden_edges"),
-    (testing.SamplerContract, Restless, "function_of_its_arguments"),
+    (testing.SamplerContract, Transposed, "in_their_direction"),
+    (testing.SamplerContract, Transposed, "equals_the_full_batch"),
+    (testing.SamplerContract, IgnoresHidden, "hidden_edges"),
+    (testing.SamplerContract, Unseeded, "function_of_its_arguments"),
     (testing.SamplerContract, Unsharded, "equally_many_steps"),
-    (testing.SamplerContract, Late, "after_a_cut_off"),
+    (testing.SamplerContract, IgnoresCutoffs, "after_a_cut_off"),
     (testing.TaskContract, Overlapping, "two_stages"),
     (testing.TaskContract, Labelled, "features_of_the_data"),
     (testing.TaskContract, Nameless, "predictions_survive"),
@@ -234,12 +234,12 @@ BROKEN = [
     (testing.TaskContract, Forgetful, "predictions_survive"),
     (testing.NegativeSamplerContract, Prophetic, "querys_time"),
     (testing.NegativeSamplerContract, Global, "function_of_their_arguments"),
-    (testing.ScorerContract, Unheeding, "later_nor_hidden"),
+    (testing.ScorerContract, ReadsHidden, "later_nor_hidden"),
     (testing.ScorerContract, Lopsided, "both_orders"),
     (testing.ReadoutContract, ByCount, "empty_graphs"),
     (testing.ReadoutContract, First, "order_of_nodes"),
     (testing.AugmentationContract, InPlace, "origin_alone"),
-    (testing.TransformContract, Telling, "no_labels"),
+    (testing.TransformContract, LabelFeature, "no_labels"),
     (testing.TransformContract, Undeclared, "edges_that_it_declares"),
     (testing.SolverContract, Halting, "matrix_exponential"),
     (testing.DatasetContract, Shuffled, "same_graph"),
@@ -247,14 +247,14 @@ BROKEN = [
 
 
 @pytest.mark.parametrize(
-    ("contract", "broken", "name"), BROKEN, ids=lambda each: getattr(each, "__name__", each)
+    ("contract", "broken", "name"), BROKEN, ids=lambda value: getattr(value, "__name__", value)
 )
 def test_a_broken_component_fails(contract, broken, name):
-    own = contract()
-    own.component = broken()
-    (test,) = [getattr(own, each) for each in dir(own) if each.startswith("test_") and name in each]
+    tests = contract()
+    tests.component = broken()
+    (method,) = [m for m in dir(tests) if m.startswith("test_") and name in m]
     try:
         with pytest.raises(AssertionError):
-            test()
+            getattr(tests, method)()
     except SkipTest:
         pytest.fail("the contract skipped")

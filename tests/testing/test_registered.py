@@ -110,16 +110,20 @@ TASKS = {name: name for name in built_in("tasks")} | {
 @pytest.mark.parametrize("sampler", registry.names("samplers"))
 @pytest.mark.parametrize("task", TASKS)
 def test_every_pairing_trains_or_is_refused_with_its_reason(task, sampler):
-    given, own = example(), Sampler.create(sampler)
-    times = (
-        {"node_attrs": {"node_time": given["x"][:, 0].argsort()}} if task == "node by time" else {}
-    )
-    graph, expected = Graph(**given, **times), None
-    if task in ("link", "node by time") and not own.respects_time:
+    arguments = example()
+    if task == "node by time":
+        arguments["node_attrs"] = {"node_time": arguments["x"][:, 0].argsort()}
+    graph = Graph(**arguments)
+    declared = Sampler.create(sampler)
+    expected = None
+    if task in ("link", "node by time") and not declared.respects_time:
         expected = "would show each item the edges that came after it"
-    elif task in ("graph", "contrastive", "masked") and own.needs_nodes:
+    elif task in ("graph", "contrastive", "masked") and declared.needs_nodes:
         expected = "would cut apart"
     for name in registry.names("encoders"):
         encoder = Encoder.create({"class_path": name, "init_args": {"hidden": 16}})
-        found = testing.try_pairing(TASKS[task], sampler, encoder, graph)
-        assert found is None if expected is None else re.search(expected, found), (name, found)
+        refusal = testing.try_pairing(TASKS[task], sampler, encoder, graph)
+        assert refusal is None if expected is None else re.search(expected, refusal), (
+            name,
+            refusal,
+        )

@@ -1,6 +1,8 @@
 """Transfers. The tests on a GPU skip without one."""
 
-from contextlib import nullcontext
+import json
+from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -36,6 +38,20 @@ def test_a_gpu_trains_like_the_cpu(case, share, monkeypatch):
         return small_run(accelerator, model, data, accelerator=accelerator, devices=1)[1].metrics
 
     assert metrics("cuda")["test/loss"] == pytest.approx(metrics("cpu")["test/loss"], rel=0.02)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_run_records_the_memory_and_use_of_its_gpu():
+    torch.cuda.init()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated() / 1e9
+    torch.empty(10**9, dtype=torch.uint8, device="cuda")  # freed at once, so only a peak has it
+    small_run(accelerator="cuda", devices=1)
+    machine = json.loads(Path("run/diagnostics.json").read_text())["machine"]
+    assert machine["gpu_memory_gb"] - before == pytest.approx(1, abs=0.02)
+    with suppress(ModuleNotFoundError):  # Only with nvidia-ml-py can torch ask the driver.
+        torch.cuda.utilization()
+        assert 0 <= machine["gpu_use_percent"] <= 100
 
 
 @pytest.mark.parametrize(
