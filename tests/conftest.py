@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from lightning_gnn import ops
-from lightning_gnn.ops import backend
+from lightning_gnn.ops.backends import reference
 
 settings.register_profile(
     "quick",
@@ -60,8 +60,8 @@ def isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["compiled", "portable"])
 def path(request, monkeypatch):
-    """Both paths of the ops, with chunks small enough that there are several."""
-    monkeypatch.setattr(backend, "CHUNK_ELEMENTS", 64)
+    """Each back end of the ops, with chunks small enough that there are several."""
+    monkeypatch.setattr(reference, "CHUNK_ELEMENTS", 64)
     if request.param == "compiled":
         yield
     else:

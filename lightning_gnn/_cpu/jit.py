@@ -9,9 +9,7 @@ import numba
 import numpy as np
 import torch
 
-from lightning_gnn._cpu.threads import together
-
-__all__: list[str] = []
+from lightning_gnn._cpu.threads import run_in_parallel
 
 # Multiply-adds below which handing work to another thread costs more than it saves.
 PARALLEL_WORK = 500_000
@@ -30,23 +28,24 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def threads_for(work: int) -> int:
-    """As many as ``work`` multiply-adds pay for."""
+    """The number of threads that ``work`` multiply-adds pay for."""
     return max(1, min(torch.get_num_threads(), work // PARALLEL_WORK))
 
 
 def over_rows(compiled: Any, rowptr: np.ndarray, width: int, *args: Any) -> None:
     """Call ``compiled(first, last, rowptr, *args)`` on row ranges of equal edge counts."""
     rows, edges = len(rowptr) - 1, int(rowptr[-1])
-    if (threads := threads_for(edges * (width + 16))) == 1:
+    threads = threads_for(edges * (width + 16))
+    if threads == 1:
         compiled(0, rows, rowptr, *args)
         return
-    middles = rowptr.searchsorted([i * edges // threads for i in range(1, threads)]).tolist()
-    over_ranges(compiled, [0, *middles, rows], rowptr, *args)
+    inner_cuts = rowptr.searchsorted([i * edges // threads for i in range(1, threads)]).tolist()
+    over_ranges(compiled, [0, *inner_cuts, rows], rowptr, *args)
 
 
 def over_ranges(compiled: Any, cuts: list[int], *args: Any) -> None:
     """Call ``compiled(first, last, *args)`` between each two cuts, on a thread each."""
-    together([partial(compiled, *ends, *args) for ends in pairwise(cuts)])
+    run_in_parallel([partial(compiled, *ends, *args) for ends in pairwise(cuts)])
 
 
 def evenly(count: int, work: int) -> list[int]:

@@ -13,8 +13,6 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from lightning_gnn._cpu import simd
 
-__all__: list[str] = []
-
 COUNT = 16
 
 
@@ -26,34 +24,40 @@ class _Lanes(types.Type):
 
 @register_model(_Lanes)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Lanes) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, COUNT))
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, COUNT))
 
 
-def _place(context: Any, builder: Any, kind: Any, args: Any) -> Any:
-    start = simd.start_of(context, builder, kind, args[0], args[1])
-    return builder.bitcast(start, context.get_value_type(_Lanes(kind.dtype)).as_pointer())
+def _pointer(context: Any, builder: Any, array_type: Any, args: Any) -> Any:
+    start = simd.element_pointer(context, builder, array_type, args[0], args[1])
+    return builder.bitcast(start, context.get_value_type(_Lanes(array_type.dtype)).as_pointer())
 
 
 @intrinsic
-def load(typing: Any, x: Any, i: Any) -> Any:
+def load(typing: Any, x: Any, offset: Any) -> Any:
+    """``x[offset : offset + 16]``."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_place(context, builder, x, args), align=1)
+        return builder.load(_pointer(context, builder, x, args), align=1)
 
     return _Lanes(x.dtype)(x, types.intp), generate
 
 
 @intrinsic
-def store(typing: Any, x: Any, i: Any, value: Any) -> Any:
+def store(typing: Any, x: Any, offset: Any, value: Any) -> Any:
+    """``x[offset : offset + 16] = value``."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _place(context, builder, x, args), align=1)
+        builder.store(args[2], _pointer(context, builder, x, args), align=1)
 
     return types.void(x, types.intp, _Lanes(x.dtype)), generate
 
 
 @intrinsic
 def zeros_like(typing: Any, x: Any) -> Any:
+    """Sixteen zeros of the element type of ``x``."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return ir.Constant(context.get_value_type(signature.return_type), None)
 
@@ -62,16 +66,18 @@ def zeros_like(typing: Any, x: Any) -> Any:
 
 @intrinsic
 def total(typing: Any, value: Any) -> Any:
-    """The sum of the sixteen."""
-    return value.dtype(value), lambda context, builder, _, args: simd.summed(builder, args[0])
+    """The sum of the sixteen numbers."""
+    return value.dtype(value), lambda context, builder, _, args: simd.horizontal_sum(
+        builder, args[0]
+    )
 
 
 def _arithmetic(operation: Any, instruction: str) -> None:
     @intrinsic
     def emit(typing: Any, a: Any, b: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            other = args[1] if b == a else simd.repeated(builder, args[1], COUNT)
-            return getattr(builder, instruction)(args[0], other, flags=simd.FUSED)
+            operand = args[1] if b == a else simd.broadcast(builder, args[1], COUNT)
+            return getattr(builder, instruction)(args[0], operand, flags=simd.FUSED)
 
         return a(a, a if b == a else a.dtype), generate
 

@@ -7,6 +7,7 @@ Offsets count elements of a C-contiguous array of any shape.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,23 +18,30 @@ from numba.extending import intrinsic
 
 LANES = 8
 _INT = ir.IntType(32)
-FUSED = ("contract",)
+FUSED = ("contract",)  # lets LLVM join a product and a sum into one instruction
 
 
-def start_of(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+def element_pointer(context: Any, builder: Any, value_type: Any, array: Any, offset: Any) -> Any:
+    """The address of the element at ``offset``."""
+    return builder.gep(context.make_array(value_type)(context, builder, array).data, [offset])
 
 
-def _lanes(builder: Any, start: Any, index: Any, element: Any, width: int) -> Any:
+def _vector_pointer(builder: Any, start: Any, index: Any, element: Any, width: int) -> Any:
     return builder.bitcast(builder.gep(start, [index]), ir.VectorType(element, width).as_pointer())
 
 
-def repeated(builder: Any, scalar: Any, width: int) -> Any:
+def _multiply_add(builder: Any, a: Any, b: Any, addend: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=FUSED), addend, flags=FUSED)
+
+
+def broadcast(builder: Any, scalar: Any, width: int) -> Any:
+    """A vector of ``width`` copies of ``scalar``."""
     one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _INT(0))
     return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, width), None))
 
 
-def summed(builder: Any, vector: Any) -> Any:
+def horizontal_sum(builder: Any, vector: Any) -> Any:
+    """The sum of a vector's lanes, whose number is a power of 2."""
     width = vector.type.count
     while width > 1:
         width //= 2
@@ -45,7 +53,7 @@ def summed(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, _INT(0))
 
 
-def _spans(builder: Any, count: Any) -> list[tuple[int, Any]]:
+def _vector_loops(builder: Any, count: Any) -> list[tuple[int, Any]]:
     """Loops over whole vectors and over the rest, each with its width."""
     zero, lanes, one = (ir.Constant(count.type, n) for n in (0, LANES, 1))
     whole = builder.and_(count, ir.Constant(count.type, -LANES))
@@ -55,7 +63,7 @@ def _spans(builder: Any, count: Any) -> list[tuple[int, Any]]:
     ]
 
 
-def _by_count(builder: Any, count: Any, emit: Callable[[Any], None]) -> None:
+def _specialized(builder: Any, count: Any, emit: Callable[[Any], None]) -> None:
     """Emit code for any count, and code without loops for the usual sizes of a head."""
     general, end = builder.append_basic_block(), builder.append_basic_block()
     choice = builder.switch(count, general)
@@ -71,22 +79,24 @@ def _by_count(builder: Any, count: Any, emit: Callable[[Any], None]) -> None:
 
 def _scaling(out: Any, x: Any, add: bool) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target = start_of(context, builder, out, args[0], args[1])
-        source = start_of(context, builder, x, args[2], args[3])
+        target = element_pointer(context, builder, out, args[0], args[1])
+        source = element_pointer(context, builder, x, args[2], args[3])
         element = args[4].type
 
         def emit(count: Any) -> None:
-            for width, loop in _spans(builder, count):
-                factor = repeated(builder, args[4], width)
+            for width, loop in _vector_loops(builder, count):
+                factor = broadcast(builder, args[4], width)
                 with loop as (k, _):
-                    place = _lanes(builder, target, k, element, width)
-                    values = builder.load(_lanes(builder, source, k, element, width), align=1)
+                    address = _vector_pointer(builder, target, k, element, width)
+                    values = builder.load(
+                        _vector_pointer(builder, source, k, element, width), align=1
+                    )
                     term = builder.fmul(factor, values, flags=FUSED)
                     if add:
-                        term = builder.fadd(builder.load(place, align=1), term, flags=FUSED)
-                    builder.store(term, place, align=1)
+                        term = builder.fadd(builder.load(address, align=1), term, flags=FUSED)
+                    builder.store(term, address, align=1)
 
-        _by_count(builder, args[5], emit)
+        _specialized(builder, args[5], emit)
 
     return types.void(out, types.intp, x, types.intp, x.dtype, types.intp), generate
 
@@ -110,25 +120,28 @@ def gather(
     """``out[i : i + count] += weight[begin:end] @ x[col[begin:end]]``, summed in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, index = start_of(context, builder, out, args[0], args[1]), args[1].type
+        target, index = element_pointer(context, builder, out, args[0], args[1]), args[1].type
         rows, cols, weights = (
-            start_of(context, builder, kind, value, index(0))
-            for kind, value in zip((x, col, weight), args[2:5], strict=True)
+            element_pointer(context, builder, value_type, value, index(0))
+            for value_type, value in zip((x, col, weight), args[2:5], strict=True)
         )
-        element, size, done = context.get_value_type(x.dtype), args[7], index(0)
+        element = context.get_value_type(x.dtype)
+        size, done = args[7], index(0)
         for width in (8 * LANES, 4 * LANES, 2 * LANES, LANES, 4, 1):
             until = builder.and_(size, index(-width))
             with cgutils.for_range_slice(builder, done, until, index(width)) as (k, _):
-                place = _lanes(builder, target, k, element, width)
-                total = cgutils.alloca_once_value(builder, builder.load(place, align=1))
+                address = _vector_pointer(builder, target, k, element, width)
+                total = cgutils.alloca_once_value(builder, builder.load(address, align=1))
                 with cgutils.for_range_slice(builder, args[5], args[6], index(1)) as (slot, _):
                     source = builder.sext(builder.load(builder.gep(cols, [slot])), index)
                     offset = builder.add(builder.mul(source, size), k)
-                    values = builder.load(_lanes(builder, rows, offset, element, width), align=1)
-                    factor = repeated(builder, builder.load(builder.gep(weights, [slot])), width)
-                    term = builder.fmul(factor, values, flags=FUSED)
-                    builder.store(builder.fadd(builder.load(total), term, flags=FUSED), total)
-                builder.store(builder.load(total), place, align=1)
+                    values = builder.load(
+                        _vector_pointer(builder, rows, offset, element, width), align=1
+                    )
+                    factor = broadcast(builder, builder.load(builder.gep(weights, [slot])), width)
+                    updated = _multiply_add(builder, factor, values, builder.load(total))
+                    builder.store(updated, total)
+                builder.store(builder.load(total), address, align=1)
             done = until
 
     return types.void(out, types.intp, x, col, weight, *[types.intp] * 3), generate
@@ -140,25 +153,25 @@ def dot(typing: Any, a: Any, i: Any, b: Any, j: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         starts = [
-            start_of(context, builder, a, *args[0:2]),
-            start_of(context, builder, b, *args[2:4]),
+            element_pointer(context, builder, a, *args[0:2]),
+            element_pointer(context, builder, b, *args[2:4]),
         ]
         element = context.get_value_type(a.dtype)
         result = cgutils.alloca_once(builder, element)
 
         def emit(count: Any) -> None:
             sums = []
-            for width, loop in _spans(builder, count):
+            for width, loop in _vector_loops(builder, count):
                 zeros = ir.Constant(ir.VectorType(element, width), None)
                 total = cgutils.alloca_once_value(builder, zeros)
                 with loop as (k, _):
-                    places = (_lanes(builder, each, k, element, width) for each in starts)
-                    term = builder.fmul(*(builder.load(p, align=1) for p in places), flags=FUSED)
-                    builder.store(builder.fadd(builder.load(total), term, flags=FUSED), total)
-                sums.append(summed(builder, builder.load(total)))
+                    addresses = (_vector_pointer(builder, s, k, element, width) for s in starts)
+                    left, right = (builder.load(address, align=1) for address in addresses)
+                    builder.store(_multiply_add(builder, left, right, builder.load(total)), total)
+                sums.append(horizontal_sum(builder, builder.load(total)))
             builder.store(builder.fadd(*sums, flags=("nsz",)), result)
 
-        _by_count(builder, args[4], emit)
+        _specialized(builder, args[4], emit)
         return builder.load(result)
 
     return a.dtype(a, types.intp, b, types.intp, types.intp), generate
@@ -169,14 +182,14 @@ def prefetch(typing: Any, x: Any, i: Any, count: Any) -> Any:
     """Start loading ``x[i : i + count]`` into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start, index = start_of(context, builder, x, args[0], args[1]), args[2].type
+        start, index = element_pointer(context, builder, x, args[0], args[1]), args[2].type
         pointer = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        value_type = ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, value_type, "llvm.prefetch.p0")
         line = index(512 // x.dtype.bitwidth)
         with cgutils.for_range_slice(builder, index(0), args[2], line) as (k, _):
-            place = builder.bitcast(builder.gep(start, [k]), pointer)
-            builder.call(function, [place, _INT(0), _INT(3), _INT(1)])
+            address = builder.bitcast(builder.gep(start, [k]), pointer)
+            builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
 
     return types.void(x, types.intp, types.intp), generate
 
@@ -186,18 +199,20 @@ def exp(typing: Any, x: Any, count: Any) -> Any:
     """``x[:count] = exp(x[:count])``. In single precision, for arguments below 88."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start = start_of(context, builder, x, args[0], args[1].type(0))
+        start = element_pointer(context, builder, x, args[0], args[1].type(0))
         element = context.get_value_type(x.dtype)
         if x.dtype.bitwidth == 64:
             function = builder.module.declare_intrinsic("llvm.exp", [element])
             with cgutils.for_range(builder, args[1]) as loop:
-                place = builder.gep(start, [loop.index])
-                builder.store(builder.call(function, [builder.load(place)]), place)
+                address = builder.gep(start, [loop.index])
+                builder.store(builder.call(function, [builder.load(address)]), address)
             return
-        for width, loop in _spans(builder, args[1]):
+        for width, loop in _vector_loops(builder, args[1]):
             with loop as (k, _):
-                place = _lanes(builder, start, k, element, width)
-                builder.store(_exp(builder, builder.load(place, align=1), width), place, align=1)
+                address = _vector_pointer(builder, start, k, element, width)
+                builder.store(
+                    _exp(builder, builder.load(address, align=1), width), address, align=1
+                )
 
     return types.void(x, types.intp), generate
 
@@ -209,17 +224,17 @@ def _exp(builder: Any, x: Any, width: int) -> Any:
     def constant(value: float) -> Any:
         return ir.Constant(x.type, [float(np.float32(value))] * width)
 
-    def fused(a: Any, b: Any, c: Any) -> Any:
-        return builder.fadd(builder.fmul(a, b, flags=FUSED), c, flags=FUSED)
+    fused = partial(_multiply_add, builder)
 
     # Adding this rounds to an integer, and leaves that with the exponent's bias in the low bits.
     magic = constant(1.5 * 2**23 + 127)
     shifted = fused(x, constant(1 / math.log(2)), magic)
-    n, high = builder.fsub(shifted, magic), 355 / 512  # log(2) in two parts keeps r exact
+    n = builder.fsub(shifted, magic)
+    high = 355 / 512  # log(2) in two parts keeps r exact
     r = fused(n, constant(high - math.log(2)), fused(n, constant(-high), x))
     series = constant(1 / math.factorial(6))
     for k in reversed(range(6)):
         series = fused(series, r, constant(1 / math.factorial(k)))
     power = builder.shl(builder.bitcast(shifted, integers), ir.Constant(integers, [23] * width))
-    found = builder.fmul(series, builder.bitcast(power, x.type))
-    return builder.select(builder.fcmp_ordered("<", x, constant(-80)), constant(0), found)
+    result = builder.fmul(series, builder.bitcast(power, x.type))
+    return builder.select(builder.fcmp_ordered("<", x, constant(-80)), constant(0), result)

@@ -12,7 +12,7 @@ from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import InputError, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
-from lightning_gnn.ops.dense import affine
+from lightning_gnn.ops.layers import affine
 
 
 class GAT(LayerStack):

@@ -1,6 +1,7 @@
 """A linear system with a sparse matrix."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,9 +15,10 @@ from lightning_gnn.ops import backend
 def fixed_point(
     csr: CSR, weight: Tensor, constant: Tensor, solve: Callable[[Any, Tensor, bool], Tensor]
 ) -> Tensor:
-    """The ``y`` with ``y = constant + A y``, differentiated implicitly: no iterate is kept.
+    """Solve ``y = constant + A y``, and differentiate implicitly, so that no iterate is kept.
 
-    ``solve(product, constant, transposed)`` does the iteration, for ``A`` and for its transpose.
+    ``solve(product, constant, transposed)`` runs the iteration: with ``product(y) = A y`` for the
+    forward pass, and with the transpose for backward.
     """
     return _FixedPoint.apply(csr, solve, weight[:, None], constant)
 
@@ -24,17 +26,18 @@ def fixed_point(
 class _FixedPoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, csr: CSR, solve: Any, weight: Tensor, constant: Tensor) -> Tensor:
-        out = solve(lambda y: backend.weighted_sum(csr, weight, y), constant, False)
+        out = solve(partial(backend.select(constant).weighted_sum, csr, weight), constant, False)
         ctx.csr, ctx.solve = csr, solve
         ctx.save_for_backward(weight, out)
         return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Any:
         weight, out = ctx.saved_tensors
         transposed, order = ctx.csr.transposed()
-        reverse = weight.index_select(0, order)
-        grad = ctx.solve(lambda y: backend.weighted_sum(transposed, reverse, y), grad, True)
-        grad_weight = backend.edge_dot(ctx.csr, grad, out, 1) if ctx.needs_input_grad[2] else None
+        kernels = backend.select(grad)
+        product = partial(kernels.weighted_sum, transposed, weight.index_select(0, order))
+        grad = ctx.solve(product, grad, True)
+        grad_weight = kernels.edge_dot(ctx.csr, grad, out, 1) if ctx.needs_input_grad[2] else None
         return None, None, grad_weight, grad

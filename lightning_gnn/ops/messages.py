@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.ops import backend
+from lightning_gnn.ops.backends.reference import edge_chunks
 from lightning_gnn.ops.products import check_rows
 
 
@@ -22,20 +23,34 @@ def edge_apply(
     edges: Sequence[Tensor] = (),
     reduce: Literal["sum", "max"] | None = None,
 ) -> Tensor:
-    """``function(dst[row], src[col], *edges, *parameters)`` in chunks, again for backward.
+    """Compute any message function on the edges, and optionally aggregate the messages.
 
-    ``function`` must be deterministic, treat each edge alone, and use no tensor that needs a
-    gradient other than its arguments.
+        message[e] = function(dst[row[e]], src[col[e]], *(x[e] for x in edges), *parameters)
+
+    Messages are computed in chunks of edges, and again for backward. So ``function`` must be
+    deterministic, treat each edge alone, and use no tensor that needs a gradient other than its
+    arguments.
 
     Args:
-        csr: The structure.
-        function: Returns a row for each edge of a chunk.
+        csr: The edges.
+        function: Returns one row for each edge of a chunk.
         dst: ``[rows, width]``. A width of 0 spares the copy if ``function`` does not read it.
         src: ``[columns, width]``.
-        parameters: Passed on whole.
+        *parameters: Tensors that ``function`` gets whole.
         edges: ``[edges, ...]`` tensors, of which ``function`` gets the chunk's rows.
-        reduce: Return one row for each row of ``csr``, zeros for an empty one, and not one for
-            each edge. Tied maxima share their gradient.
+        reduce: How to aggregate at the destinations. A node without incoming edges gets zeros,
+            and tied maxima share their gradient.
+
+    Returns:
+        ``[rows, message width]``, or ``[edges, message width]`` without ``reduce``.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph, ops
+        >>> csr = Graph([[0, 1], [2, 2]], num_nodes=3).csr
+        >>> x = torch.tensor([[1.0], [3.0], [9.0]])
+        >>> ops.edge_apply(csr, lambda x_i, x_j: x_i - x_j, x, x, reduce="max").flatten()
+        tensor([0., 0., 8.])
     """
     check_choice("reduce", reduce, ("sum", "max", None))
     check_rows("dst", dst, csr.num_rows)
@@ -45,68 +60,77 @@ def edge_apply(
     dtype = backend.floating(dst, src)
     tensors = [t.to(dtype) if t.is_floating_point() else t for t in (dst, src, *edges, *parameters)]
     with torch.autocast(dst.device.type, enabled=False):  # backward runs outside autocast
-        return _Apply.apply(csr, function, reduce, len(edges), *tensors)
+        return _EdgeApply.apply(csr, function, reduce, len(edges), *tensors)
 
 
-class _Apply(torch.autograd.Function):
+class _EdgeApply(torch.autograd.Function):
+    """``inputs`` are dst, src, ``num_edge_inputs`` tensors on the edges, then the parameters."""
+
     @staticmethod
     def forward(
-        ctx: Any, csr: CSR, function: Any, reduce: Any, count: int, *given: Tensor
+        ctx: Any, csr: CSR, function: Any, reduce: Any, num_edge_inputs: int, *inputs: Tensor
     ) -> Tensor:
-        ctx.csr, ctx.function, ctx.reduce, ctx.count = csr, function, reduce, count
-        parts = list(backend.chunks(csr, given[1].shape[1])) or [slice(0)]
-        messages = (function(*_chunk(csr, given, count, part)) for part in parts)
+        ctx.csr, ctx.function, ctx.reduce = csr, function, reduce
+        ctx.num_edge_inputs = num_edge_inputs
+        ctx.chunks = list(edge_chunks(csr, inputs[1].shape[1]))
+        chunks = ctx.chunks or [slice(0)]  # without edges, one call still gives the width
         if reduce is None:
-            ctx.save_for_backward(None, *given)
-            return torch.cat(list(messages))
-        out = None
-        for part, rows in zip(parts, messages, strict=True):
+            ctx.save_for_backward(None, *inputs)
+            return torch.cat([function(*_arguments(ctx, inputs, chunk)) for chunk in chunks])
+        out: Any = None
+        for chunk in chunks:
+            messages = function(*_arguments(ctx, inputs, chunk))
             if out is None:
-                out = rows.new_full(
-                    (csr.num_rows, rows.shape[1]), -torch.inf if reduce == "max" else 0
-                )
-            if reduce == "sum":
-                backend.group_add(out, csr.row[part], rows)
-            else:
-                out.scatter_reduce_(0, csr.row[part, None].long().expand_as(rows), rows, "amax")
-        assert out is not None
+                identity = -torch.inf if reduce == "max" else 0
+                out = messages.new_full((csr.num_rows, messages.shape[1]), identity)
+            kernels = backend.select(messages)
+            scatter = kernels.scatter_max if reduce == "max" else kernels.scatter_add
+            scatter(out, csr.row[chunk], messages)
         if reduce == "max":
             out.masked_fill_(csr.counts[:, None] == 0, 0)
-        ctx.save_for_backward(out if reduce == "max" else None, *given)
+        ctx.save_for_backward(out if reduce == "max" else None, *inputs)
         return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        top, *given = ctx.saved_tensors
-        csr, count = ctx.csr, ctx.count
-        wanted = [i for i, needed in enumerate(ctx.needs_input_grad[4:]) if needed]
-        totals = {i: given[i].new_zeros(given[i].shape) for i in wanted}
-        parts = list(backend.chunks(csr, given[1].shape[1]))
-        if top is not None:
-            ties = torch.zeros_like(top)
-            for part in parts:
-                wins = ctx.function(*_chunk(csr, given, count, part)) == top[csr.row[part]]
-                backend.group_add(ties, csr.row[part], wins.to(top.dtype))
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        maxima, *inputs = ctx.saved_tensors
+        csr = ctx.csr
+        if maxima is not None:
+            ties = torch.zeros_like(maxima)
+            for chunk in ctx.chunks:
+                is_max = ctx.function(*_arguments(ctx, inputs, chunk)) == maxima[csr.row[chunk]]
+                backend.select(ties).scatter_add(ties, csr.row[chunk], is_max.to(ties.dtype))
             grad = grad / ties.clamp_(min=1)
-        for part in parts:
-            inputs = [t.detach() for t in _chunk(csr, given, count, part)]
+
+        needed = [i for i, needs_grad in enumerate(ctx.needs_input_grad[4:]) if needs_grad]
+        grads = {i: inputs[i].new_zeros(inputs[i].shape) for i in needed}
+        for chunk in ctx.chunks:
+            arguments = [tensor.detach() for tensor in _arguments(ctx, inputs, chunk)]
             with torch.enable_grad():
-                leaves = [inputs[i].requires_grad_() for i in wanted]
-                out = ctx.function(*inputs)
-            flow = grad.index_select(0, csr.row[part]) if ctx.reduce else grad[part]
-            if top is not None:
-                flow *= out == top[csr.row[part]]
-            grads = torch.autograd.grad(out, leaves, flow, materialize_grads=True)
-            for i, addend in zip(wanted, grads, strict=True):
+                leaves = [arguments[i].requires_grad_() for i in needed]
+                messages = ctx.function(*arguments)
+            grad_messages = grad.index_select(0, csr.row[chunk]) if ctx.reduce else grad[chunk]
+            if maxima is not None:
+                grad_messages *= messages == maxima[csr.row[chunk]]
+            shares = torch.autograd.grad(messages, leaves, grad_messages, materialize_grads=True)
+            for i, share in zip(needed, shares, strict=True):
                 if i < 2:
-                    backend.group_add(totals[i], (csr.row, csr.col)[i][part], addend)
+                    nodes = csr.col if i else csr.row
+                    backend.select(share).scatter_add(grads[i], nodes[chunk], share)
+                elif i < 2 + ctx.num_edge_inputs:
+                    grads[i][chunk] += share
                 else:
-                    totals[i][part if i < 2 + count else ...] += addend
-        return None, None, None, None, *map(totals.get, range(len(given)))
+                    grads[i] += share
+        return None, None, None, None, *map(grads.get, range(len(inputs)))
 
 
-def _chunk(csr: CSR, given: Sequence[Tensor], count: int, part: slice) -> list[Tensor]:
-    dst, src, *rest = given
-    ends = dst.index_select(0, csr.row[part]), src.index_select(0, csr.col[part])
-    return [*ends, *(values[part] for values in rest[:count]), *rest[count:]]
+def _arguments(ctx: Any, inputs: Sequence[Tensor], chunk: slice) -> list[Tensor]:
+    """What the message function gets for one chunk of edges."""
+    dst, src, *rest = inputs
+    return [
+        dst.index_select(0, ctx.csr.row[chunk]),
+        src.index_select(0, ctx.csr.col[chunk]),
+        *(values[chunk] for values in rest[: ctx.num_edge_inputs]),
+        *rest[ctx.num_edge_inputs :],
+    ]

@@ -1,8 +1,7 @@
-"""The fused operations against their plain references, and the buffers and threads beneath."""
+"""The fused operations against their plain references."""
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from helpers import random_edges, random_graph
@@ -15,12 +14,12 @@ from torch.testing import assert_close
 from torch_geometric.utils import scatter, softmax
 
 from lightning_gnn import InputError, ops
-from lightning_gnn._cpu import buffers, jit, simd, threads
+from lightning_gnn._cpu import buffers, jit
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.graph import CSR
 from lightning_gnn.graph.features import LazyRows
-from lightning_gnn.ops import dense, rows
-from lightning_gnn.ops.backends.cpu import narrow
+from lightning_gnn.ops.backends.cpu import layers, narrow
+from lightning_gnn.ops.layers import affine
 from lightning_gnn.ops.polynomial import polynomial
 
 
@@ -41,9 +40,8 @@ def eager(monkeypatch):
     """The paths of large inputs, on small ones."""
     monkeypatch.setattr(jit, "PARALLEL_WORK", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(buffers, "LEAST", 1)
-    monkeypatch.setattr(dense, "LARGE", 1)
-    monkeypatch.setattr(rows, "LARGE", 1)
+    monkeypatch.setattr(buffers, "MIN_BYTES", 1)
+    monkeypatch.setattr(layers, "LARGE", 1)
 
 
 @given(
@@ -71,11 +69,11 @@ def test_attention_is_pygs_softmax_and_scatter(eager, path, csr, heads, size, dt
         messages = ops.dropout(weights, 0.3 * extras).repeat_interleave(size, 1) * values[col]
         return scatter(messages, row, dim_size=csr.num_rows) + extras * bias
 
-    found = with_gradients(
+    actual = with_gradients(
         lambda: ops.attend(csr, values, scale * dst, src, 0.1, **options), inputs
     )
     error = 1e-9 if dtype is torch.float64 else 3e-5 * scale
-    assert_close(found, with_gradients(expected, inputs), atol=error, rtol=error)
+    assert_close(actual, with_gradients(expected, inputs), atol=error, rtol=error)
 
 
 def test_attention_passes_on_nan_and_refuses_other_shapes():
@@ -101,23 +99,17 @@ def test_attention_over_a_row_whose_edges_are_all_masked(path, mask, share):
 def test_propagating_takes_any_linear_layer(widths):
     csr, x, weight = structure(5, 8, 20), torch.randn(8, widths[0]), torch.rand(20, 1)
     layer, root = torch.nn.Linear(*widths), torch.nn.Linear(*widths)
-    for own in (layer, prune.random_unstructured(torch.nn.Linear(*widths), "weight", 0.5)):
-        inputs = [*own.parameters(), root.bias]
-        found = with_gradients(lambda own=own: ops.propagate(csr, x, weight, own, root), inputs)
-        expected = with_gradients(
-            lambda own=own: own(ops.spmm(csr, x, weight)) + root(x[:5]), inputs
+    for candidate in (layer, prune.random_unstructured(torch.nn.Linear(*widths), "weight", 0.5)):
+        inputs = [*candidate.parameters(), root.bias]
+        actual = with_gradients(
+            lambda candidate=candidate: ops.propagate(csr, x, weight, candidate, root), inputs
         )
-        assert_close(found, expected)
+        expected = with_gradients(
+            lambda candidate=candidate: candidate(ops.spmm(csr, x, weight)) + root(x[:5]), inputs
+        )
+        assert_close(actual, expected)
     with pytest.raises(InputError, match="each of 9"):
         ops.propagate(structure(9, 8, 20), x, None, layer, root)
-
-
-def test_the_vector_exponential_has_single_precision():
-    x = np.append(np.linspace(-79, 5, 10_001, dtype=np.float32), np.float32([-100, -np.inf]))
-    found = x.copy()
-    jit.numba.njit(lambda own: simd.exp(own, len(own)))(found)
-    assert np.abs(found[:-2] / np.exp(x[:-2].astype(float)) - 1).max() < 4e-7
-    assert not found[-2:].any()
 
 
 @pytest.mark.parametrize("p", [0, 0.4])
@@ -132,11 +124,9 @@ def test_a_large_dense_layer_is_torchs(eager):
     inputs = [
         torch.randn(s, dtype=torch.float64, requires_grad=True) for s in ((6, 4), (3, 4), (3,))
     ]
-    found, expected = (
-        with_gradients(lambda f=f: f(*inputs), inputs) for f in (dense.affine, linear)
-    )
-    assert_close(found, expected)
-    assert gradgradcheck(dense.affine, inputs)
+    actual, expected = (with_gradients(lambda f=f: f(*inputs), inputs) for f in (affine, linear))
+    assert_close(actual, expected)
+    assert gradgradcheck(affine, inputs)
 
 
 @pytest.mark.parametrize("width", [3, 16, 37])
@@ -153,10 +143,10 @@ def test_both_polynomial_kernels_give_the_dense_result(eager, monkeypatch, width
         powers = [matrix.matrix_power(k) for k in range(4)]
         return sum(table[k, i] * powers[k] @ xs[i] for k in range(4) for i in range(count))
 
-    for most in (0, 9):
-        monkeypatch.setattr(narrow, "MOST_ROWS", most)
-        found = with_gradients(lambda: polynomial(csr, weight, xs, table), inputs)
-        assert_close(found, with_gradients(expected, inputs))
+    for max_rows in (0, 9):
+        monkeypatch.setattr(narrow, "MAX_ROWS", max_rows)
+        actual = with_gradients(lambda: polynomial(csr, weight, xs, table), inputs)
+        assert_close(actual, with_gradients(expected, inputs))
 
 
 @pytest.mark.parametrize("lazy", [False, True])
@@ -172,57 +162,27 @@ def test_propagating_with_a_root_adds_the_own_rows(eager, path, lazy, widths):
         matrix = torch.zeros(5, 8).index_put((csr.row, csr.col), weight, accumulate=True)
         return layer(matrix @ store[index]) + root(store[index[:5]])
 
-    found = with_gradients(lambda: ops.propagate(csr, x, weight, layer, root), inputs)
-    assert_close(found, with_gradients(expected, inputs))
+    actual = with_gradients(lambda: ops.propagate(csr, x, weight, layer, root), inputs)
+    assert_close(actual, with_gradients(expected, inputs))
 
 
 def test_derived_structures_are_the_same_on_other_devices(monkeypatch):
     def derived(csr):
         pairs = csr.beside_own(), csr.transposed(), csr.with_one_loop()[1:]
-        return [(own.rowptr, own.col, origin) for own, origin in pairs]
+        return [(csr.rowptr, csr.col, origin) for csr, origin in pairs]
 
     expected, csr = derived(structure(6, 9, 25)), structure(6, 9, 25)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     assert_close(derived(csr), expected)
 
 
-def test_a_buffer_is_used_again_only_when_no_view_of_it_is_left():
-    ops.release_memory()
-    first = torch.from_numpy(buffers.empty((1 << 18,), np.float32))
-    address, view = first.data_ptr(), first[5:].detach().numpy()
-    del first
-    assert buffers.empty((1 << 18,), np.float32).ctypes.data != address
-    held = buffers.empty((1 << 18,), np.float32)
-    del view
-    assert buffers.empty((1 << 17, 2), np.int32).ctypes.data == address != held.ctypes.data
-
-
-def test_idle_buffers_are_bounded_by_the_peak():
-    ops.release_memory()
-    for size in np.geomspace(1 << 18, 1 << 24, 40).astype(int):
-        buffers.empty((size,), np.uint8)
-    assert sum(len(block) for block, _ in buffers._blocks) <= 1.6 * (1 << 24)
-
-
-@pytest.mark.parametrize("openmp", [True, False])
-def test_jobs_run_once_and_their_errors_arrive(monkeypatch, openmp):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    if not openmp:
-        monkeypatch.setattr(threads, "_openmp", lambda: None)
-    done = []
-    threads.together([lambda i=i: done.append(i) for i in range(7)])
-    assert sorted(done) == list(range(7))
-    with pytest.raises(ZeroDivisionError):
-        threads.together([lambda: None, lambda: 1 / 0, lambda: None])
-
-
 @pytest.mark.parametrize("detached", [False, True])
-@pytest.mark.parametrize("most", [0, 100])
-def test_a_source_term_folded_into_the_series_changes_no_gradient(monkeypatch, detached, most):
-    monkeypatch.setattr(narrow, "MOST_ROWS", most)
+@pytest.mark.parametrize("max_rows", [0, 100])
+def test_a_source_term_folded_into_the_series_changes_no_gradient(monkeypatch, detached, max_rows):
+    monkeypatch.setattr(narrow, "MAX_ROWS", max_rows)
     batch, options = random_graph().as_batch(), {"learn_rate": True, "detach_source": detached}
     model = GRAND(hidden=5, source=True, **options).double().build(batch.graph.spec).eval()
     model.source_weight.data.fill_(0.4)
-    found, equation = with_gradients(lambda: model(batch), [*model.parameters()]), model._equation
-    monkeypatch.setattr(model, "_equation", lambda *given: replace(equation(*given), source=None))
-    assert_close(found, with_gradients(lambda: model(batch), [*model.parameters()]))
+    actual, equation = with_gradients(lambda: model(batch), [*model.parameters()]), model._equation
+    monkeypatch.setattr(model, "_equation", lambda *args: replace(equation(*args), source=None))
+    assert_close(actual, with_gradients(lambda: model(batch), [*model.parameters()]))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from lightning_gnn import ops
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.graph import CSR
-from lightning_gnn.ops.dense import affine
+from lightning_gnn.ops.layers import affine
 
 SCORES = ("dot", "dot_paper", "cosine", "pearson", "gaussian")
 

@@ -1,4 +1,4 @@
-"""The CPU kernels of ``attend``. Per-edge arrays are flat, and empty if they are not given."""
+"""The CPU kernels of ``attend``. Optional per-edge arrays are flat, and empty if absent."""
 
 import numpy as np
 from numpy import ndarray as Array
@@ -6,18 +6,21 @@ from numpy import ndarray as Array
 from lightning_gnn._cpu.jit import kernel
 from lightning_gnn._cpu.simd import axpy, dot, exp, prefetch
 
-# How many edges ahead a row is fetched.
+# How many edges ahead a row is prefetched.
 AHEAD = 8
+
+# ``stats`` is ``[rows, 4, heads]``: all that backward reads of a destination, in one place.
+DST_SCORE, MAX_SCORE, INVERSE_SUM, MEAN_GRAD = range(4)
 
 u = np.uint64  # an unsigned index needs no test for a negative one
 
 
 @kernel
-def _longest(first: int, last: int, rowptr: Array) -> int:
-    longest = 0
+def _max_degree(first: int, last: int, rowptr: Array) -> int:
+    degree = 0
     for row in range(first, last):
-        longest = max(longest, rowptr[row + 1] - rowptr[row])
-    return longest
+        degree = max(degree, rowptr[row + 1] - rowptr[row])
+    return degree
 
 
 @kernel
@@ -28,46 +31,51 @@ def attend(
     col: Array,
     values: Array,
     src: Array,
-    facts: Array,
+    stats: Array,
+    slope: float,
     edges: Array,
     prior: Array,
-    kept: Array,
-    slope: float,
+    mask: Array,
     out: Array,
 ) -> None:
-    """Also writes each row's highest score and the inverse of its sum to ``facts[:, 1:3]``."""
-    heads, width, end_of_all = src.shape[1], values.shape[1], len(col) - 1
-    size, leak = width // heads, values.dtype.type(slope)
-    weights = np.empty(_longest(first, last, rowptr) * heads, values.dtype)
-    top, total = np.empty(heads, values.dtype), np.empty(heads, values.dtype)
+    """The forward pass. It also fills in each row's ``MAX_SCORE`` and ``INVERSE_SUM``."""
+    heads, width = src.shape[1], values.shape[1]
+    size = width // heads
+    last_edge = len(col) - 1
+    leak = values.dtype.type(slope)
+    weights = np.empty(_max_degree(first, last, rowptr) * heads, values.dtype)
+    maximum, total = np.empty(heads, values.dtype), np.empty(heads, values.dtype)
     for row in range(first, last):
-        begin, count = rowptr[row], rowptr[row + 1] - rowptr[row]
-        top[:], total[:] = np.finfo(top.dtype).min, 0
-        for i in range(count):
-            prefetch(src, col[u(min(begin + i + 2 * AHEAD, end_of_all))] * heads, heads)
+        begin, degree = rowptr[row], rowptr[row + 1] - rowptr[row]
+        maximum[:] = np.finfo(maximum.dtype).min
+        total[:] = 0
+        for i in range(degree):
+            prefetch(src, col[u(min(begin + i + 2 * AHEAD, last_edge))] * heads, heads)
             for h in range(heads):
-                score = facts[u(row), 0, u(h)] + src[u(col[u(begin + i)]), u(h)]
+                score = stats[u(row), DST_SCORE, u(h)] + src[u(col[u(begin + i)]), u(h)]
                 if len(edges):
                     score += edges[u((begin + i) * heads + h)]
                 score = score if score > 0 else leak * score
-                weights[u(i * heads + h)], top[u(h)] = score, max(top[u(h)], score)
-        for i in range(count):
-            axpy(weights, i * heads, top, 0, -1, heads)
-        exp(weights, count * heads)
-        for i in range(count):
+                weights[u(i * heads + h)] = score
+                maximum[u(h)] = max(maximum[u(h)], score)
+        for i in range(degree):
+            axpy(weights, i * heads, maximum, 0, -1, heads)
+        exp(weights, degree * heads)
+        for i in range(degree):
             if len(prior):
                 for h in range(heads):
                     weights[u(i * heads + h)] *= prior[u(begin + i)]
             axpy(total, 0, weights, i * heads, 1, heads)
-        for i in range(count * heads if len(kept) else 0):
-            weights[u(i)] *= kept[u(begin * heads + i)]
+        for i in range(degree * heads if len(mask) else 0):
+            weights[u(i)] *= mask[u(begin * heads + i)]
         for h in range(heads):
             total[h] = 1 / total[h] if total[h] else 0
-            facts[row, 1, h], facts[row, 2, h] = top[h], total[h]
+            stats[row, MAX_SCORE, h] = maximum[h]
+            stats[row, INVERSE_SUM, h] = total[h]
 
         out[row] = 0
-        for i in range(count):
-            prefetch(values, col[u(min(begin + i + AHEAD, end_of_all))] * width, width)
+        for i in range(degree):
+            prefetch(values, col[u(min(begin + i + AHEAD, last_edge))] * width, width)
             source = col[u(begin + i)] * width
             for h in range(heads):
                 weight = weights[u(i * heads + h)] * total[u(h)]
@@ -76,15 +84,15 @@ def attend(
 
 @kernel
 def mean_gradients(
-    first: int, last: int, rowptr: Array, grad: Array, out: Array, facts: Array
+    first: int, last: int, rowptr: Array, grad: Array, out: Array, stats: Array
 ) -> None:
-    """To ``facts[:, 3]``: the mean of a row's weights' gradients, which a softmax subtracts."""
-    heads, width = facts.shape[2], grad.shape[1]
+    """Fill in ``MEAN_GRAD``, the mean gradient of a row's weights, which softmax subtracts."""
+    heads, width = stats.shape[2], grad.shape[1]
     size = width // heads
     for row in range(first, last):
         for h in range(heads):
-            here = row * width + h * size
-            facts[row, 3, h] = dot(grad, here, out, here, size)
+            offset = row * width + h * size
+            stats[row, MEAN_GRAD, h] = dot(grad, offset, out, offset, size)
 
 
 @kernel
@@ -96,43 +104,49 @@ def attend_backward(
     order: Array,
     values: Array,
     src: Array,
-    facts: Array,
+    stats: Array,
     grad: Array,
+    slope: float,
     edges: Array,
     prior: Array,
-    kept: Array,
-    slope: float,
+    mask: Array,
     grad_values: Array,
     grad_src: Array,
     grad_scores: Array,
 ) -> None:
-    """On the transpose, whose slots ``order`` leads back from and ``grad_scores`` follows."""
-    heads, width, end_of_all = src.shape[1], values.shape[1], len(col) - 1
-    size, leak, one = width // heads, values.dtype.type(slope), values.dtype.type(1)
-    weights = np.empty(_longest(first, last, rowptr) * heads, values.dtype)
+    """The backward pass, over the transpose, so that a row is a source.
+
+    ``order`` maps its slots to the original ones. ``grad_scores`` is in the transpose's order.
+    """
+    heads, width = src.shape[1], values.shape[1]
+    size = width // heads
+    last_edge = len(col) - 1
+    leak, one = values.dtype.type(slope), values.dtype.type(1)
+    weights = np.empty(_max_degree(first, last, rowptr) * heads, values.dtype)
     for row in range(first, last):
-        begin, count = rowptr[row], rowptr[row + 1] - rowptr[row]
-        for i in range(count):
-            prefetch(facts, col[u(min(begin + i + 2 * AHEAD, end_of_all))] * 4 * heads, 4 * heads)
+        begin, degree = rowptr[row], rowptr[row + 1] - rowptr[row]
+        for i in range(degree):
+            prefetch(stats, col[u(min(begin + i + 2 * AHEAD, last_edge))] * 4 * heads, 4 * heads)
             node = u(col[u(begin + i)])
             for h in range(heads):
-                score = facts[node, 0, u(h)] + src[u(row), u(h)]
+                score = stats[node, DST_SCORE, u(h)] + src[u(row), u(h)]
                 if len(edges):
                     score += edges[u(order[u(begin + i)] * heads + h)]
-                grad_scores[u(begin + i), u(h)] = steepness = one if score > 0 else leak
-                weights[u(i * heads + h)] = steepness * score - facts[node, 1, u(h)]
-        exp(weights, count * heads)
+                grad_scores[u(begin + i), u(h)] = derivative = one if score > 0 else leak
+                weights[u(i * heads + h)] = derivative * score - stats[node, MAX_SCORE, u(h)]
+        exp(weights, degree * heads)
 
         grad_values[row], grad_src[row] = 0, 0
-        for i in range(count):
-            prefetch(grad, col[u(min(begin + i + AHEAD, end_of_all))] * width, width)
+        for i in range(degree):
+            prefetch(grad, col[u(min(begin + i + AHEAD, last_edge))] * width, width)
             node = col[u(begin + i)]
             scale = prior[u(order[u(begin + i)])] if len(prior) else one
             for h in range(heads):
-                weight = weights[u(i * heads + h)] * facts[u(node), 2, u(h)] * scale
-                factor = kept[u(order[u(begin + i)] * heads + h)] if len(kept) else one
-                here, there = row * width + h * size, node * width + h * size
-                axpy(grad_values, here, grad, there, weight * factor, size)
-                change = factor * dot(grad, there, values, here, size) - facts[u(node), 3, u(h)]
-                grad_scores[u(begin + i), u(h)] *= weight * change
+                weight = weights[u(i * heads + h)] * stats[u(node), INVERSE_SUM, u(h)] * scale
+                factor = mask[u(order[u(begin + i)] * heads + h)] if len(mask) else one
+                offset, dst_offset = row * width + h * size, node * width + h * size
+                axpy(grad_values, offset, grad, dst_offset, weight * factor, size)
+                grad_weight = factor * dot(grad, dst_offset, values, offset, size)
+                centered = grad_weight - stats[u(node), MEAN_GRAD, u(h)]
+                grad_scores[u(begin + i), u(h)] *= weight * centered
                 grad_src[u(row), u(h)] += grad_scores[u(begin + i), u(h)]

@@ -6,8 +6,11 @@ from numpy import ndarray as Array
 from lightning_gnn._cpu.jit import kernel
 from lightning_gnn._cpu.simd import axpy, dot, gather, prefetch, scaled
 
-# How many edges ahead a source's row is fetched, and the size from which that pays.
-AHEAD, TILE = 8, 4
+# How many edges ahead a source's row is prefetched.
+AHEAD = 8
+# How many edges are summed in registers between prefetches.
+TILE = 4
+# A matrix up to this size stays in the cache, so prefetching does not pay.
 CACHED_ELEMENTS = 1 << 19
 
 
@@ -17,21 +20,21 @@ def weighted_sum(
 ) -> None:
     heads, width = weight.shape[1], x.shape[1]
     size = width // heads
-    fetch_until = len(col) - AHEAD if x.size > CACHED_ELEMENTS else 0
+    prefetch_end = len(col) - AHEAD if x.size > CACHED_ELEMENTS else 0
     for row in range(first, last):
         for k in range(width):
             out[row, k] = 0
         if heads == 1:  # a few edges at a time, summed in registers
             begin, stop = rowptr[row], rowptr[row + 1]
             while begin < stop:
-                end = min(begin + TILE, stop) if fetch_until else stop
-                for slot in range(begin, min(end, fetch_until)):
+                end = min(begin + TILE, stop) if prefetch_end else stop
+                for slot in range(begin, min(end, prefetch_end)):
                     prefetch(x, col[slot + AHEAD] * width, width)
                 gather(out, row * width, x, col, weight, begin, end, width)
                 begin = end
             continue
         for slot in range(rowptr[row], rowptr[row + 1]):
-            if slot < fetch_until:
+            if slot < prefetch_end:
                 prefetch(x, col[slot + AHEAD] * width, width)
             source = col[slot] * width
             for h in range(heads):
@@ -40,18 +43,18 @@ def weighted_sum(
 
 @kernel
 def edge_dot(
-    first: int, last: int, rowptr: Array, col: Array, a: Array, b: Array, out: Array
+    first: int, last: int, rowptr: Array, col: Array, dst: Array, src: Array, out: Array
 ) -> None:
-    heads, width = out.shape[1], a.shape[1]
+    heads, width = out.shape[1], dst.shape[1]
     size = width // heads
-    fetch_until = len(col) - AHEAD if b.size > CACHED_ELEMENTS else 0
+    prefetch_end = len(col) - AHEAD if src.size > CACHED_ELEMENTS else 0
     for row in range(first, last):
         for slot in range(rowptr[row], rowptr[row + 1]):
-            if slot < fetch_until:
-                prefetch(b, col[slot + AHEAD] * width, width)
+            if slot < prefetch_end:
+                prefetch(src, col[slot + AHEAD] * width, width)
             source = col[slot] * width
             for h in range(heads):
-                out[slot, h] = dot(a, row * width + h * size, b, source + h * size, size)
+                out[slot, h] = dot(dst, row * width + h * size, src, source + h * size, size)
 
 
 @kernel
@@ -61,22 +64,23 @@ def horner(
     rowptr: Array,
     col: Array,
     weight: Array,
-    y: Array,
+    state: Array,
     factors: Array,
-    inputs: tuple[Array, Array],
+    x: Array,
+    forcing: Array,
     out: Array,
 ) -> None:
-    """``out = A y + factors @ inputs``, in one pass over memory."""
-    width = y.shape[1]
-    fetch_until = len(col) - AHEAD if y.size > CACHED_ELEMENTS else 0
+    """``out = A state + factors @ (x, forcing)`` in one pass. One factor leaves out ``forcing``."""
+    width = state.shape[1]
+    prefetch_end = len(col) - AHEAD if state.size > CACHED_ELEMENTS else 0
     for row in range(first, last):
-        here = row * width
-        scaled(out, here, inputs[0], here, factors[0], width)
+        offset = row * width
+        scaled(out, offset, x, offset, factors[0], width)
         if len(factors) > 1:
-            axpy(out, here, inputs[1], here, factors[1], width)
-        for slot in range(rowptr[row], min(rowptr[row + 1], fetch_until)):
-            prefetch(y, col[slot + AHEAD] * width, width)
-        gather(out, here, y, col, weight, rowptr[row], rowptr[row + 1], width)
+            axpy(out, offset, forcing, offset, factors[1], width)
+        for slot in range(rowptr[row], min(rowptr[row + 1], prefetch_end)):
+            prefetch(state, col[slot + AHEAD] * width, width)
+        gather(out, offset, state, col, weight, rowptr[row], rowptr[row + 1], width)
 
 
 @kernel
@@ -87,37 +91,37 @@ def horner_backward(
     col: Array,
     weight: Array,
     grad: Array,
-    y: Array,
+    state: Array,
     factors: Array,
-    inputs: tuple[Array, Array],
+    x: Array,
+    forcing: Array,
     out: Array,
     grad_weight: Array,
     grad_inputs: Array,
-    dots: Array,
+    grad_factors: Array,
 ) -> None:
     """On the transpose: ``out = A^T grad``, and all that it adds to the gradients, in one pass.
 
-    An empty ``y`` or ``dots`` stands for a gradient that is not wanted.
+    An empty ``state`` skips the gradient of the weights, and an empty ``grad_factors`` its own.
     """
     rows, width = grad.shape
-    fetch_until = len(col) - AHEAD if grad.size > CACHED_ELEMENTS else 0
-    x, forcing = inputs
+    prefetch_end = len(col) - AHEAD if grad.size > CACHED_ELEMENTS else 0
     for row in range(first, last):
-        here = row * width
+        offset = row * width
         for k in range(width):
             out[row, k] = 0
-        for slot in range(rowptr[row], min(rowptr[row + 1], fetch_until)):
+        for slot in range(rowptr[row], min(rowptr[row + 1], prefetch_end)):
             prefetch(grad, col[slot + AHEAD] * width, width)
-        gather(out, here, grad, col, weight, rowptr[row], rowptr[row + 1], width)
-        if len(y):
+        gather(out, offset, grad, col, weight, rowptr[row], rowptr[row + 1], width)
+        if len(state):
             for slot in range(rowptr[row], rowptr[row + 1]):
-                grad_weight[slot] += dot(y, here, grad, col[slot] * width, width)
+                grad_weight[slot] += dot(state, offset, grad, col[slot] * width, width)
         for i in range(len(factors)):
-            axpy(grad_inputs, i * rows * width + here, out, here, factors[i], width)
-        if len(dots):
-            dots[0, row] = dot(out, here, x, here, width)
-        if len(dots) > 1:
-            dots[1, row] = dot(out, here, forcing, here, width)
+            axpy(grad_inputs, i * rows * width + offset, out, offset, factors[i], width)
+        if len(grad_factors):
+            grad_factors[0, row] = dot(out, offset, x, offset, width)
+        if len(grad_factors) > 1:
+            grad_factors[1, row] = dot(out, offset, forcing, offset, width)
 
 
 @kernel
@@ -165,24 +169,24 @@ def weighted_max_backward(
                 source, scale = x[col[slot], h * size :], weight[slot, h]
                 target, total = grad_x[col[slot], h * size :], 0.0
                 for k in range(size):
-                    part = share[k] * (scale * source[k] == best[k])
-                    target[k] += part * scale
-                    total += part * source[k]
+                    grad_message = share[k] * (scale * source[k] == best[k])
+                    target[k] += grad_message * scale
+                    total += grad_message * source[k]
                 grad_weight[slot, h] = total
 
 
 @kernel
-def group_sum(group: Array, values: Array, out: Array) -> None:
+def scatter_add(index: Array, values: Array, out: Array) -> None:
     width = values.shape[1]
-    for slot in range(np.uint64(len(group))):
+    for slot in range(np.uint64(len(index))):
         if width == 1:
-            out[np.uint64(group[slot]), 0] += values[slot, 0]
+            out[np.uint64(index[slot]), 0] += values[slot, 0]
         else:
-            axpy(out, group[slot] * width, values, np.int64(slot) * width, 1, width)
+            axpy(out, index[slot] * width, values, np.int64(slot) * width, 1, width)
 
 
 @kernel
-def take(first: int, last: int, values: Array, index: Array, out: Array) -> None:
+def gather_rows(first: int, last: int, values: Array, index: Array, out: Array) -> None:
     width, flat = values.shape[1], out.reshape(-1)
     for i in range(np.uint64(first), np.uint64(last)):
         if width == 1:
@@ -192,39 +196,48 @@ def take(first: int, last: int, values: Array, index: Array, out: Array) -> None
 
 
 @kernel
-def group_shift(group: Array, values: Array, top: Array, out: Array) -> None:
-    for slot in range(len(group)):
+def subtract_max(index: Array, values: Array, maxima: Array, out: Array) -> None:
+    for slot in range(len(index)):
         for h in range(values.shape[1]):
-            top[group[slot], h] = max(top[group[slot], h], values[slot, h])
-    for slot in range(len(group)):
+            maxima[index[slot], h] = max(maxima[index[slot], h], values[slot, h])
+    for slot in range(len(index)):
         for h in range(values.shape[1]):
-            out[slot, h] = values[slot, h] - top[group[slot], h]
+            out[slot, h] = values[slot, h] - maxima[index[slot], h]
 
 
 @kernel
-def _survives(i: int, key: int, limit: int) -> bool:
-    """Whether a hash of ``(key, i)`` is below ``limit``, out of 2**32."""
+def _is_kept(i: int, key: int, threshold: int) -> bool:
+    """Whether a hash of ``(key, i)`` is below ``threshold``, out of 2**32."""
     u = np.uint32
     z = u(u(i) + u(key))
     z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
     z = u(u(z ^ u(z >> u(13)) ^ u(key >> 32)) * u(0xC2B2AE35))
     z = u(u(z ^ u(z >> u(16))) * u(0x85EBCA6B))
-    return bool(u(z ^ u(z >> u(15))) < u(limit))
+    return bool(u(z ^ u(z >> u(15))) < u(threshold))
 
 
 @kernel
-def drop(
-    first: int, last: int, x: Array, key: int, limit: int, scale: float, floor: float, out: Array
+def clamp_and_drop(
+    first: int,
+    last: int,
+    x: Array,
+    key: int,
+    threshold: int,
+    scale: float,
+    minimum: float,
+    out: Array,
 ) -> None:
-    """Dropout on ``max(x, floor)``."""
-    factor, zero, least = x.dtype.type(scale), x.dtype.type(0), x.dtype.type(floor)
+    """Dropout on ``max(x, minimum)``."""
+    cast = x.dtype.type
+    factor, zero, lowest = cast(scale), cast(0), cast(minimum)
     for i in range(np.uint64(first), np.uint64(last)):
-        value = least if x[i] < least else x[i]
-        out[i] = value * (factor if scale == 1 or _survives(i, key, limit) else zero)
+        value = lowest if x[i] < lowest else x[i]
+        out[i] = value * (factor if scale == 1 or _is_kept(i, key, threshold) else zero)
 
 
 @kernel
 def where_positive(first: int, last: int, x: Array, gate: Array, scale: float, out: Array) -> None:
+    """``scale * x`` where ``gate`` is positive and 0 elsewhere: the gradient of ReLU and dropout."""
     factor, zero = x.dtype.type(scale), x.dtype.type(0)
     for i in range(np.uint64(first), np.uint64(last)):
         out[i] = x[i] * factor if gate[i] > 0 else zero

@@ -4,7 +4,8 @@ The columns are independent, so each strip goes through all powers on one thread
 for another. Nodes are sorted by degree, which keeps the hubs together and the loops predictable.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,37 +16,55 @@ from torch.autograd.function import once_differentiable
 
 from lightning_gnn._cpu.jit import array, threads_for
 from lightning_gnn._cpu.lanes import COUNT
-from lightning_gnn._cpu.threads import together
+from lightning_gnn._cpu.threads import run_in_parallel
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.ops import backend
 from lightning_gnn.ops.backends.cpu import narrow_kernels as kernels
+from lightning_gnn.ops.backends.cpu.sparse import empty, gather
 
-# The most rows: a strip is then 2 MB.
-MOST_ROWS = 1 << 15
+# At this many rows a strip takes 2 MB.
+MAX_ROWS = 1 << 15
+
+
+def fused_polynomial(csr: CSR, *args: Any) -> Tensor | None:
+    """Takes the arguments of ``_Polynomial``, with the inputs last. None for a large graph."""
+    small = args[-1].numel() and csr.num_rows <= MAX_ROWS
+    return _NarrowPolynomial.apply(csr, *args) if small else None
 
 
 @dataclass(frozen=True, eq=False)
-class _Sorted:
-    """A square CSR with its nodes renumbered: ``rank`` has their new places, ``slots`` old ones."""
+class _DegreeSorted:
+    """A square CSR with its nodes renumbered by falling degree.
+
+    Attributes:
+        csr: The renumbered edges.
+        slots: ``[edges]`` the original position of each edge.
+        rank: ``[nodes]`` the new index of each node.
+    """
 
     csr: CSR
     slots: Tensor
     rank: Tensor
 
     @staticmethod
-    def of(csr: CSR) -> "_Sorted":
+    def of(csr: CSR) -> "_DegreeSorted":
         order = csr.counts.argsort(descending=True, stable=True)
         rank = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order))).int()
         rows, slots = csr.take(order)
-        return _Sorted(CSR(rows.rowptr, rank.index_select(0, rows.col), len(rank)), slots, rank)
+        renumbered = CSR(rows.rowptr, rank.index_select(0, rows.col), len(rank))
+        return _DegreeSorted(renumbered, slots, rank)
 
-    def transposed(self) -> "_Sorted":
+    def transposed(self) -> "_DegreeSorted":
         csr, order = self.csr.transposed()
-        return _Sorted(csr, self.slots[order], self.rank)
+        return _DegreeSorted(csr, self.slots[order], self.rank)
 
     def arrays(self, weight: Tensor) -> list[Any]:
-        own = self.csr.rowptr, self.csr.col, backend.take(weight, self.slots), self.rank
-        return list(map(array, own))
+        """The kernels' ``rowptr, col, weight, rank``."""
+        return [*map(array, (self.csr.rowptr, self.csr.col, gather(weight, self.slots), self.rank))]
+
+
+def _first_and_last(tensors: Sequence[Tensor]) -> tuple[Any, Any]:
+    """The kernels always take a pair, so a single input is passed twice."""
+    return array(tensors[0]), array(tensors[-1])
 
 
 def _over_strips(call: Callable[[int, int], None], strips: int, threads: int) -> None:
@@ -55,61 +74,68 @@ def _over_strips(call: Callable[[int, int], None], strips: int, threads: int) ->
         for strip in range(thread, strips, threads):
             call(strip, thread)
 
-    together([partial(work, thread) for thread in range(threads)])
+    run_in_parallel([partial(work, thread) for thread in range(threads)])
 
 
-class NarrowPolynomial(torch.autograd.Function):
+class _NarrowPolynomial(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
         csr: CSR,
-        later: tuple[bool, Tensor],
+        keep_states: bool,
+        backward_factors: Tensor,
         weight: Tensor,
         coefficients: Tensor,
         *inputs: Tensor,
     ) -> Tensor:
-        (keep, ctx.factors), ctx.csr = later, csr
-        (rows, width), factors = inputs[0].shape, coefficients.to(weight.dtype).contiguous()
-        strips, out = -(-width // COUNT), backend.empty(weight, rows, width)
+        rows, width = inputs[0].shape
+        factors = array(coefficients.to(weight.dtype))
+        strips = math.ceil(width / COUNT)
         threads = min(strips, threads_for(csr.num_edges * width * len(factors)))
-        own = array(backend.empty(weight, threads, len(inputs), rows, COUNT))
-        states = backend.empty(
-            weight, *((strips, len(factors)) if keep else (threads, 2)), rows, COUNT
-        )
-        edges = csr.cached("sorted", partial(_Sorted.of, csr)).arrays(weight)
-        shared = *edges, array(factors), (array(inputs[0]), array(inputs[-1]))
-        places, result = array(states), array(out)
+        out = empty(weight, rows, width)
+        packed = array(empty(weight, threads, len(inputs), rows, COUNT))
+        # Backward needs every power of every strip. Without it, two states per thread take turns.
+        count = (strips, len(factors)) if keep_states else (threads, 2)
+        states = empty(weight, *count, rows, COUNT)
+        graph = csr.cached("sorted", partial(_DegreeSorted.of, csr))
+        operands = *graph.arrays(weight), factors, _first_and_last(inputs)
+        state_array, out_array = array(states), array(out)
 
-        def call(strip: int, thread: int) -> None:
-            kernels.forward(strip, *shared, own[thread], places[strip if keep else thread], result)
+        def run_strip(strip: int, thread: int) -> None:
+            strip_states = state_array[strip if keep_states else thread]
+            kernels.forward(strip, *operands, packed[thread], strip_states, out_array)
 
-        _over_strips(call, strips, threads)
-        ctx.threads = threads
-        ctx.save_for_backward(weight, states if keep else None, *inputs)
+        _over_strips(run_strip, strips, threads)
+        ctx.csr, ctx.graph, ctx.factors = csr, graph, backward_factors
+        ctx.strips, ctx.threads = strips, threads
+        ctx.save_for_backward(weight, states if keep_states else None, *inputs)
         return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (weight, states, *inputs), csr, factors = ctx.saved_tensors, ctx.csr, ctx.factors
-        (rows, width), keep = grad.shape, states is not None
-        strips, forward = -(-width // COUNT), csr.cached("sorted", partial(_Sorted.of, csr))
-        transposed = csr.cached("sorted_transposed", forward.transposed)
-        # Apart, so that autograd can add to each in place.
-        grads = [backend.empty(grad, rows, width) for _ in inputs]
-        grad_weight = backend.empty(grad, strips, csr.num_edges * keep)
-        grad_factors = grad.new_empty(strips, *factors.shape)
-        scratch = array(backend.empty(grad, ctx.threads, 6, rows, COUNT))
-        pairs = ((array(each[0]), array(each[-1])) for each in (inputs, grads))
-        shared = *transposed.arrays(weight), array(factors), array(grad), *pairs
-        places, sums = array(states) if keep else scratch, (array(grad_weight), array(grad_factors))
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        weight, states, *inputs = ctx.saved_tensors
+        needs_weight = states is not None
+        transposed = ctx.csr.cached("sorted_transposed", ctx.graph.transposed)
+        # Separate tensors, so that autograd can add to each in place.
+        grad_inputs = [empty(grad, *grad.shape) for _ in inputs]
+        # Each strip writes its own share of these two gradients.
+        weight_shares = empty(grad, ctx.strips, len(weight) if needs_weight else 0)
+        factor_shares = grad.new_empty(ctx.strips, *ctx.factors.shape)
+        scratch = array(empty(grad, ctx.threads, 6, len(grad), COUNT))
+        operands = *transposed.arrays(weight), array(ctx.factors), array(grad)
+        pairs = _first_and_last(inputs), _first_and_last(grad_inputs)
+        state_array = array(states) if needs_weight else scratch
+        weight_array, factor_array = array(weight_shares), array(factor_shares)
 
-        def call(strip: int, thread: int) -> None:
-            own = places[strip if keep else thread], scratch[thread]
-            kernels.backward(strip, *shared, *own, sums[0][strip], sums[1][strip])
+        def run_strip(strip: int, thread: int) -> None:
+            strip_states = state_array[strip if needs_weight else thread]
+            shares = weight_array[strip], factor_array[strip]
+            kernels.backward(strip, *operands, *pairs, strip_states, scratch[thread], *shares)
 
-        _over_strips(call, strips, ctx.threads)
-        summed = None
-        if keep:
-            summed = torch.empty_like(weight).index_copy_(0, transposed.slots, grad_weight.sum(0))
-        return None, None, summed, grad_factors.double().sum(0), *grads
+        _over_strips(run_strip, ctx.strips, ctx.threads)
+        grad_weight = None
+        if needs_weight:
+            grad_weight = torch.empty_like(weight)
+            grad_weight.index_copy_(0, transposed.slots, weight_shares.sum(0))
+        return None, None, None, grad_weight, factor_shares.double().sum(0), *grad_inputs
