@@ -1,4 +1,4 @@
-"""Encoders turn nodes into vectors."""
+"""Encoders: the graph neural networks that compute node embeddings."""
 
 from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.gat import GAT

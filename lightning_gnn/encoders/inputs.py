@@ -11,14 +11,14 @@ from lightning_gnn.graph.rows import gathered
 
 # Above this many learned numbers the optimizer, which updates all of them, dominates a step.
 LARGE_EMBEDDING = 50_000_000
-# Degrees up to this have a vector each; higher ones share one for each doubling.
+# Degrees up to this have an embedding each; higher ones share one for each doubling.
 EXACT_DEGREES = 32
 
 
 class FilledInputs(nn.Module):
-    """A vector for each featureless node, or for each degree, plus a map of any features.
+    """An embedding for each featureless node, or for each degree, plus a map of any features.
 
-    Degrees are those of the message graph, so held-out and hidden edges are not in them.
+    Degrees are those of the message passing graph, so held-out and hidden edges do not count.
     """
 
     def __init__(self, spec: GraphSpec, width: int) -> None:
@@ -39,10 +39,11 @@ class FilledInputs(nn.Module):
         return out if x is None or self.linear is None else out + ops.linear(x, self.linear)
 
     def _by_node(self, batch: Batch) -> Tensor:
-        own, device = batch.graph.embedding_rows, self.vectors.device
-        if own is None:
+        table_rows = batch.graph.embedding_rows
+        device = self.vectors.device
+        if table_rows is None:
             return self.vectors.new_zeros(batch.num_nodes, self.vectors.shape[1])
-        rows = gathered(own, batch.graph_nodes)
+        rows = gathered(table_rows, batch.graph_nodes)
         if len(rows) and rows.max() >= len(self.vectors):
             raise InputError(
                 f"The model learned vectors for {len(self.vectors):,} nodes without features, and "
@@ -53,5 +54,5 @@ class FilledInputs(nn.Module):
 
     def _by_degree(self, batch: Batch) -> Tensor:
         degree = batch.block.degree().round()
-        shared = EXACT_DEGREES + (degree.clamp(min=EXACT_DEGREES) / EXACT_DEGREES).log2().ceil()
-        return self.vectors.index_select(0, torch.minimum(degree, shared).long())
+        bucket = EXACT_DEGREES + (degree.clamp(min=EXACT_DEGREES) / EXACT_DEGREES).log2().ceil()
+        return self.vectors.index_select(0, torch.minimum(degree, bucket).long())

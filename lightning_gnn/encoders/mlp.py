@@ -12,7 +12,21 @@ from lightning_gnn.graph.features import Features, head
 
 
 class MLP(LayerStack):
-    """Linear layers on each node alone. A GNN that does not beat it gains nothing from edges."""
+    """Multi-layer perceptron: the baseline that ignores the edges.
+
+        x_i' = W x_i + b
+
+    A GNN that does not beat it gains nothing from the graph.
+    It maps a ``Batch`` to ``[seeds, out_dim]``, and also takes the options of ``LayerStack``.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.encoders import MLP
+        >>> graph = Graph([[0, 1, 2], [1, 2, 0]], torch.randn(3, 5))
+        >>> MLP(hidden=8).build(graph.spec)(graph.as_batch()).shape
+        torch.Size([3, 8])
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -24,9 +38,11 @@ class MLP(LayerStack):
         return nn.Linear(in_dim, out_dim)
 
     def blocks(self, batch: Batch) -> list[Block]:
-        index, whole, rows = batch.seed_index, batch.block, batch.seed_rows
+        """Blocks without edges, which cover only the seeds."""
+        index = batch.seed_index
+        rows = batch.seed_rows
         no_edges = CSR(index.new_zeros(rows + 1), index[:0], rows)
-        return [Block(no_edges, whole.totals[:rows])] * self.layers
+        return [Block(no_edges, batch.block.totals[:rows])] * self.layers
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
         return ops.linear(head(x, block.num_dst), self.convs[index])  # type: ignore[arg-type]

@@ -10,10 +10,11 @@ def make_norm(kind: str | None, width: int) -> nn.Module:
 
 
 class _BatchNorm(nn.BatchNorm1d):
-    """An epoch's last batch can hold one node, which has no variance: use the running one."""
+    """Uses the running statistics on a mini-batch of one node, which has no variance."""
 
     def forward(self, input: Tensor) -> Tensor:
         if len(input) > 1:
             return super().forward(input)
-        statistics = (self.running_mean, self.running_var)
-        return functional.batch_norm(input, *statistics, self.weight, self.bias, eps=self.eps)
+        return functional.batch_norm(
+            input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )

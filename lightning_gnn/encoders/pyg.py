@@ -16,10 +16,14 @@ _EDGE_INPUTS = ("edge_weight", "edge_attr", "edge_type")
 
 
 class PyGEncoder(LayerStack):
-    """Stacks a convolution of ``torch_geometric.nn``, at PyG's own speed and memory.
+    """A stack of any convolution of ``torch_geometric.nn``, at PyG's own speed and memory.
 
-    Every layer runs on all edges of the batch, with dense features. PyG's layers know neither
-    the sampling weights nor the degrees in the whole graph.
+        X' = conv(X, edge_index, ...)
+
+    The convolution also gets those of ``edge_weight``, ``edge_attr`` and ``edge_type`` that its
+    ``forward`` takes and the graph has. Every layer runs on all edges of the mini-batch, with dense
+    features. PyG's layers know neither the sampling weights nor the degrees in the whole graph.
+    It maps a ``Batch`` to ``[seeds, out_dim]``, and also takes the options of ``LayerStack``.
 
     Args:
         conv: The class's name, such as ``TransformerConv``. A class of your own is
@@ -27,6 +31,14 @@ class PyGEncoder(LayerStack):
             ``GINConv``, gets a two-layer MLP.
         conv_args: More arguments of the class, such as ``{"K": 3}``.
         heads: The number of heads, for a class that has them. ``hidden`` is their total width.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.encoders import PyGEncoder
+        >>> graph = Graph([[0, 1, 2], [1, 2, 0]], torch.randn(3, 5))
+        >>> PyGEncoder("SAGEConv", hidden=8).build(graph.spec)(graph.as_batch()).shape
+        torch.Size([3, 8])
     """
 
     corrects_sampling = False
@@ -39,7 +51,8 @@ class PyGEncoder(LayerStack):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.conv, self.conv_args = conv, dict(conv_args or {})
+        self.conv = conv
+        self.conv_args = dict(conv_args or {})
         self.conv_class = _conv_class(conv)
         self.takes = set(inspect.signature(self.conv_class).parameters)
         if heads is not None:
@@ -47,7 +60,8 @@ class PyGEncoder(LayerStack):
             if "heads" not in self.takes or "heads" in self.conv_args:
                 raise InputError(f"{conv} has no heads, or conv_args gives them. Leave heads out.")
             self.conv_args["heads"] = heads
-        if unknown := sorted(self.conv_args.keys() - self.takes - _inherited(self.conv_class)):
+        unknown = sorted(self.conv_args.keys() - self.takes - _inherited_arguments(self.conv_class))
+        if unknown:
             raise InputError(
                 f"{conv} has no argument {unknown[0]!r}.{suggest(unknown[0], self.takes)} "
                 "Correct conv_args."
@@ -65,8 +79,10 @@ class PyGEncoder(LayerStack):
             self.hops = None  # several hops a layer
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create the convolution, with the widths under the names that its class takes."""
         arguments = dict(self.conv_args)
-        heads = arguments.get("heads", 1) if arguments.get("concat", "concat" in self.takes) else 1
+        concatenates = arguments.get("concat", "concat" in self.takes)
+        heads = arguments.get("heads", 1) if concatenates else 1
         if out_dim % heads:
             raise InputError(f"heads={heads} does not divide hidden={self.hidden}. Use a multiple.")
         if "edge_dim" in self.takes and spec.num_edge_features:
@@ -87,14 +103,17 @@ class PyGEncoder(LayerStack):
             ) from error
 
     def blocks(self, batch: Batch) -> list[Block]:
+        """The whole mini-batch, for every layer."""
         if self.hops is not None:
             batch.blocks(self.hops)  # refuses a batch that is too shallow
         return [batch.block] * self.layers
 
     def encode(self, batch: Batch) -> Tensor:
+        """Run the stack, on the induced subgraph if a layer takes several hops."""
         return super().encode(batch.induced() if self.hops is None else batch)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
+        """Call the convolution with ``edge_index`` and the edge attributes that it takes."""
         rows = dense(x)
         extras = {name: batch[name] for name in self.reads if name in batch}
         if "edge_attr" in extras:
@@ -111,17 +130,18 @@ class PyGEncoder(LayerStack):
 
 
 class _Projected(nn.Module):
-    """For a convolution that keeps its input's width."""
+    """A linear map before a convolution that keeps its input's width."""
 
     def __init__(self, linear: nn.Linear, conv: nn.Module) -> None:
         super().__init__()
-        self.linear, self.conv = linear, conv
+        self.linear = linear
+        self.conv = conv
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return self.conv(self.linear(x), *args, **kwargs)
 
 
-def _inherited(cls: type) -> set[str]:
+def _inherited_arguments(cls: type) -> set[str]:
     """The arguments of the base classes, such as ``aggr``."""
     bases = [base for base in cls.__mro__ if "__init__" in vars(base)]
     return {name for base in bases for name in inspect.signature(vars(base)["__init__"]).parameters}
@@ -129,11 +149,11 @@ def _inherited(cls: type) -> set[str]:
 
 def _conv_class(path: str) -> type:
     module, _, name = str(path).rpartition(".")
-    home = sys.modules.get(module) if module else torch_geometric.nn.conv
-    found = getattr(home, name, None)
-    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+    namespace = sys.modules.get(module) if module else torch_geometric.nn.conv
+    cls = getattr(namespace, name, None)
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
         raise InputError(
             f"conv={path!r} is no convolution of PyG, nor an imported one."
             f"{suggest(name, torch_geometric.nn.conv.__all__)} Give a name such as 'GraphConv'."
         )
-    return found
+    return cls

@@ -1,5 +1,6 @@
 """Relational graph convolutional network."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -18,15 +19,30 @@ from lightning_gnn.graph.features import Features, SparseRows, dense, head
 
 
 class RGCN(LayerStack):
-    """Relational GCN (Schlichtkrull et al. 2018): ``W x_i + sum over r of W_r mean(x_j) + b``.
+    """Relational GCN, for heterogeneous graphs and knowledge graphs.
 
-    The mean is over the edges of relation ``r`` into ``i``. It is taken first, so ``W_r`` is
-    applied once for each node and relation, and no edge gets a copy of it.
+        x_i' = W x_i + Σ_r W_r mean_j(x_j) + b
+
+    The mean is over the edges of type ``r`` into ``i``. It is taken first, so ``W_r`` is applied
+    once for each node and edge type, and no edge gets a copy of it.
+    It maps a ``Batch`` to ``[seeds, out_dim]``, and also takes the options of ``LayerStack``.
+
+    Schlichtkrull et al. 2018, "Modeling Relational Data with Graph Convolutional Networks",
+    https://arxiv.org/abs/1703.06103.
 
     Args:
-        bases: Make each ``W_r`` a mix of this many shared matrices.
-        blocks: Make each ``W_r`` block-diagonal, with this many blocks.
-        aggregation: Within a relation.
+        bases: Basis decomposition: each ``W_r`` is a mix of this many shared matrices.
+        blocks: Block decomposition: each ``W_r`` is block-diagonal, with this many blocks.
+        aggregation: How to aggregate the neighbours under one edge type.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.encoders import RGCN
+        >>> types = {"edge_type": torch.tensor([0, 1, 1])}
+        >>> graph = Graph([[0, 1, 2], [1, 2, 0]], torch.randn(3, 5), edge_attrs=types)
+        >>> RGCN(hidden=8, bases=2).build(graph.spec)(graph.as_batch()).shape
+        torch.Size([3, 8])
     """
 
     reads = frozenset({"edge_type"})
@@ -48,30 +64,32 @@ class RGCN(LayerStack):
             raise InputError("bases and blocks are two decompositions. Set one of them.")
         if self.conv_dim % (blocks or 1):
             raise InputError(f"blocks={blocks} does not divide {self.conv_dim}. Change hidden.")
-        self.bases, self._blocks, self.aggregation = bases, blocks or 1, aggregation
+        self.bases = bases
+        self._blocks = blocks or 1
+        self.aggregation = aggregation
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
         return RGCNLayer(in_dim, out_dim, max(1, spec.num_relations), self.bases, self._blocks)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
-        layer = self.convs[index]
-        assert isinstance(layer, RGCNLayer)
-        by_source, mean = isinstance(x, SparseRows), self.aggregation == "mean"
-        key = ("rgcn", by_source, mean, layer.count, layer.weight.dtype)
-        pairs = block.cached(key, lambda: Pairs.of(batch, block, layer, by_source, mean))
+        """Pass the edges grouped by relation, which are cached on the block."""
+        layer: Any = self.convs[index]
+        by_source = isinstance(x, SparseRows)
+        options = by_source, self.aggregation == "mean", layer.count, layer.weight.dtype
+        pairs = block.cached(("rgcn", *options), lambda: _group_edges(batch, block, *options))
         return layer(x, block, pairs)
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class RelationPairs:
     """The distinct (relation, node) pairs at one end of the edges, ordered by relation.
 
     Attributes:
-        nodes: ``[pairs]``.
-        relations: ``[pairs]``.
+        nodes: ``[pairs]`` the node of each pair.
+        relations: ``[pairs]`` its relation.
         sizes: The number of pairs of each relation.
-        edges: The edges: from sources into pairs, or from pairs into destinations.
-        weight: ``[edges]`` in their order there.
+        edges: From sources into pairs, or from pairs into destinations.
+        weight: ``[edges]`` in the order of ``edges``.
     """
 
     nodes: Tensor
@@ -80,65 +98,72 @@ class Pairs:
     edges: CSR
     weight: Tensor
 
-    @staticmethod
-    def of(batch: Batch, block: Block, layer: "RGCNLayer", by_source: bool, mean: bool) -> "Pairs":
-        csr, size = block.csr, block.num_src
-        count = csr.num_edges
-        types = batch.edge_type[:count] if "edge_type" in batch else torch.zeros_like(csr.col)
-        weight = csr.col.new_ones(
-            count, dtype=torch.promote_types(layer.weight.dtype, torch.float32)
-        )
-        if mean:
-            weight /= batch.relation_degrees()[:count]
-        if block.sample_weight is not None:
-            weight *= block.sample_weight
-        keys = types.long() * size + (csr.col if by_source else csr.row)
-        keys, pair = keys.unique(return_inverse=True)
-        if by_source:
-            edges = CSR(csr.rowptr, pair, len(keys))
-        else:
-            edges, order = CSR.from_pairs(pair, csr.col, len(keys), size)
-            weight = weight[order]
-        relations = keys // max(1, size)
-        sizes = relations.bincount(minlength=layer.count).tolist()
-        return Pairs(keys - relations * size, relations, sizes, edges, weight)
+
+def _group_edges(
+    batch: Batch, block: Block, by_source: bool, mean: bool, num_relations: int, dtype: torch.dtype
+) -> RelationPairs:
+    """Group by destination, to sum before projecting; or by source, to project first."""
+    csr = block.csr
+    num_nodes = block.num_src
+    count = csr.num_edges
+    types = batch.edge_type[:count] if "edge_type" in batch else torch.zeros_like(csr.col)
+    weight = csr.col.new_ones(count, dtype=torch.promote_types(dtype, torch.float32))
+    if mean:
+        weight /= batch.relation_degrees()[:count]
+    if block.sample_weight is not None:
+        weight *= block.sample_weight
+    keys = types.long() * num_nodes + (csr.col if by_source else csr.row)
+    keys, pair_index = keys.unique(return_inverse=True)
+    if by_source:
+        edges = CSR(csr.rowptr, pair_index, len(keys))
+    else:
+        edges, order = CSR.from_pairs(pair_index, csr.col, len(keys), num_nodes)
+        weight = weight[order]
+    relations = keys // max(1, num_nodes)
+    sizes = relations.bincount(minlength=num_relations).tolist()
+    return RelationPairs(keys - relations * num_nodes, relations, sizes, edges, weight)
 
 
 class RGCNLayer(nn.Module):
+    """One R-GCN convolution, for ``count`` relations."""
+
     def __init__(
         self, in_dim: int, out_dim: int, count: int, bases: int | None, blocks: int
     ) -> None:
         super().__init__()
-        self.count, self.blocks = count, blocks
-        rows, columns = -(-in_dim // blocks), out_dim // blocks  # the last block may be padded
+        self.count = count
+        self.blocks = blocks
+        rows = math.ceil(in_dim / blocks)  # the last block may be padded
+        columns = out_dim // blocks
         bound = (6 / (rows + columns)) ** 0.5
         weight = torch.empty(bases or count, blocks, rows, columns).uniform_(-bound, bound)
         self.weight = nn.Parameter(weight)
         self.mixes = nn.Parameter(torch.randn(count, bases) / bases**0.5) if bases else None
         self.root = nn.Linear(in_dim, out_dim)
 
-    def forward(self, x: Features, block: Block, pairs: Pairs) -> Tensor:
+    def forward(self, x: Features, block: Block, pairs: RelationPairs) -> Tensor:
         weight = self.weight if self.mixes is None else torch.tensordot(self.mixes, self.weight, 1)
-        own = ops.linear(head(x, block.num_dst), self.root)
+        root = ops.linear(head(x, block.num_dst), self.root)
         if isinstance(x, SparseRows):
-            return own + ops.spmm(pairs.edges, _project_sparse(x, weight, pairs), pairs.weight)
+            return root + ops.spmm(pairs.edges, _project_sparse(x, weight, pairs), pairs.weight)
         sums = ops.spmm(pairs.edges, dense(x), pairs.weight).to(weight.dtype)
         padding = weight.shape[1] * weight.shape[2] - sums.shape[1]
-        messages = _by_relation(
-            functional.pad(sums, (0, padding)) if padding else sums, weight, pairs
-        )
-        return own.index_add(0, pairs.nodes, messages.to(own.dtype))
+        if padding:
+            sums = functional.pad(sums, (0, padding))
+        messages = _matmul_by_relation(sums, weight, pairs)
+        return root.index_add(0, pairs.nodes, messages.to(root.dtype))
 
 
 @cache
 def _segment_matmul() -> Any:
+    """pyg-lib's function, or None if it is not installed."""
     try:
         return import_module("pyg_lib.ops").segment_matmul
     except (ImportError, OSError):
         return None
 
 
-def _by_relation(rows: Tensor, weight: Tensor, pairs: Pairs) -> Tensor:
+def _matmul_by_relation(rows: Tensor, weight: Tensor, pairs: RelationPairs) -> Tensor:
     """Each relation's run of rows times its ``[blocks, rows, columns]`` matrix."""
     blocks = weight.shape[1]
     # pyg-lib spares the loop and its copy. It is used in plain single precision only.
@@ -153,13 +178,13 @@ def _by_relation(rows: Tensor, weight: Tensor, pairs: Pairs) -> Tensor:
     return torch.cat([part.transpose(0, 1) for part in parts]).flatten(1)
 
 
-def _project_sparse(x: SparseRows, weight: Tensor, pairs: Pairs) -> Tensor:
+def _project_sparse(x: SparseRows, weight: Tensor, pairs: RelationPairs) -> Tensor:
     """``x[node] W_relation`` for each pair, as one sparse product with all matrices stacked."""
     count, blocks, rows, columns = weight.shape
     if blocks > 1:
         diagonal = torch.eye(blocks, dtype=weight.dtype, device=weight.device)
         weight = weight[:, :, :, None] * diagonal[:, None, :, None]
-    own, slots = x.csr.take(pairs.nodes)
-    shifted = own.col + pairs.relations[own.row] * blocks * rows
+    nonzeros, slots = x.csr.take(pairs.nodes)
+    shifted = nonzeros.col + pairs.relations[nonzeros.row] * blocks * rows
     stacked = weight.reshape(count * blocks * rows, blocks * columns)
-    return ops.spmm(CSR(own.rowptr, shifted, len(stacked)), stacked, x.values[slots])
+    return ops.spmm(CSR(nonzeros.rowptr, shifted, len(stacked)), stacked, x.values[slots])

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,26 +22,53 @@ ACTIVATIONS = {"relu": functional.relu, "elu": functional.elu, "gelu": functiona
 
 
 class LayerStack(Encoder):
-    """Layers of convolution, residual, norm, activation and dropout, in that order.
+    """The base class of encoders that stack message passing layers.
 
-    A subclass implements :meth:`make_conv`. One that sets ``has_first`` also implements
-    :meth:`first`, a layer before all others that sees no edges and counts among the outputs.
+    Each layer computes, with the parts in brackets optional:
+
+        h = conv(x, edges)  [concatenated with W x, for ego]  [+ x, for residual]
+        x' = dropout(activation([norm] h))
+
+    It maps a ``Batch`` to ``[seeds, out_dim]``, where ``out_dim`` is ``hidden``, or
+    ``hidden * layers`` with ``jumping_knowledge="cat"``. On a sampled mini-batch, each layer
+    computes only the nodes that later layers need.
+
+    A subclass implements ``make_conv``, and gets the options below and layer-wise inference. One
+    that sets ``has_first`` also implements ``first``: a layer before all others, which sees no
+    edges and counts among the layers' outputs.
 
     Args:
         hidden: The width of every layer, over all heads and channels.
         layers: The number of layers.
-        dropout: Applied after every layer.
-        input_dropout: Applied to the features.
-        activation: Applied after every layer.
+        dropout: The dropout probability after every layer.
+        input_dropout: The dropout probability on the node features.
+        activation: The activation after every layer.
         activate_last: Whether the last layer has an activation too. Without it, the last layer
             and a linear head are one linear map, as in the original GCN and GAT.
         residual: Add each layer's input to its output, through a linear map if widths differ.
         norm: Layer or batch normalisation.
         jumping_knowledge: Output all layers' results, concatenated or their maximum.
-        ego: Give half of each layer's width to a map of the node alone, so that it is not
-            mixed with its neighbours. This helps where neighbours differ in class.
+        ego: Give half of each layer's width to a map of the node alone, so that it is not mixed
+            with its neighbours. This helps under heterophily, where neighbours differ in class.
         virtual_node: Between the layers, all nodes of a graph exchange messages through one more
-            node (Gilmer et al. 2017). The depth is then unbounded.
+            node (Gilmer et al. 2017). The receptive field is then unbounded.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph, ops
+        >>> from lightning_gnn.encoders import LayerStack
+        >>> class SumConv(torch.nn.Module):
+        ...     def __init__(self, in_dim, out_dim):
+        ...         super().__init__()
+        ...         self.linear = torch.nn.Linear(in_dim, out_dim)
+        ...     def forward(self, x, block):
+        ...         return ops.propagate(block.csr, x, block.sample_weight, self.linear)
+        >>> class SumNet(LayerStack):
+        ...     def make_conv(self, in_dim, out_dim, spec):
+        ...         return SumConv(in_dim, out_dim)
+        >>> graph = Graph([[0, 1, 2], [1, 2, 0]], torch.randn(3, 5))
+        >>> SumNet(hidden=8, residual=True).build(graph.spec)(graph.as_batch()).shape
+        torch.Size([3, 8])
     """
 
     has_first: bool = False
@@ -70,27 +97,39 @@ class LayerStack(Encoder):
         check_choice("jumping_knowledge", jumping_knowledge, ("cat", "max", None))
         if virtual_node and layers < 2:
             raise InputError("virtual_node acts between layers. Use two or more, or leave it out.")
-        self.hidden, self.layers, self.hops = hidden, layers, None if virtual_node else layers
-        self.virtual_node, self.follows_edges = virtual_node, not virtual_node
-        self.dropout, self.input_dropout = dropout, input_dropout
-        self.activation, self.activate_last = activation, activate_last
-        self.residual, self.norm, self.ego = residual, norm, ego
+        self.hidden = hidden
+        self.layers = layers
+        self.hops = None if virtual_node else layers
+        self.virtual_node = virtual_node
+        self.follows_edges = not virtual_node
+        self.dropout = dropout
+        self.input_dropout = input_dropout
+        self.activation = activation
+        self.activate_last = activate_last
+        self.residual = residual
+        self.norm = norm
+        self.ego = ego
         self.jumping_knowledge = jumping_knowledge
         self.conv_dim = hidden // 2 if ego else hidden
         self.out_dim = hidden * layers if jumping_knowledge == "cat" else hidden
 
     @abstractmethod
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
-        """A module that maps ``(x [num_src, in_dim], block)`` to ``[num_dst, out_dim]``."""
+        """Create one layer's convolution.
+
+        The module is called as ``conv(x, block)``, and maps ``[block.num_src, in_dim]`` to
+        ``[block.num_dst, out_dim]``. The destinations are the first sources. In the first layer
+        ``x`` may be sparse or not yet gathered, as ``Encoder.inputs`` says.
+        """
 
     def make_weights(self, spec: GraphSpec) -> None:
+        """Create the convolutions, and the modules of the shared options."""
         widths = [spec.num_features] + [self.hidden] * (self.layers - 1)
         self.convs = nn.ModuleList(self.make_conv(w, self.conv_dim, spec) for w in widths)
         self.norms = nn.ModuleList(make_norm(self.norm, self.hidden) for _ in widths)
         if self.activation == "prelu":
-            self.slopes = nn.ModuleList(
-                nn.PReLU() for _ in range(self.layers - (not self.activate_last))
-            )
+            activated = widths if self.activate_last else widths[:-1]
+            self.slopes = nn.ModuleList(nn.PReLU() for _ in activated)
         if self.virtual_node:
             self.virtuals = nn.ModuleList(VirtualNode(self.hidden) for _ in widths[1:])
         if self.ego:
@@ -101,30 +140,38 @@ class LayerStack(Encoder):
             )
 
     def encode(self, batch: Batch) -> Tensor:
-        batch, outputs = batch.induced() if self.virtual_node else batch, []
+        """Run the layers, and ``combine`` their outputs at the seeds."""
+        if self.virtual_node:
+            batch = batch.induced()
+        outputs = []
         for number, x in enumerate(self._layers(batch), 1):
             if self.jumping_knowledge or self.has_first or number == self.layers:
                 outputs.append(batch.at_seeds(x))
         return self.combine(outputs)
 
     def _layers(self, batch: Batch) -> Iterator[Tensor]:
-        x, state = self.inputs(batch), None
+        x = self.inputs(batch)
+        virtual_state = None
         if self.has_first:
-            yield (x := self.first(x))
+            x = self.first(x)
+            yield x
         for index, block in enumerate(self.blocks(batch)):
             if self.virtual_node and index:
-                x, state = self.virtuals[index - 1](x, state, batch)
-            yield (x := self.step(index, x, block, batch))
+                x, virtual_state = self.virtuals[index - 1](x, virtual_state, batch)
+            x = self.step(index, x, block, batch)
+            yield x
 
     def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        for number, x in enumerate(self._layers(batch), not self.has_first):
-            yield f"layer_{number:d}", x
+        """Yield each layer's output. That of ``first`` is ``layer_0``."""
+        for number, x in enumerate(self._layers(batch), 0 if self.has_first else 1):
+            yield f"layer_{number}", x
 
     def passes(self) -> list[Pass] | None:
-        # A subclass that encodes in its own way, or takes degrees from the batch, is not its steps.
-        if type(self).encode is not LayerStack.encode or not self.corrects_sampling:
-            return None
-        if self.virtual_node:
+        """One pass per layer, and one more if their outputs are combined."""
+        # Running step by step would not reproduce an overridden encode, nor a layer that takes
+        # its degrees from the batch.
+        overridden = type(self).encode is not LayerStack.encode
+        if overridden or not self.corrects_sampling or self.virtual_node:
             return None
         hops = 1 if self.hops else 0
 
@@ -138,35 +185,40 @@ class LayerStack(Encoder):
         def combine(batch: Batch, rows: Sequence[Features]) -> Tensor:
             return self.combine([dense(x) for x in rows])
 
-        passes = [Pass(first, self.hidden, features=True)] * self.has_first
+        passes = [Pass(first, self.hidden, features=True)] if self.has_first else []
         for index in range(self.layers):
             reads = (len(passes) - 1,) if passes else ()
-            passes.append(Pass(partial(layer, index), self.hidden, reads, hops, not passes))
+            passes.append(
+                Pass(partial(layer, index), self.hidden, reads, hops, features=not passes)
+            )
         if self.jumping_knowledge or self.has_first:
             passes.append(Pass(combine, self.out_dim, tuple(range(len(passes)))))
         return passes
 
     def first(self, x: Features) -> Tensor:
-        """``[nodes, hidden]`` from the inputs."""
+        """Map the inputs to ``[nodes, hidden]``. Called only if ``has_first`` is set."""
         raise NotImplementedError
 
     def blocks(self, batch: Batch) -> list[Block]:
-        """The block of each layer."""
+        """The edges that each layer passes messages along, the first layer's first."""
         return batch.blocks(self.layers)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
-        """Call a layer's convolution. Override this to hand it more of the batch."""
+        """Call the convolution of layer ``index``. Override this to pass it more of the batch."""
         return self.convs[index](x, block)
 
     def edge_features(self, batch: Batch, block: Block) -> Tensor | None:
-        """``[edges, features]`` for a block, whose edges are the batch's first; or None."""
+        """``[edges, features]`` for the block's edges, or None if the data has no edge features.
+
+        A block's edges are the first edges of its batch.
+        """
         if self.spec is None or not self.spec.num_edge_features:
             return None
         rows = batch.edge_attr[: block.csr.num_edges]
         return rows.reshape(len(rows), self.spec.num_edge_features).to(self._precision.dtype)
 
     def step(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
-        """One whole layer, from the block's sources to its destinations."""
+        """Run all of layer ``index``, from the block's sources to ``[block.num_dst, hidden]``."""
         x = head(x, block.num_src)
         if index == 0:
             x = ops.dropout(x, self.input_dropout, self.training)
@@ -177,23 +229,25 @@ class LayerStack(Encoder):
                 f"{[block.num_dst, self.conv_dim]}. Correct the convolution's options."
             )
         if self.ego:
-            out = torch.cat([_own(self.egos[index], x, block), out], 1)
+            out = torch.cat([_map_destinations(self.egos[index], x, block), out], 1)
         if self.residual:
-            out = out + _own(self.skips[index], x, block)
+            out = out + _map_destinations(self.skips[index], x, block)
         out = self.norms[index](out.to(self._precision.dtype))
         if self.activate_last or index < self.layers - 1:
             if self.activation == "relu":
                 return ops.relu(out, self.dropout, self.training)
-            out = (ACTIVATIONS.get(self.activation) or self.slopes[index])(out)  # type: ignore[operator]
+            activate: Any = ACTIVATIONS.get(self.activation) or self.slopes[index]
+            out = activate(out)
         return ops.dropout(out, self.dropout, self.training)
 
     def combine(self, outputs: list[Tensor]) -> Tensor:
-        """The encoder's output from its layers' outputs."""
+        """The embeddings from the layers' outputs: the last one, or jumping knowledge."""
         if self.jumping_knowledge == "max":
             return torch.stack(outputs).amax(0)
         return torch.cat(outputs, 1) if self.jumping_knowledge else outputs[-1]
 
 
-def _own(layer: nn.Module, x: Features, block: Block) -> Tensor:
+def _map_destinations(layer: nn.Module, x: Features, block: Block) -> Tensor:
+    """Apply a linear layer, or the identity, to the block's destinations."""
     rows = head(x, block.num_dst)
     return ops.linear(rows, layer) if isinstance(layer, nn.Linear) else dense(rows)

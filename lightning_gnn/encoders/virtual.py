@@ -1,6 +1,5 @@
 """A virtual node for each graph."""
 
-import torch
 from torch import Tensor, nn
 
 from lightning_gnn import ops
@@ -8,7 +7,7 @@ from lightning_gnn.graph import Batch
 
 
 class VirtualNode(nn.Module):
-    """One update: it hears the mean of its graph's nodes, and each of them hears it."""
+    """One update: it aggregates the mean of its graph's nodes, and is added to each of them."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -17,8 +16,8 @@ class VirtualNode(nn.Module):
         nn.init.zeros_(layers[-1].bias)
 
     def forward(self, x: Tensor, state: Tensor | None, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The nodes' new vectors, and the virtual nodes'."""
-        graphs, index = batch.by_graph()
-        heard = ops.spmm(graphs, x, reduce="mean")
-        state = self.mlp((heard if state is None else heard + state).to(x.dtype))
-        return x + torch.index_select(state, 0, index), state
+        """The new states of the nodes, and of the virtual nodes."""
+        graphs, graph_index = batch.by_graph()
+        mean = ops.spmm(graphs, x, reduce="mean")
+        state = self.mlp((mean if state is None else mean + state).to(x.dtype))
+        return x + state.index_select(0, graph_index), state

@@ -23,38 +23,70 @@ class AdaptiveSolver(GeneralSolver):
     def __init__(self, rtol: float = 1e-3, atol: float = 1e-4) -> None:
         check_range("rtol", rtol, ends="[)")
         check_range("atol", atol)
-        self.rtol, self.atol = rtol, atol
+        self.rtol = rtol
+        self.atol = atol
 
     def arguments(self, x: Tensor) -> dict[str, Any]:
+        """The tolerances, and single precision for the times on MPS, which has no double."""
         options = {"dtype": torch.float32} if x.device.type == "mps" else {}
         return {"rtol": self.rtol, "atol": self.atol, "options": options}
 
 
 class Dopri5(AdaptiveSolver):
-    """Dormand-Prince, order 5."""
+    """The Dormand-Prince method of order 5, with adaptive steps.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Dopri5
+        >>> encoder = GRAND(solver=Dopri5(rtol=1e-4, atol=1e-5))
+    """
 
     method = "dopri5"
 
 
 class Dopri8(AdaptiveSolver):
-    """Dormand-Prince, order 8."""
+    """The Dormand-Prince method of order 8, with adaptive steps.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Dopri8
+        >>> encoder = GRAND(solver=Dopri8(rtol=1e-4, atol=1e-5))
+    """
 
     method = "dopri8"
 
 
 class Bosh3(AdaptiveSolver):
-    """Bogacki-Shampine, order 3."""
+    """The Bogacki-Shampine method of order 3, with adaptive steps.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Bosh3
+        >>> encoder = GRAND(solver=Bosh3(rtol=1e-4, atol=1e-5))
+    """
 
     method = "bosh3"
 
 
 class Fehlberg2(AdaptiveSolver):
-    """Runge-Kutta-Fehlberg, order 2."""
+    """The Runge-Kutta-Fehlberg method of order 2, with adaptive steps.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Fehlberg2
+        >>> encoder = GRAND(solver=Fehlberg2(rtol=1e-4, atol=1e-5))
+    """
 
     method = "fehlberg2"
 
 
 class AdaptiveHeun(AdaptiveSolver):
-    """Heun, order 2."""
+    """Heun's method of order 2, with adaptive steps.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import AdaptiveHeun
+        >>> encoder = GRAND(solver=AdaptiveHeun(rtol=1e-4, atol=1e-5))
+    """
 
     method = "adaptive_heun"

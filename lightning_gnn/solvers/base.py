@@ -10,19 +10,33 @@ from lightning_gnn.component import Component
 from lightning_gnn.solvers.equation import Diffusion
 
 State = tuple[Tensor, ...]
-"""``X``, then whatever else a step hands to the next."""
+"""``X``, then whatever else a step passes to the next."""
 
 
 class Solver(Component, ABC):
-    """Moves the state of a :class:`Diffusion` through time. A plugin implements :meth:`advance`.
+    """The base class of ODE solvers: moves the state of a ``Diffusion`` through time.
+
+    The state ``X`` is ``[nodes, width]``. An integration calls ``advance`` between each two times
+    of ``grid``. A subclass implements ``advance`` with differentiable operations, and keeps nothing
+    between calls.
 
     Attributes:
-        linear_only: Whether it needs a constant ``A``.
-        gradients: The ways in which it can be differentiated.
+        linear_only: Whether it needs a constant ``A``, as in GRAND-l.
+        gradients: The values of GRAND's ``gradient`` that it supports.
         couples_graphs: Whether its steps depend on the whole state, so that one graph of a
-            batch changes another's result, within the tolerance.
+            mini-batch changes another's result, within the tolerance.
         segment: For a solver that picks its own steps, the length of time that is recomputed at
             once under ``gradient="checkpoint"``.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Solver
+        >>> class TenEulerSteps(Solver):
+        ...     def grid(self, time):
+        ...         return [time * i / 10 for i in range(11)]
+        ...     def advance(self, equation, x, start, end):
+        ...         return x + (end - start) * equation(start, x)
+        >>> encoder = GRAND(solver=TenEulerSteps())
     """
 
     group = "solvers"
@@ -32,7 +46,7 @@ class Solver(Component, ABC):
     segment: ClassVar[float] = math.inf
 
     def grid(self, time: float) -> list[float]:
-        """The times from 0 to ``time`` between which :meth:`advance` is called."""
+        """The times from 0 to ``time`` between which ``advance`` is called."""
         return [0.0, time]
 
     @abstractmethod
@@ -40,21 +54,22 @@ class Solver(Component, ABC):
         """The state at ``end``, from the state ``x`` at ``start``."""
 
     def march(self, equation: Diffusion, state: State, start: float, end: float) -> State:
-        """One step of an integration. Override it to hand the next step more than ``X``.
+        """One step of an integration. Override it to pass on more than ``X``.
 
-        Keep nothing on the solver: a step may be repeated for backward, or branched from.
+        ``state`` is ``(X,)`` at first, and then what the previous step returned. Keep nothing on
+        the solver: a step may be repeated for backward, or branched from.
         """
         return (self.advance(equation, state[0], start, end),)
 
     def adjoint(self, equation: Diffusion, x: Tensor) -> Tensor:
-        """The final state, differentiated by the adjoint. Needed if ``gradients`` lists it."""
+        """The final state, with gradients by the adjoint method, if ``gradients`` lists it."""
         raise NotImplementedError
 
     def check(self, rate: float, time: float) -> None:
-        """Refuse, before training, what is known not to work."""
+        """Raise ``InputError`` before training if this rate and time are known not to work."""
 
 
 def equal_steps(start: float, end: float, longest: float) -> list[float]:
-    """The fewest equal steps from ``start`` to ``end`` that are no longer than ``longest``."""
+    """The times of the fewest equal steps from ``start`` to ``end``, none over ``longest``."""
     count = max(1, math.ceil(abs(end - start) / longest - 1e-6))
     return [start + (end - start) * i / count for i in range(count)] + [end]

@@ -31,32 +31,33 @@ class GeneralSolver(Solver):
         return equal_steps(0.0, time, RESTART)
 
     def advance(self, equation: Diffusion, x: Tensor, start: float, end: float) -> Tensor:
+        """Integrate with torchdiffeq's ``odeint``."""
         from torchdiffeq import odeint
 
-        return self._call(odeint, equation, x, [start, end])
+        return self._solve(odeint, equation, x, [start, end])
 
     def adjoint(self, equation: Diffusion, x: Tensor) -> Tensor:
+        """Integrate with torchdiffeq's ``odeint_adjoint``."""
         from torchdiffeq import odeint_adjoint
 
-        # The adjoint differentiates only by what it is handed, so that must include tensors
-        # computed beforehand. Aliases keep one that depends on another from counting twice.
-        names = [
-            n for n in ("attention", "rate", "forcing") if torch.is_tensor(getattr(equation, n))
-        ]
-        aliases = {name: getattr(equation, name).clone() for name in names}
-        inputs = tuple(t for t in (*aliases.values(), *equation.parameters) if t.requires_grad)
+        # The adjoint gives gradients only to the tensors that it is passed, so they must include
+        # those computed beforehand. Clones keep one that depends on another from counting twice.
+        names = ("attention", "rate", "forcing")
+        tensors = [name for name in names if torch.is_tensor(getattr(equation, name))]
+        clones = {name: getattr(equation, name).clone() for name in tensors}
+        inputs = tuple(t for t in (*clones.values(), *equation.parameters) if t.requires_grad)
         times = self.restarts(equation.time)
-        return self._call(
-            odeint_adjoint, replace(equation, **aliases), x, times, adjoint_params=inputs
+        return self._solve(
+            odeint_adjoint, replace(equation, **clones), x, times, adjoint_params=inputs
         )
 
-    def _call(
-        self, odeint: Any, equation: Diffusion, x: Tensor, times: list[float], **more: Any
+    def _solve(
+        self, odeint: Any, equation: Diffusion, x: Tensor, times: list[float], **options: Any
     ) -> Tensor:
         dtype = torch.float32 if x.device.type == "mps" else torch.float64
-        at = torch.tensor(times, dtype=dtype, device=x.device)
+        t = torch.tensor(times, dtype=dtype, device=x.device)
         try:
-            return odeint(equation, x, at, method=self.method, **self.arguments(x), **more)[-1]
+            return odeint(equation, x, t, method=self.method, **self.arguments(x), **options)[-1]
         except AssertionError as error:  # torchdiffeq's way to report a state that is not finite
             raise InputError(
                 f"The solver {self.plugin_name()} gave up ({str(error).splitlines()[0][:80]}). "

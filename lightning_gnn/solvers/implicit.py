@@ -13,7 +13,11 @@ from lightning_gnn.solvers.equation import Diffusion
 
 
 class Implicit(Solver):
-    """Backward Euler: solves ``(I - tau r (A - I)) x' = x + tau F``. First order, always stable.
+    """Backward Euler: first order, and stable at any step size.
+
+    For the rate ``r`` and the forcing ``F``, a step of length ``tau`` solves:
+
+        (I - tau r (A - I)) X' = X + tau F
 
     GRAND-nl takes ``A`` at the start of the step, as the paper does. The system is solved by
     iteration, and so is its transpose for the gradient, so no iterate is kept.
@@ -21,6 +25,11 @@ class Implicit(Solver):
     Args:
         step: The longest step ``tau``. All steps are equal.
         tolerance: A bound on each solution's relative error.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Implicit
+        >>> encoder = GRAND(solver=Implicit(step=2.0))
     """
 
     couples_graphs = True
@@ -28,33 +37,40 @@ class Implicit(Solver):
     def __init__(self, step: float = 1.0, tolerance: float = 1e-4) -> None:
         check_range("step", step)
         check_range("tolerance", tolerance, 1e-15, 1, "[)")
-        self.step, self.tolerance = step, tolerance
+        self.step = step
+        self.tolerance = tolerance
 
     def grid(self, time: float) -> list[float]:
+        """Equal steps no longer than ``step``."""
         return equal_steps(0.0, time, self.step)
 
     def advance(self, equation: Diffusion, x: Tensor, start: float, end: float) -> Tensor:
-        reach = equation.rate * (end - start)
-        stiffness = float(reach.detach())
+        """Solve one step's linear system by fixed-point iteration."""
+        tau_rate = equation.rate * (end - start)
+        stiffness = float(tau_rate.detach())
         # Each iteration shrinks the error by stiffness / (1 + stiffness), which bounds their
         # number, and the error left is at most stiffness times the latest change.
-        most = max(1, math.ceil(math.log(2 / self.tolerance) / math.log1p(1 / stiffness)))
+        iterations = max(1, math.ceil(math.log(2 / self.tolerance) / math.log1p(1 / stiffness)))
 
-        def solve(product: Callable[[Tensor], Tensor], constant: Tensor, back: bool) -> Tensor:
-            order = math.inf if equation.by_rows != back else 1
+        def solve(
+            product: Callable[[Tensor], Tensor], constant: Tensor, transposed: bool
+        ) -> Tensor:
+            # The norm in which the matrix does not expand: 1 for columns that sum to 1.
+            order = math.inf if equation.by_rows != transposed else 1
             y = constant * (1 + stiffness)
-            enough = self.tolerance * _norm(y, order) / stiffness
-            for _ in range(most):
+            threshold = self.tolerance * _norm(y, order) / stiffness
+            for _ in range(iterations):
                 equation.budget.spend()
-                y, before = product(y).add_(constant), y
-                if not _norm(before.sub_(y), order) > enough:
+                previous = y
+                y = product(y).add_(constant)
+                if not _norm(previous.sub_(y), order) > threshold:  # NaN stops it too
                     break
             return y
 
-        weights = equation.weights(x) * (reach / (1 + reach))
+        weights = equation.weights(x) * (tau_rate / (1 + tau_rate))
         if equation.forcing is not None:
             x = x + (end - start) * equation.forcing
-        return fixed_point(equation.csr, weights, x / (1 + reach), solve)
+        return fixed_point(equation.csr, weights, x / (1 + tau_rate), solve)
 
 
 def _norm(x: Tensor, order: float) -> float:

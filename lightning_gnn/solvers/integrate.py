@@ -22,10 +22,14 @@ def integrate(
     equation: Diffusion,
     x: Tensor,
     gradient: str = "direct",
-    like: float | None = None,
+    trained_time: float | None = None,
 ) -> Tensor:
-    """The state at ``equation.time``, by the steps that the solver takes for the time ``like``."""
-    grid = _grid(solver, equation, like or equation.time)
+    """The state at ``equation.time``.
+
+    With ``trained_time``, the solver takes the steps that it would take for that time, so that
+    inference at another time continues the trajectory that was trained.
+    """
+    grid = _grid(solver, equation, trained_time or equation.time)
     if gradient == "direct" or not torch.is_grad_enabled():
         state: State = (x,)
         for start, end in pairwise(grid):
@@ -34,35 +38,37 @@ def integrate(
     elif gradient == "adjoint":
         x = solver.adjoint(equation, x)
     else:
-        fine = [t for a, b in pairwise(grid) for t in equal_steps(a, b, solver.segment)[1:]]
-        x = recomputed(partial(solver.march, replace(equation, frugal=True)), [0.0, *fine], x)[0]
+        times = [t for a, b in pairwise(grid) for t in equal_steps(a, b, solver.segment)[1:]]
+        march = partial(solver.march, replace(equation, frugal=True))
+        x = recomputed(march, [0.0, *times], x)[0]
     equation.budget.backward = 0
     return x
 
 
 def trajectory(
-    solver: Solver, equation: Diffusion, x: Tensor, times: list[float], like: float
+    solver: Solver, equation: Diffusion, x: Tensor, times: list[float], trained_time: float
 ) -> Iterator[Tensor]:
-    """What :func:`integrate` gives for each of the rising ``times``, from one integration."""
-    grid = _grid(solver, equation, like)
+    """Yield what ``integrate`` gives for each of the rising ``times``, from one integration."""
+    grid = _grid(solver, equation, trained_time)
     if solver.segment < math.inf:  # its result does not depend on where it stops
         grid = [0.0, *times]
     state: State = (x,)
     for start, end in pairwise(grid):
         inside = [t for t in times if start * SLACK < t <= end * SLACK]
-        final = solver.march(equation, state, start, end)
+        next_state = solver.march(equation, state, start, end)
         # A time within a step branches off, because stopping there would change all later steps.
         for time in inside:
-            yield (final if time * SLACK >= end else solver.march(equation, state, start, time))[0]
-        state = final
+            at_end = time * SLACK >= end
+            yield next_state[0] if at_end else solver.march(equation, state, start, time)[0]
+        state = next_state
 
 
-def _grid(solver: Solver, equation: Diffusion, like: float) -> list[float]:
-    """The steps for the time ``like``, cut off at the equation's, or repeating the last."""
-    solver.check(float(equation.rate.detach()), like)
+def _grid(solver: Solver, equation: Diffusion, trained_time: float) -> list[float]:
+    """The steps for ``trained_time``, cut off at the equation's time or repeating the last."""
+    solver.check(float(equation.rate.detach()), trained_time)
     if solver.segment < math.inf:
         return solver.grid(equation.time)
-    grid = solver.grid(like)
+    grid = solver.grid(trained_time)
     while grid[-1] * SLACK < equation.time:
         grid.append(2 * grid[-1] - grid[-2])
     return [t for t in grid if t * SLACK < equation.time] + [equation.time]

@@ -15,14 +15,21 @@ from lightning_gnn.solvers.recompute import recomputed
 
 
 class Series(Solver):
-    """GRAND-l in closed form: ``X(T) = sum over k of A^k [P(K = k) X(0) + P(K > k) F / r]``.
+    """The closed form of linear diffusion, and GRAND-l's default. It has no step size.
+
+        X(T) = Σ_k A^k [P(K = k) X(0) + P(K > k) F / r]
 
     ``K`` is Poisson with mean ``r T``, for the rate ``r`` and the forcing ``F``. The number of
-    terms, about ``r T + 4 sqrt(r T)``, is known before any work. There is no step size.
+    terms, about ``r T + 4 sqrt(r T)``, is known before any work.
 
     Args:
         tolerance: A bound on the error, relative to ``|X(0)| + |F| / r``. It holds in the maximum
             norm if the rows of ``A`` sum to 1, and in the 1-norm if the columns do.
+
+    Example:
+        >>> from lightning_gnn.encoders import GRAND
+        >>> from lightning_gnn.solvers import Series
+        >>> encoder = GRAND(solver=Series(tolerance=1e-6))
     """
 
     linear_only = True
@@ -33,58 +40,63 @@ class Series(Solver):
         self.tolerance = tolerance
 
     def advance(self, equation: Diffusion, x: Tensor, start: float, end: float) -> Tensor:
-        return flow(equation, equation.weights(x), x, end - start, self.tolerance)
+        """Sum the series for the time from ``start`` to ``end``."""
+        return solve_linear(equation, equation.weights(x), x, end - start, self.tolerance)
 
 
-def flow(equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float) -> Tensor:
-    """The exact state after ``span`` with ``A`` fixed, to this span's share of the tolerance."""
+def solve_linear(
+    equation: Diffusion, weights: Tensor, x: Tensor, duration: float, tolerance: float
+) -> Tensor:
+    """The state after ``duration`` with ``A`` fixed, within that time's share of the tolerance."""
 
     def march(state: State, start: float, end: float) -> State:
         return (_series(equation, weights, state[0], end - start, tolerance),)
 
-    grid = equal_steps(0.0, span, Series.segment if equation.frugal else span)
+    grid = equal_steps(0.0, duration, Series.segment if equation.frugal else duration)
     return recomputed(march, grid, x)[0]
 
 
 def _series(
-    equation: Diffusion, weights: Tensor, x: Tensor, span: float, tolerance: float
+    equation: Diffusion, weights: Tensor, x: Tensor, duration: float, tolerance: float
 ) -> Tensor:
     inputs = [x] if equation.forcing is None else [x, equation.forcing]
-    rate, share = equation.rate.cpu().double(), tolerance * span / equation.time
-    table = coefficients(rate, span, share, len(inputs) > 1, equation.budget)
+    rate = equation.rate.cpu().double()
+    share = tolerance * duration / equation.time
+    table = coefficients(rate, duration, share, len(inputs) > 1, equation.budget)
     # A recomputation gets a copy of the state, and must take the same path.
     if equation.source is None or equation.source[0] is not x or equation.frugal:
         return polynomial(equation.csr, weights, inputs, table)
-    # The two inputs are one but for a factor, so the kernels need read only one.
+    # The forcing is a multiple of x, so the kernels need to read only one input.
     _, factor, detached = equation.source
-    joined = table[:, :1] + factor.cpu().double() * table[:, 1:]
-    return polynomial(equation.csr, weights, [x], joined, table[:, :1] if detached else None)
+    merged = table[:, :1] + factor.cpu().double() * table[:, 1:]
+    return polynomial(equation.csr, weights, [x], merged, table[:, :1] if detached else None)
 
 
 def coefficients(
-    rate: Tensor, span: float, tolerance: float, forced: bool, budget: Budget
+    rate: Tensor, duration: float, tolerance: float, forced: bool, budget: Budget
 ) -> Tensor:
     """``[powers, 1 or 2]`` the factors on ``A^k X(0)`` and, if ``forced``, on ``A^k F``."""
-    mean = rate * span
-    budget.spend(known := int(mean.detach()))  # refuses a huge time before any work
+    mean = rate * duration
+    min_degree = int(mean.detach())
+    budget.spend(min_degree)  # refuses a huge time before any work
     degree = _degree(float(mean.detach()), tolerance, forced)
-    budget.spend(degree - known)
+    budget.spend(degree - min_degree)
 
     # In log space, because exp(-mean) underflows for a large mean. What lies beyond the last term
     # is added to it, so the weights keep their exact sums: constants and ranges are preserved.
     k = torch.arange(degree, dtype=torch.float64)
-    exactly = (k * mean.log() - mean - torch.lgamma(k + 1)).exp()
-    columns = [torch.cat([exactly, (1 - exactly.sum()).clamp(min=0)[None]])]
+    pmf = (k * mean.log() - mean - torch.lgamma(k + 1)).exp()
+    columns = [torch.cat([pmf, (1 - pmf.sum()).clamp(min=0)[None]])]
     if forced:
-        beyond = 1 - exactly.cumsum(0)
-        columns.append(torch.cat([beyond, (mean - beyond.sum())[None]]) / rate)
+        survival = 1 - pmf.cumsum(0)
+        columns.append(torch.cat([survival, (mean - survival.sum())[None]]) / rate)
     return torch.stack(columns, 1)
 
 
 def _degree(mean: float, tolerance: float, forced: bool) -> int:
-    """The lowest power whose tail, counted where it is missing and where it is put, is small."""
-    beyond = pdtrc(np.arange(math.ceil(mean + 12 * math.sqrt(mean) + 40)), mean)
-    tail = beyond
+    """The lowest degree whose tail is small, counted twice: as dropped, and as added at the end."""
+    survival = pdtrc(np.arange(math.ceil(mean + 12 * math.sqrt(mean) + 40)), mean)
+    tail = survival
     if forced:
-        tail = np.maximum(beyond, np.cumsum(beyond[::-1])[::-1] - beyond)
+        tail = np.maximum(survival, np.cumsum(survival[::-1])[::-1] - survival)
     return max(1, int(np.count_nonzero(2 * tail > tolerance)))

@@ -23,9 +23,9 @@ def features(nodes, width=5):
 def test_renumbering_nodes_and_edges_only_permutes_the_output(case):
     edges, x, new = random_edges(20, 60), features(20), torch.randperm(20)
     graph = Graph(edges, x)
-    other = Graph(new[edges][:, torch.randperm(60)], x[new.argsort()])
+    copy = Graph(new[edges][:, torch.randperm(60)], x[new.argsort()])
     model = encoder(case, graph)
-    assert_close(model(other.as_batch())[new], model(graph.as_batch()))
+    assert_close(model(copy.as_batch())[new], model(graph.as_batch()))
 
 
 def test_messages_flow_from_source_to_destination(case):
@@ -118,11 +118,11 @@ def test_nothing_of_size_edges_by_width_is_kept(case):
 def test_config_and_build(case):
     graph = random_graph()
     model = encoder(case, graph)
-    other = Encoder.create(model.config()).double()
+    copy = Encoder.create(model.config()).double()
     with pytest.raises(InputError, match="build"):
-        other(graph.as_batch())
-    other.build(graph.spec).load_state_dict(model.state_dict())
-    assert_close(other.build(graph.spec).eval()(graph.as_batch()), model(graph.as_batch()))
+        copy(graph.as_batch())
+    copy.build(graph.spec).load_state_dict(model.state_dict())
+    assert_close(copy.build(graph.spec).eval()(graph.as_batch()), model(graph.as_batch()))
     with pytest.raises(InputError, match="built for 5 features"):
         model(random_graph(width=6).as_batch())
 

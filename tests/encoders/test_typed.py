@@ -47,7 +47,7 @@ def check(model, graph, reference, *pairs):
         torch.autograd.grad((out * probe).sum(), [x, *(pair[side] for pair in pairs)])
         for side, out in enumerate(outputs)
     )
-    assert_close([each.flatten() for each in ours], [each.flatten() for each in theirs])
+    assert_close([grad.flatten() for grad in ours], [grad.flatten() for grad in theirs])
 
 
 def tie(*pairs):
@@ -170,9 +170,9 @@ def test_every_sampler_keeps_types(case):
     data, graph = papers(), Graph.from_pyg(papers())
     batch = sampler(case).sample(graph, Seeds(range(30, 50)))
     assert batch.node_type.tolist() == (batch.n_id >= 30).long().tolist()
-    given = torch.cat([store.edge_index for store in data.edge_stores], 1)
+    edges = torch.cat([store.edge_index for store in data.edge_stores], 1)
     assert torch.equal(
-        batch.n_id[batch.edge_index], given[:, batch.e_id] + torch.tensor([[0], [30]])
+        batch.n_id[batch.edge_index], edges[:, batch.e_id] + torch.tensor([[0], [30]])
     )
     assert batch.edge_type.tolist() == (batch.e_id // 80).tolist()
 
@@ -190,10 +190,10 @@ def test_only_an_encoder_that_reads_relations_learns_from_them():
 
 
 def test_hetero_data_in_another_order_is_matched_by_name():
-    data, other = papers(), HeteroData()
+    data, reordered = papers(), HeteroData()
     for key in [*data.node_types[::-1], *data.edge_types[::-1]]:
-        other[key].update(data[key].to_dict())
-    first, second = Graph.from_pyg(data), Graph.from_pyg(other)
+        reordered[key].update(data[key].to_dict())
+    first, second = Graph.from_pyg(data), Graph.from_pyg(reordered)
     model = MPNN().build(GraphDataModule(first).spec).eval()
     assert_close(model(second.aligned(model.spec).as_batch()).roll(30, 0), model(first.as_batch()))
     data["author", "writes", "paper"].edge_index[0, 0] = 30

@@ -127,9 +127,9 @@ def test_dropout_is_unbiased_independent_and_seeded(path, p):
     x = torch.ones(500, 400, requires_grad=True)
     torch.manual_seed(1)
     first, second = ops.dropout(x, p), ops.dropout(x, p)
-    kept, other = first != 0, second != 0
+    kept, kept_again = first != 0, second != 0
     assert_close(first[kept], torch.full_like(first[kept], 1 / (1 - p)))
-    for pair in (kept & other, kept[1:] & kept[:-1], kept[:, 1:] & kept[:, :-1]):
+    for pair in (kept & kept_again, kept[1:] & kept[:-1], kept[:, 1:] & kept[:, :-1]):
         assert pair.float().mean() == pytest.approx((1 - p) ** 2, abs=0.005)
     assert_close(torch.autograd.grad(first.sum(), x)[0], first)
     torch.manual_seed(1)

@@ -31,49 +31,51 @@ def solver(name, steps=100):
 def model(method, **options):
     torch.manual_seed(0)
     options = {"time": 2.0, "source": True, "learn_rate": True, "max_evaluations": 10**6} | options
-    made = GRAND(hidden=4, heads=2, solver=method, **options).double().build(GRAPH.spec).eval()
-    for parameter in made.parameters():
+    grand = GRAND(hidden=4, heads=2, solver=method, **options).double().build(GRAPH.spec).eval()
+    for parameter in grand.parameters():
         nn.init.uniform_(parameter, -0.9, 0.9)
-    return made
+    return grand
 
 
-def dense(made, x):
+def dense(grand, x):
     edges = GRAPH.as_batch().edge_index
     counts = (
         torch.zeros(6, 6).double().index_put((edges[1], edges[0]), torch.ones(14).double(), True)
     )
     counts += torch.diag(counts.diag() == 0)
-    q, k = (f(x).view(6, 2, 8).transpose(0, 1) for f in (made.attention.query, made.attention.key))
+    q, k = (
+        f(x).view(6, 2, 8).transpose(0, 1) for f in (grand.attention.query, grand.attention.key)
+    )
     return (q @ k.mT / 8**0.5 + counts.log()).softmax(2).mean(0)
 
 
-def exact(made):
+def exact(grand):
     """The matrix exponential for GRAND-l, and SciPy's integrator for GRAND-nl."""
-    x, rate, eye = made.input(GRAPH.features), made.rate_logit.sigmoid(), torch.eye(6).double()
-    if made.variant == "l":
-        top = torch.cat([rate * (dense(made, x) - eye), made.source_weight * eye], 1)
-        return (torch.matrix_exp(made.time * torch.cat([top, 0 * top])) @ torch.cat([x, x]))[:6]
+    x, rate, eye = grand.input(GRAPH.features), grand.rate_logit.sigmoid(), torch.eye(6).double()
+    if grand.variant == "l":
+        top = torch.cat([rate * (dense(grand, x) - eye), grand.source_weight * eye], 1)
+        return (torch.matrix_exp(grand.time * torch.cat([top, 0 * top])) @ torch.cat([x, x]))[:6]
 
     @torch.no_grad()
     def slope(t, flat):
         y = torch.tensor(flat).view(6, 4)
-        return (rate * (dense(made, y) - eye) @ y + made.source_weight * x).flatten()
+        return (rate * (dense(grand, y) - eye) @ y + grand.source_weight * x).flatten()
 
-    path = solve_ivp(slope, (0, made.time), x.detach().flatten(), "DOP853", rtol=1e-13, atol=1e-13)
+    path = solve_ivp(slope, (0, grand.time), x.detach().flatten(), "DOP853", rtol=1e-13, atol=1e-13)
     return torch.tensor(path.y[:, -1]).view(6, 4)
 
 
-def error(made):
-    expected = exact(made).detach()
+def error(grand):
+    expected = exact(grand).detach()
     with torch.no_grad():
-        return float((made.diffuse(GRAPH.as_batch()) - expected).norm() / expected.norm())
+        return float((grand.diffuse(GRAPH.as_batch()) - expected).norm() / expected.norm())
 
 
-def gradients(made, state=None):
-    state = made.diffuse(GRAPH.as_batch()) if state is None else state
+def gradients(grand, state=None):
+    state = grand.diffuse(GRAPH.as_batch()) if state is None else state
     probe = torch.linspace(-1, 2, 24).view(6, 4).sin()
-    grads = torch.autograd.grad((state * probe).sum(), list(made.parameters()))
-    return dict(zip(dict(made.named_parameters()), grads, strict=True))
+    grads = torch.autograd.grad((state * probe).sum(), list(grand.parameters()))
+    return dict(zip(dict(grand.named_parameters()), grads, strict=True))
 
 
 @pytest.mark.parametrize("name", registry.names("solvers"))
@@ -109,14 +111,18 @@ def test_the_order_of_adaptive_methods_at_fixed_steps(name, order):
 
 @pytest.mark.parametrize(
     ("name", "gradient"),
-    [(name, way) for name in ("series", "dopri5", "rk4") for way in Solver.create(name).gradients]
+    [
+        (name, gradient)
+        for name in ("series", "dopri5", "rk4")
+        for gradient in Solver.create(name).gradients
+    ]
     + [("explicit_adams", "adjoint")],
 )
 def test_gradients_equal_those_of_the_matrix_exponential(name, gradient):
-    made = model(solver(name, 40), gradient=gradient, time=9.0)
-    expected = gradients(made, exact(made))
+    grand = model(solver(name, 40), gradient=gradient, time=9.0)
+    expected = gradients(grand, exact(grand))
     assert expected["attention.query.weight"].abs().max() > 1e-3
-    assert_close(gradients(made), expected, rtol=1e-4, atol=1e-5)
+    assert_close(gradients(grand), expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -130,36 +136,36 @@ def test_low_memory_gradients_of_the_nonlinear_equation(name, gradient):
 @pytest.mark.parametrize("gradient", ["direct", "checkpoint"])
 @pytest.mark.parametrize("variant", ["l", "nl"])
 def test_backward_euler_and_its_gradient_equal_a_dense_solve(path, variant, gradient):
-    made = model(solvers.Implicit(5.0, 1e-13), variant=variant, time=15.0, gradient=gradient)
-    x = first = made.input(GRAPH.features)
+    grand = model(solvers.Implicit(5.0, 1e-13), variant=variant, time=15.0, gradient=gradient)
+    x = first = grand.input(GRAPH.features)
     for _ in range(3):
-        a, eye = dense(made, first if variant == "l" else x), torch.eye(6).double()
-        system = eye - 5 * made.rate_logit.sigmoid() * (a - eye)
-        x = torch.linalg.solve(system, x + 5 * made.source_weight * first)
-    assert_close(made.diffuse(GRAPH.as_batch()), x)
-    assert_close(gradients(made), gradients(made, x))
+        a, eye = dense(grand, first if variant == "l" else x), torch.eye(6).double()
+        system = eye - 5 * grand.rate_logit.sigmoid() * (a - eye)
+        x = torch.linalg.solve(system, x + 5 * grand.source_weight * first)
+    assert_close(grand.diffuse(GRAPH.as_batch()), x)
+    assert_close(gradients(grand), gradients(grand, x))
 
 
 @pytest.mark.parametrize("gradient", ["direct", "checkpoint"])
 def test_the_exponential_rule_reaches_each_midpoint_with_the_last_attention(path, gradient):
-    made = model(solver("exponential", 3), variant="nl", time=9.0, gradient=gradient, source=False)
-    x, eye = made.input(GRAPH.features), torch.eye(6).double()
-    a, rate = dense(made, x), made.rate_logit.sigmoid()
+    grand = model(solver("exponential", 3), variant="nl", time=9.0, gradient=gradient, source=False)
+    x, eye = grand.input(GRAPH.features), torch.eye(6).double()
+    a, rate = dense(grand, x), grand.rate_logit.sigmoid()
     for span in (1, 3, 5):
-        a = dense(made, torch.matrix_exp(span / 2 * rate * (a - eye)) @ x)
+        a = dense(grand, torch.matrix_exp(span / 2 * rate * (a - eye)) @ x)
         x = torch.matrix_exp(span * rate * (a - eye)) @ x
-    assert_close(made.diffuse(GRAPH.as_batch()), x)
-    assert made.statistics()["attention_evaluations"] == 4
-    assert_close(gradients(made), gradients(made, x))
+    assert_close(grand.diffuse(GRAPH.as_batch()), x)
+    assert grand.statistics()["attention_evaluations"] == 4
+    assert_close(gradients(grand), gradients(grand, x))
 
 
 @pytest.mark.parametrize("time", [0.01, 3.0, 2000.0])
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-9])
 def test_the_series_meets_its_stated_bound(time, tolerance):
-    made = model(solvers.Series(tolerance), time=time)
-    batch, strength = GRAPH.as_batch(), made.source_weight.abs() / made.rate_logit.sigmoid()
-    bound = tolerance * made.diffuse(batch, 0).abs().max() * (1 + strength)
-    assert (made.diffuse(batch) - exact(made)).abs().max() <= bound + 1e-11 * time
+    grand = model(solvers.Series(tolerance), time=time)
+    batch, strength = GRAPH.as_batch(), grand.source_weight.abs() / grand.rate_logit.sigmoid()
+    bound = tolerance * grand.diffuse(batch, 0).abs().max() * (1 + strength)
+    assert (grand.diffuse(batch) - exact(grand)).abs().max() <= bound + 1e-11 * time
 
 
 def equation(graph, time, linear=True, by_rows=True):
@@ -233,9 +239,9 @@ def test_the_refused_steps_are_those_that_diverge(name, options):
 
 @pytest.mark.parametrize("name", ["exponential", "dopri5", "implicit", "rk4"])
 def test_the_budget(name):
-    made = model(name, variant="nl", time=100.0, max_evaluations=50)
+    grand = model(name, variant="nl", time=100.0, max_evaluations=50)
     with pytest.raises(InputError, match=r"at least \d+ evaluations.*=50.*shorten time"):
-        made(GRAPH.as_batch())
+        grand(GRAPH.as_batch())
 
 
 def test_the_long_steps_of_the_exponential_rule_are_recomputed_in_parts():
@@ -248,17 +254,17 @@ def test_the_long_steps_of_the_exponential_rule_are_recomputed_in_parts():
 
 
 def test_the_counts_are_those_of_the_forward_pass():
-    made = model(solvers.RK4(0.5), variant="nl", gradient="checkpoint", max_evaluations=16)
-    gradients(made)
-    assert made.statistics() == {"evaluations": 16, "attention_evaluations": 16}
+    grand = model(solvers.RK4(0.5), variant="nl", gradient="checkpoint", max_evaluations=16)
+    gradients(grand)
+    assert grand.statistics() == {"evaluations": 16, "attention_evaluations": 16}
 
 
 @pytest.mark.parametrize(("name", "variant"), [("series", "l"), ("rk4", "nl")])
 def test_checkpoints_keep_as_much_for_a_long_time_as_for_a_short_one(name, variant):
     def kept(time, gradient):
-        sizes, made = [], model(name, variant=variant, time=time, gradient=gradient)
+        sizes, grand = [], model(name, variant=variant, time=time, gradient=gradient)
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), print):
-            made(GRAPH.as_batch())
+            grand(GRAPH.as_batch())
         return sum(sizes)
 
     assert kept(64.0, "checkpoint") <= 1.1 * kept(16.0, "checkpoint")

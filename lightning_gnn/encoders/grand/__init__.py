@@ -1,5 +1,6 @@
 """Graph neural diffusion."""
 
-from lightning_gnn.encoders.grand.encoder import GRAND, EdgeAttention
+from lightning_gnn.encoders.grand.attention import EdgeAttention
+from lightning_gnn.encoders.grand.encoder import GRAND
 
 __all__ = ["GRAND", "EdgeAttention"]

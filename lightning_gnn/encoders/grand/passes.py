@@ -1,58 +1,57 @@
-"""GRAND-l's series, one product with A a pass."""
+"""Layer-wise inference for GRAND-l: its series, with one product with ``A`` in each pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lightning_gnn import ops
+from lightning_gnn.encoders.grand.attention import Attention
+from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.graph import Batch
 from lightning_gnn.graph.features import Features, dense, head
-from lightning_gnn.ops import backend
-from lightning_gnn.solvers import Series
-from lightning_gnn.solvers.equation import Budget
-from lightning_gnn.solvers.series import coefficients
-
-if TYPE_CHECKING:
-    from lightning_gnn.encoders.grand.encoder import GRAND
 
 
-def series_passes(grand: "GRAND") -> list[Pass] | None:
-    """Horner's rule. None unless a node's incoming edges alone decide its row of ``A``."""
-    local = grand.normalize == "rows" and grand.normalizer == "softmax"
-    rewired = grand.pagerank_neighbors or grand.keep_edges
-    if type(grand.solver) is not Series or not local or rewired or grand.select_time:
-        return None
-    budget, width = Budget(grand.max_evaluations), grand.hidden + grand.augment
-    with torch.no_grad():
-        rate = grand.rate(backend.floating(grand.input.weight)).cpu().double()
-        table = coefficients(rate, grand.time, grand.solver.tolerance, grand.source, budget)
-        # The forcing is a multiple of X(0), so one coefficient a power serves both.
-        sums = (
-            table[:, 0] + table[:, 1] * float(grand.source_weight) if grand.source else table[:, 0]
-        )
-    *lower, top = sums.tolist()
+class SeriesModel(NamedTuple):
+    """The model ``output(Σ_k coefficients[k] A^k X(0))``, with ``X(0) = initial(batch)``.
 
-    def start(batch: Batch, rows: Sequence[Features]) -> Tensor:
-        return grand.initial(batch)
+    ``A`` is ``attention`` on ``wiring``. A node's incoming edges alone must decide its row.
+    """
 
-    def advance(scale: float, addend: float, batch: Batch, rows: Sequence[Features]) -> Tensor:
-        x, seeds = dense(rows[0]), len(batch.seed_index)
+    coefficients: list[float]
+    initial: Callable[[Batch], Tensor]
+    wiring: Callable[[Batch, Tensor], Wiring]
+    attention: Attention
+    output: Callable[[Batch, Tensor], Tensor]
+    out_dim: int
+
+
+def series_passes(model: SeriesModel) -> list[Pass]:
+    """A pass for ``X(0)``, one for each step of Horner's rule, and one for the output."""
+
+    def horner_step(scale: float, addend: float, batch: Batch, rows: Sequence[Features]) -> Tensor:
+        """``scale A state + addend X(0)``. ``rows`` holds ``X(0)``, then any later state."""
+        x = dense(rows[0])
+        state = dense(rows[1]) if len(rows) > 1 else x
+        num_seeds = len(batch.seed_index)
         with torch.autocast(x.device.type, enabled=False):
-            wiring = grand.wiring(batch, x)
-            csr = wiring.csr.head(seeds, len(x))
-            weights = grand.attention(wiring, x).mean(1)[: csr.num_edges]
-            state = dense(rows[1]) if len(rows) > 1 else x
-            return ops.spmm(csr, state, weights * scale).add_(x[:seeds], alpha=addend)
+            wiring = model.wiring(batch, x)
+            csr = wiring.csr.head(num_seeds, len(x))
+            weights = model.attention(wiring, x).mean(1)[: csr.num_edges]
+            return ops.spmm(csr, state, weights * scale).add_(x[:num_seeds], alpha=addend)
 
-    def finish(batch: Batch, rows: Sequence[Features]) -> Tensor:
-        return grand.output(batch, dense(head(rows[0], len(batch.seed_index))))
+    def output(batch: Batch, rows: Sequence[Features]) -> Tensor:
+        return model.output(batch, dense(head(rows[0], len(batch.seed_index))))
 
-    passes = [Pass(start, width, features=True)]
-    passes.append(Pass(partial(advance, top, lower.pop()), width, (0,), 1))
+    width = model.attention.query.in_features
+    *lower, second, highest = model.coefficients
+    passes = [
+        Pass(lambda batch, rows: model.initial(batch), width, features=True),
+        Pass(partial(horner_step, highest, second), width, (0,), 1),
+    ]
     for addend in reversed(lower):
-        passes.append(Pass(partial(advance, 1, addend), width, (0, len(passes) - 1), 1))
-    return [*passes, Pass(finish, grand.hidden, (len(passes) - 1,))]
+        passes.append(Pass(partial(horner_step, 1, addend), width, (0, len(passes) - 1), 1))
+    return [*passes, Pass(output, model.out_dim, (len(passes) - 1,))]

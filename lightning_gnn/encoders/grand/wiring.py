@@ -28,8 +28,9 @@ class Wiring(Cached):
 
     @staticmethod
     def of(block: Block, graph_index: Tensor | None) -> "Wiring":
-        """The edges of a batch. One of weight 0 is no edge."""
-        csr, prior = block.csr, block.weight
+        """The edges of a block, without those of weight 0."""
+        csr = block.csr
+        prior = block.weight
         if block.sample_weight is not None:
             prior = block.sample_weight if prior is None else prior * block.sample_weight
         wiring = Wiring(csr, prior, torch.arange(csr.num_edges, device=csr.device), graph_index)
@@ -43,48 +44,54 @@ class Wiring(Cached):
 
     @property
     def is_loop(self) -> Tensor:
+        """``[edges]`` whether each edge is a self-loop."""
         return self.cached("is_loop", lambda: self.csr.row == self.csr.col)
 
     def keep(self, mask: Tensor) -> "Wiring":
+        """Only the edges where ``mask`` is true."""
         prior = None if self.prior is None else self.prior[mask]
         return Wiring(self.csr.keep(mask), prior, self.origin[mask], self.graph_index)
 
     def with_self_loops(self) -> "Wiring":
-        """Add a loop to each node that has none."""
-        return self._looped(*self.csr.with_missing_loops())
+        """Add a self-loop to each node that has none."""
+        return self._with_added_loops(*self.csr.with_missing_loops())
 
-    def closed(self, by_rows: bool) -> "Wiring":
-        """Add a loop wherever a row or column is empty, and so could not sum to 1."""
-        lacking = torch.ones(self.csr.num_rows, dtype=torch.bool, device=self.csr.device)
-        lacking[self.csr.row if by_rows else self.csr.col] = False
-        return self._looped(*self.csr.with_loops(lacking)) if lacking.any() else self
+    def with_required_loops(self, by_rows: bool) -> "Wiring":
+        """Add a self-loop wherever a row or column is empty, and so could not sum to 1."""
+        is_empty = torch.ones(self.csr.num_rows, dtype=torch.bool, device=self.csr.device)
+        is_empty[self.csr.row if by_rows else self.csr.col] = False
+        return self._with_added_loops(*self.csr.with_loops(is_empty)) if is_empty.any() else self
 
-    def _looped(self, csr: CSR, source: Tensor) -> "Wiring":
+    def _with_added_loops(self, csr: CSR, position: Tensor) -> "Wiring":
         prior = self.prior
         if prior is not None:
-            prior = torch.cat([prior, prior.new_ones(csr.num_rows)])[source]
-        origin = torch.cat([self.origin, self.origin.new_full((csr.num_rows,), -1)])[source]
+            prior = torch.cat([prior, prior.new_ones(csr.num_rows)])[position]
+        origin = torch.cat([self.origin, self.origin.new_full((csr.num_rows,), -1)])[position]
         return Wiring(csr, prior, origin, self.graph_index)
 
-    def densified(self, k: int, teleport: float, self_loops: bool) -> "Wiring":
+    def with_pagerank_edges(self, k: int, teleport: float, self_loops: bool) -> "Wiring":
         """Add each node's ``k`` best sources by personalised PageRank, which becomes the prior."""
         csr, score, slot = pagerank_top_k(self.csr, self.prior, k, teleport)
         origin = torch.cat([self.origin, self.origin.new_full((1,), -1)])[slot]
-        dense = Wiring(csr, score, origin, self.graph_index)
-        return dense if self_loops else dense.keep(~dense.is_loop | (origin >= 0))
+        rewired = Wiring(csr, score, origin, self.graph_index)
+        return rewired if self_loops else rewired.keep(~rewired.is_loop | (origin >= 0))
 
     def pruned(
         self, attention: Tensor, threshold: float | None, fraction: float | None
     ) -> "Wiring":
-        """Drop edges of low attention. Self-loops stay, and so do edges tied at the cut."""
+        """Keep the edges that reach ``threshold`` and are in the top ``fraction`` of their graph.
+
+        Self-loops stay, and so do edges that are tied with the last one kept.
+        """
         keep = torch.ones_like(self.is_loop) if threshold is None else attention >= threshold
         if fraction is not None and not self.is_loop.all():
             graph = torch.zeros_like(self.origin) if self.edge_graph is None else self.edge_graph
-            values, owners = attention[~self.is_loop], graph[~self.is_loop]
-            values, order = values.sort(descending=True)
-            values = values[owners[order].argsort(stable=True)]
-            sizes = torch.bincount(owners, minlength=int(graph.max()) + 1)
-            wanted = (sizes.cpu().double() * fraction - 1e-9).ceil().to(sizes)
-            cuts = values[(sizes.cumsum(0) - sizes + wanted - 1).clamp(0, len(values) - 1)]
-            keep &= attention >= cuts[graph]
+            values, order = attention[~self.is_loop].sort(descending=True)
+            graph_of_value = graph[~self.is_loop][order]
+            values = values[graph_of_value.argsort(stable=True)]  # by graph, each falling
+            sizes = torch.bincount(graph_of_value, minlength=int(graph.max()) + 1)
+            keep_counts = (sizes.cpu().double() * fraction - 1e-9).ceil().to(sizes)
+            last_kept = sizes.cumsum(0) - sizes + keep_counts - 1
+            thresholds = values[last_kept.clamp(0, len(values) - 1)]
+            keep &= attention >= thresholds[graph]
         return self.keep(keep | self.is_loop)

@@ -20,9 +20,9 @@ def grand(graph, **options):
     return model
 
 
-def matrix(found, size):
-    source, target = found.edge_index
-    return torch.zeros(size, size).double().index_put((target, source), found.weight, True)
+def matrix(result, size):
+    source, target = result.edge_index
+    return torch.zeros(size, size).double().index_put((target, source), result.weight, True)
 
 
 @pytest.mark.parametrize("normalize", ["rows", "columns"])
@@ -61,15 +61,15 @@ def test_the_encoder_is_the_documented_formula():
 def test_attention_comes_under_the_users_ids():
     graph, edges = random_graph(), random_edges(20, 60)
     model = grand(graph, variant="nl")
-    found = model.attention_weights(graph.as_batch())
-    assert found.e_id[:60].tolist() == list(range(60))
-    assert torch.equal(found.edge_index[:, :60], edges)
-    assert (found.e_id[60:] == -1).all()
-    assert torch.equal(*found.edge_index[:, 60:])
-    assert not torch.allclose(model.attention_weights(graph.as_batch(), 2.0).weight, found.weight)
+    result = model.attention_weights(graph.as_batch())
+    assert result.e_id[:60].tolist() == list(range(60))
+    assert torch.equal(result.edge_index[:, :60], edges)
+    assert (result.e_id[60:] == -1).all()
+    assert torch.equal(*result.edge_index[:, 60:])
+    assert not torch.allclose(model.attention_weights(graph.as_batch(), 2.0).weight, result.weight)
     part = model.attention_weights(NeighborSampler([2]).sample(graph, Seeds([3, 9])))
-    own = part.e_id >= 0
-    assert torch.equal(part.edge_index[:, own], edges[:, part.e_id[own]])
+    is_original = part.e_id >= 0
+    assert torch.equal(part.edge_index[:, is_original], edges[:, part.e_id[is_original]])
 
 
 @pytest.mark.parametrize("normalize", ["rows", "columns"])
@@ -152,14 +152,14 @@ def test_one_integration_gives_what_each_time_gives_once_it_is_adopted(solver):
     graph, variant = random_graph(), "l" if solver == "series" else "nl"
     model = grand(graph, variant=variant, time=2.5, solver=solver, select_time=True)
     plain = model(graph.as_batch())
-    found = dict(model.alternatives(graph.as_batch()))
-    assert (min(found), max(found), len(found)) == (1 / 8, 3, 24)
+    result = dict(model.alternatives(graph.as_batch()))
+    assert (min(result), max(result), len(result)) == (1 / 8, 3, 24)
     slack = {"series": 1e-3, "dopri5": 5e-2}.get(solver, 1e-3)
-    assert_close(found[1], plain, rtol=0, atol=slack)
+    assert_close(result[1], plain, rtol=0, atol=slack)
     for factor in (0.375, 1.5, 3):
         model.adopt(factor)
         assert model.protocol() == {"selected_time": 2.5 * factor}
-        assert_close(model(graph.as_batch()), found[factor], rtol=0, atol=slack)
+        assert_close(model(graph.as_batch()), result[factor], rtol=0, atol=slack)
 
 
 def test_dropping_every_edge_gets_a_warning():

@@ -237,7 +237,7 @@ def clamp_and_drop(
 
 @kernel
 def where_positive(first: int, last: int, x: Array, gate: Array, scale: float, out: Array) -> None:
-    """``scale * x`` where ``gate`` is positive and 0 elsewhere: the gradient of ReLU and dropout."""
+    """``scale * x`` where ``gate`` is positive and 0 elsewhere: the gradient of ReLU."""
     factor, zero = x.dtype.type(scale), x.dtype.type(0)
     for i in range(np.uint64(first), np.uint64(last)):
         out[i] = x[i] * factor if gate[i] > 0 else zero
