@@ -16,18 +16,17 @@ flags.set_defaults(device="cpu", download=True, memory_of=None)
 args = flags.parse_args()
 describe_machine()
 
-own = Trained(args, "Cora", "nl")
+trained = Trained(args, "Cora", "nl")
 solvers = {f"ours, exponential, {n} steps": Exponential(n) for n in (6, 3, 12)}
 solvers |= {"ours, implicit, step 1": Implicit(1.0), "ours, rk4, step 2": RK4(2.0)}
 solvers |= {"ours, dopri5, rtol 1e-3": Dopri5(1e-3, 1e-4)}
-models, error, notes = (
-    {name: own.solved_by(each) for name, each in solvers.items()},
-    own.errors(),
-    {},
-)
+models = {name: trained.solved_by(solver) for name, solver in solvers.items()}
+error = trained.errors()
+notes = {}
 with torch.no_grad():
     for name, (encoder, _) in models.items():
-        off, counts = error(encoder.diffuse(own.batch)), encoder.statistics()
-        notes[name] = f"error {off:.1e}, attention computed {counts['attention_evaluations']} times"
-epochs = {name: own.epoch(model, own.batch) for name, model in models.items()}
+        relative_error = error(encoder.diffuse(trained.batch))
+        count = encoder.statistics()["attention_evaluations"]
+        notes[name] = f"error {relative_error:.1e}, attention computed {count} times"
+epochs = {name: trained.epoch(model, trained.batch) for name, model in models.items()}
 report("A GRAND-nl epoch on Cora", race(epochs, args.rounds), notes)

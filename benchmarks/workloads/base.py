@@ -21,7 +21,7 @@ class Workload:
     """The same work, done by the peer in several settings and by us.
 
     Attributes:
-        sides: By name. Ours begin with ``OURS``.
+        sides: The calls to time, by name. The names of ours begin with ``OURS``.
         peer: The side with PyG's fastest options, which the headline ratio is against. None is the
             fastest of all, where no side is tuned by hand.
         agree: Raises unless all sides compute the same, and says how closely they do.
@@ -43,12 +43,11 @@ def need_extensions() -> None:
 
 def same(results: Iterable[Iterable[Tensor]], tolerance: float = 1e-3) -> str:
     """Compare each side's tensors with the first side's, in the Frobenius norm."""
-    (first, *others), worst = (list(own) for own in results), 0.0
-    for own in others:
-        for found, expected in zip(own, first, strict=True):
-            error = float(
-                torch.linalg.norm(found.detach() - expected.detach()) / expected.detach().norm()
-            )
+    first, *others = (list(tensors) for tensors in results)
+    worst = 0.0
+    for tensors in others:
+        for actual, expected in zip(tensors, first, strict=True):
+            error = float((actual - expected).detach().norm() / expected.detach().norm())
             if not error <= tolerance:
                 raise AssertionError(f"the sides differ by {error:.1e}")
             worst = max(worst, error)
@@ -57,6 +56,6 @@ def same(results: Iterable[Iterable[Tensor]], tolerance: float = 1e-3) -> str:
 
 @torch.no_grad()
 def copy_weights(*pairs: tuple[Tensor, Tensor]) -> None:
-    """Into the first of each pair."""
+    """Copy the second tensor of each pair into the first."""
     for target, source in pairs:
         target.copy_(source.reshape(target.shape))

@@ -3,7 +3,7 @@
 import copy
 from argparse import Namespace
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,7 @@ OPTIMIZER = {"Cora": (0.02292, 0.00508), "PubMed": (0.01467, 0.00182)}
 TOLERANCE_SCALE = {"Cora": 822, "PubMed": 1991}
 EPOCHS = 50  # of training before the measurement
 # The error to which the peer's steps are tuned. For l it is the bound that our default promises.
-BAR = {"l": 1e-4, "nl": 1e-2}
+MAX_ERROR = {"l": 1e-4, "nl": 1e-2}
 
 
 class Trained:
@@ -35,8 +35,10 @@ class Trained:
 
     def __init__(self, flags: Namespace, dataset: str, variant: str) -> None:
         torch.manual_seed(0)
-        self.dataset, self.data = dataset, Planetoid(data_folder(flags, "planetoid"), dataset)[0]
-        graph, self.data = Graph.from_pyg(self.data), self.data.to(flags.device)
+        self.dataset = dataset
+        data = Planetoid(data_folder(flags, "planetoid"), dataset)[0]
+        graph = Graph.from_pyg(data)
+        self.data = data.to(flags.device)
         self.batch = graph.as_batch().to(flags.device)
         encoder = GRAND(variant, input_dropout=0.5, **SHARED, **SETTINGS[dataset]).build(graph.spec)
         head = nn.Linear(encoder.out_dim, int(self.data.y.max()) + 1)
@@ -48,8 +50,9 @@ class Trained:
 
     def epoch(self, model: nn.Module, inputs: object, learn: bool = False) -> Callable[[], None]:
         """Without ``learn`` the step has a rate of 0, so that the weights stay comparable."""
-        (lr, decay), mask = OPTIMIZER[self.dataset], self.data.train_mask
-        optimizer = torch.optim.Adamax(model.parameters(), lr * learn, weight_decay=decay)
+        lr, decay = OPTIMIZER[self.dataset]
+        mask = self.data.train_mask
+        optimizer = torch.optim.Adamax(model.parameters(), lr if learn else 0, weight_decay=decay)
 
         def call() -> None:
             optimizer.zero_grad()
@@ -67,59 +70,64 @@ class Trained:
 
     @torch.no_grad()
     def errors(self) -> Callable[[Tensor], float]:
-        """Of a state, in the Frobenius norm."""
+        """A function that gives a state's relative error, in the Frobenius norm."""
         precise = Series(1e-12) if self.model[0].variant == "l" else Dopri5(1e-8, 1e-9)
         exact = self.solved_by(precise).double()[0].diffuse(self.batch)
         return lambda state: float((state - exact).norm() / exact.norm())
 
 
-def _cheapest(own: Trained, peer: Baseline, error: Callable[[Tensor], float]) -> tuple[str, int]:
-    """The fixed-step method with the fewest evaluations that stays within the bar."""
+def _cheapest(
+    trained: Trained, peer: Baseline, error: Callable[[Tensor], float]
+) -> tuple[str, int]:
+    """The fixed-step method with the fewest evaluations that stays within ``MAX_ERROR``."""
     choices = [
         (stages * n, method, n)
         for method, stages in (("midpoint", 2), ("rk4", 4))
         for n in range(3, 40)
     ]
-    for _, *peer.fixed in sorted(choices):
-        if error(peer.eval().diffuse(own.data.x)) < BAR[own.model[0].variant]:
-            return tuple(peer.fixed)
+    for _, method, steps in sorted(choices):
+        peer.fixed = method, steps
+        if error(peer.eval().diffuse(trained.data.x)) < MAX_ERROR[trained.model[0].variant]:
+            return peer.fixed
     raise AssertionError("no fixed-step method is accurate enough")
 
 
-def _fewest_steps(own: Trained, error: Callable[[Tensor], float]) -> int:
+def _fewest_steps(trained: Trained, error: Callable[[Tensor], float]) -> int:
     """Our GRAND-nl, tuned as the peer is."""
-    models = ((n, own.solved_by(Exponential(n))[0]) for n in range(1, 40))
-    return next(n for n, model in models if error(model.diffuse(own.batch)) < BAR["nl"])
+    models = ((n, trained.solved_by(Exponential(n))[0]) for n in range(1, 40))
+    return next(n for n, model in models if error(model.diffuse(trained.batch)) < MAX_ERROR["nl"])
 
 
 def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
-    own, notes = Trained(flags, dataset, variant), {}
-    given = *own.model, own.data.edge_index, TOLERANCE_SCALE[dataset]
-    peers = {"PyG + torchdiffeq": Baseline(*given, sparse=False)}
+    trained = Trained(flags, dataset, variant)
+    notes = {}
+    baseline = partial(Baseline, *trained.model, trained.data.edge_index, TOLERANCE_SCALE[dataset])
+    peers = {"PyG + torchdiffeq": baseline(sparse=False)}
     if HAS_EXTENSIONS:
-        peers["PyG + torchdiffeq, SparseTensor"] = Baseline(*given, sparse=True)
+        peers["PyG + torchdiffeq, SparseTensor"] = baseline(sparse=True)
     usual = list(peers)[-1]
-    tuned, errors = Baseline(*given, sparse=HAS_EXTENSIONS), cache(own.errors)
-    if not flags.memory_of:  # a process that measures memory is told
+    tuned = baseline(sparse=HAS_EXTENSIONS)
+    errors = cache(trained.errors)
+    if not flags.memory_of:  # a process that measures memory gets these from its parent
         with torch.no_grad():
-            flags.fixed = _cheapest(own, tuned, errors())
-            flags.steps = _fewest_steps(own, errors()) if variant == "nl" else None
+            flags.fixed = _cheapest(trained, tuned, errors())
+            flags.steps = _fewest_steps(trained, errors()) if variant == "nl" else None
     tuned.fixed = flags.fixed
     peers["PyG, that and {} with {} steps".format(*tuned.fixed)] = tuned
-    ours = {OURS: own.model}
+    ours = {OURS: trained.model}
     if flags.steps:
-        ours[f"{OURS}, steps={flags.steps}"] = own.solved_by(Exponential(flags.steps))
+        ours[f"{OURS}, steps={flags.steps}"] = trained.solved_by(Exponential(flags.steps))
 
     @torch.no_grad()
     def agree() -> str:
-        states = {name: peer.eval().diffuse(own.data.x) for name, peer in peers.items()}
-        states |= {name: model.eval()[0].diffuse(own.batch) for name, model in ours.items()}
+        states = {name: peer.eval().diffuse(trained.data.x) for name, peer in peers.items()}
+        states |= {name: model.eval()[0].diffuse(trained.batch) for name, model in ours.items()}
         for name, state in states.items():
             notes[name] = f"error {errors()(state):.1e}"
             assert errors()(state) < 1e-2, f"{name} has the {notes[name]}"
         return "errors are against a float64 solution"
 
-    sides = {name: own.epoch(peer, own.data.x) for name, peer in peers.items()}
-    sides |= {name: own.epoch(model, own.batch) for name, model in ours.items()}
+    sides = {name: trained.epoch(peer, trained.data.x) for name, peer in peers.items()}
+    sides |= {name: trained.epoch(model, trained.batch) for name, model in ours.items()}
     title = f"GRAND-{variant} epoch on {dataset}"
     return Workload(title, sides, usual, agree, 7 if dataset == "Cora" else 3, notes)

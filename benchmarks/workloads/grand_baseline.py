@@ -23,7 +23,8 @@ class Baseline(nn.Module):
         self, ours: GRAND, head: nn.Linear, edge_index: Tensor, scale: float, sparse: bool
     ) -> None:
         super().__init__()
-        self.options, self.scale, self.evaluations = vars(ours).copy(), scale, 0
+        self.options = vars(ours).copy()
+        self.scale = scale
         parts = (ours.input, ours.attention.query, ours.attention.key, head)
         self.input, self.query, self.key, self.head = copy.deepcopy(parts)
         self.rate, self.source = copy.deepcopy((ours.rate_logit, ours.source_weight))
@@ -37,27 +38,27 @@ class Baseline(nn.Module):
             self.matrix = SparseTensor(row=self.dst, col=self.src, is_sorted=True).fill_cache_()
 
     def attention(self, x: Tensor) -> Tensor:
-        o = self.options
-        query, key = (layer(x).view(len(x), o["heads"], -1) for layer in (self.query, self.key))
-        if o["score"] == "cosine":
+        heads = self.options["heads"]
+        query, key = (layer(x).view(len(x), heads, -1) for layer in (self.query, self.key))
+        if self.options["score"] == "cosine":
             query, key = normalize(query, dim=2), normalize(key, dim=2)
         else:
             query = query / query.shape[2] ** 0.5
         scores = (query.index_select(0, self.dst) * key.index_select(0, self.src)).sum(2)
-        group = self.dst if o["normalize"] == "rows" else self.src
-        if o["normalizer"] == "softmax":
+        group = self.dst if self.options["normalize"] == "rows" else self.src
+        if self.options["normalizer"] == "softmax":
             return softmax(scores, group, num_nodes=len(x)).mean(1)
         z = scores - scores.max()
         kernel = (z + (z.square() + 4).sqrt()) / 2
         return (kernel / scatter(kernel, group, dim_size=len(x)).index_select(0, group)).mean(1)
 
     def diffuse(self, features: Tensor) -> Tensor:
-        first = self.input(dropout(features, self.options["input_dropout"], self.training))
-        fixed = self.attention(first) if self.options["variant"] == "l" else None
-        rate, forcing, self.evaluations = self.rate.sigmoid(), self.source * first.detach(), 0
+        initial = self.input(dropout(features, self.options["input_dropout"], self.training))
+        fixed = self.attention(initial) if self.options["variant"] == "l" else None
+        rate = self.rate.sigmoid()
+        forcing = self.source * initial.detach()
 
         def slope(t: Tensor, x: Tensor) -> Tensor:
-            self.evaluations += 1
             weights = self.attention(x) if fixed is None else fixed
             if self.matrix is not None:
                 return rate * (self.matrix.set_value(weights, layout="coo") @ x - x) + forcing
@@ -68,8 +69,8 @@ class Baseline(nn.Module):
         if self.fixed is not None:
             method, steps = self.fixed
             step = {"step_size": self.options["time"] / steps * (1 + 1e-6)}
-            return odeint(slope, first, times, method=method, options=step)[-1]
-        return odeint(slope, first, times, atol=1e-7 * self.scale, rtol=1e-9 * self.scale)[-1]
+            return odeint(slope, initial, times, method=method, options=step)[-1]
+        return odeint(slope, initial, times, atol=1e-7 * self.scale, rtol=1e-9 * self.scale)[-1]
 
     def forward(self, features: Tensor) -> Tensor:
         state = self.diffuse(features).relu()

@@ -16,41 +16,40 @@ from workloads.layers import WIDTH, citation_sized
 
 def report(flags: Namespace) -> None:
     batch = citation_sized(flags).as_batch().to(flags.device)
-    csr, x = batch.block.with_self_loops().csr, batch.x
-    nodes, edges, row = len(x), csr.num_edges, 4 * WIDTH
+    csr = batch.block.with_self_loops().csr
+    x = batch.x
+    nodes, edges = len(x), csr.num_edges
+    row = 4 * WIDTH  # bytes
 
     def random(*shape: int) -> torch.Tensor:
         return torch.rand(*shape, device=flags.device)
 
-    large, side = random(int(2**28 * flags.scale)), max(64, int(2048 * flags.scale))
-    square, product, layer = (
-        random(side, side),
-        random(side, side),
-        torch.nn.Linear(WIDTH, WIDTH).to(flags.device),
-    )
-    weight, scores, other, order = (
-        random(edges),
-        random(nodes, 8),
-        random(nodes, WIDTH),
-        torch.randperm(nodes),
-    )
-    values, terms = x.clone().requires_grad_(), torch.rand(5, 1).double()
+    large = random(int(2**28 * flags.scale))
+    side = max(64, int(2048 * flags.scale))
+    square, product = random(side, side), random(side, side)
+    layer = torch.nn.Linear(WIDTH, WIDTH).to(flags.device)
+    weight = random(edges)
+    scores = random(nodes, 8)
+    y = random(nodes, WIDTH)
+    order = torch.randperm(nodes)
+    values = x.clone().requires_grad_()
+    terms = torch.rand(5, 1).double()
     attended = ops.attend(csr, values, scores, scores)
-    passed = edges * (row + 8) + nodes * row
+    spmm_bytes = edges * (row + 8) + nodes * row
     # Each with the bytes that it moves, or the negative of its operations.
     work = {
         "reading memory in order": (large.sum, large.nbytes),
         "a large dense product": (lambda: torch.mm(square, square, out=product), -2 * side**3),
-        "spmm": (lambda: ops.spmm(csr, x, weight), passed),
-        "sddmm": (lambda: ops.sddmm(csr, other, x), passed),
-        "attend, forward": (lambda: ops.attend(csr, x, scores, scores), passed + 32 * edges),
+        "spmm": (lambda: ops.spmm(csr, x, weight), spmm_bytes),
+        "sddmm": (lambda: ops.sddmm(csr, y, x), spmm_bytes),
+        "attend, forward": (lambda: ops.attend(csr, x, scores, scores), spmm_bytes + 32 * edges),
         "attend, backward": (
-            lambda: torch.autograd.grad(attended, values, other, retain_graph=True),
-            passed + 128 * edges + 3 * nodes * row,
+            lambda: torch.autograd.grad(attended, values, y, retain_graph=True),
+            spmm_bytes + 128 * edges + 3 * nodes * row,
         ),
         "4 terms of the diffusion series": (
             lambda: polynomial(csr, weight, [x], terms),
-            4 * (passed + nodes * row),
+            4 * (spmm_bytes + nodes * row),
         ),
         "gathering rows": (lambda: gathered(x, order.to(x.device)), 2 * nodes * row),
         "ReLU with dropout": (lambda: ops.relu(x, 0.5), 2 * nodes * row),

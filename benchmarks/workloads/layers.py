@@ -17,11 +17,12 @@ from lightning_gnn.encoders import GAT, GCN, RGCN, Encoder
 from workloads.base import HAS_EXTENSIONS, OURS, Unavailable, Workload, copy_weights, same
 
 WIDTH = 128
-ALONE = {"hidden": WIDTH, "layers": 1, "dropout": 0, "activate_last": False}
+ONE_LAYER = {"hidden": WIDTH, "layers": 1, "dropout": 0, "activate_last": False}
 
 
 def data_folder(flags: Namespace, family: str) -> str:
-    if not (folder := Path(flags.root, family)).is_dir() and not flags.download:
+    folder = Path(flags.root, family)
+    if not folder.is_dir() and not flags.download:
         raise Unavailable(f"{folder} is missing; give --root, or --download")
     return str(folder)
 
@@ -41,21 +42,20 @@ def _race(
     device: str,
 ) -> Workload:
     batch = graph.as_batch().to(device)
-    x, probe = (
-        batch.x.clone().requires_grad_(),
-        torch.randn(graph.num_nodes, ours.out_dim, device=device),
-    )
+    x = batch.x.clone().requires_grad_()
+    probe = torch.randn(graph.num_nodes, ours.out_dim, device=device)
 
-    def both_ways(forward: Callable[[Tensor], Tensor]) -> Callable[[], tuple[Tensor, ...]]:
+    def with_backward(forward: Callable[[Tensor], Tensor]) -> Callable[[], tuple[Tensor, ...]]:
         def call() -> tuple[Tensor, ...]:
-            (out := forward(x)).backward(probe)
+            out = forward(x)
+            out.backward(probe)
             gradient, x.grad = x.grad, None
             return out.detach(), gradient
 
         return call
 
-    sides = {name: both_ways(each) for name, each in peers.items()}
-    sides[OURS] = both_ways(lambda x: ours(batch.replace(x=x)))
+    sides = {name: with_backward(peer) for name, peer in peers.items()}
+    sides[OURS] = with_backward(lambda x: ours(batch.replace(x=x)))
     return Workload(title, sides, None, lambda: same(call() for call in sides.values()))
 
 
@@ -67,18 +67,18 @@ def _adjacency(edges: Tensor, size: int) -> object:
 
 def gat(flags: Namespace, graph: Graph | None = None, name: str = "a power-law graph") -> Workload:
     graph = graph or citation_sized(flags)
-    ours = GAT(heads=8, **ALONE).build(graph.spec).to(flags.device)
-    layer, theirs = ours.convs[0], GATConv(WIDTH, WIDTH // 8, heads=8).to(flags.device)
+    ours = GAT(heads=8, **ONE_LAYER).build(graph.spec).to(flags.device)
+    layer = ours.convs[0]
+    theirs = GATConv(WIDTH, WIDTH // 8, heads=8).to(flags.device)
     copy_weights(
         (theirs.lin.weight, layer.source.weight),
         (theirs.att_dst, layer.vectors[0]),
         (theirs.att_src, layer.vectors[1]),
     )
-    edges, bare = graph.as_batch().edge_index.to(flags.device), copy.deepcopy(theirs)
-    looped, bare.add_self_loops = (
-        add_remaining_self_loops(edges, num_nodes=graph.num_nodes)[0],
-        False,
-    )
+    bare = copy.deepcopy(theirs)
+    bare.add_self_loops = False
+    edges = graph.as_batch().edge_index.to(flags.device)
+    looped = add_remaining_self_loops(edges, num_nodes=graph.num_nodes)[0]
     looped = looped[:, looped[1].argsort(stable=True)]
     peers = {
         "GATConv, default": lambda x: theirs(x, edges),
@@ -102,30 +102,31 @@ def gat_cornell5(flags: Namespace) -> Workload:
 
 def gcn(flags: Namespace) -> Workload:
     graph = citation_sized(flags)
-    ours, edges = (
-        GCN(**ALONE).build(graph.spec).to(flags.device),
-        graph.as_batch().edge_index.to(flags.device),
-    )
+    ours = GCN(**ONE_LAYER).build(graph.spec).to(flags.device)
+    edges = graph.as_batch().edge_index.to(flags.device)
 
-    def made(given: object, compiled: bool = False, **options: bool) -> Callable[[Tensor], Tensor]:
+    def peer_forward(
+        adjacency: object, compiled: bool = False, **options: bool
+    ) -> Callable[[Tensor], Tensor]:
         layer = GCNConv(WIDTH, WIDTH, **options).to(flags.device)
         copy_weights((layer.lin.weight, ours.convs[0].linear.weight))
         layer = torch.compile(layer) if compiled else layer
-        return lambda x: layer(x, given)
+        return lambda x: layer(x, adjacency)
 
-    peers = {"GCNConv, default": made(edges)}
+    peers = {"GCNConv, default": peer_forward(edges)}
     if flags.compile:
-        peers["GCNConv, cached, torch.compile"] = made(edges, True, cached=True)
+        peers["GCNConv, cached, torch.compile"] = peer_forward(edges, True, cached=True)
     if HAS_EXTENSIONS:
-        peers["GCNConv, cached, SparseTensor"] = made(
+        peers["GCNConv, cached, SparseTensor"] = peer_forward(
             _adjacency(edges, graph.num_nodes), cached=True
         )
     return _race("GCN layer, on the same graph", peers, ours, graph, flags.device)
 
 
 def rgcn(flags: Namespace) -> Workload:
-    """Two layers of 32 with 30 bases, on a vector for each node."""
-    data, width = Entities(data_folder(flags, "entities"), "AIFB")[0], 32
+    """Two layers of 32 with 30 bases, on random features."""
+    data = Entities(data_folder(flags, "entities"), "AIFB")[0]
+    width = 32
     types = {"edge_type": data.edge_type}
     graph = Graph(data.edge_index, torch.randn(data.num_nodes, width), edge_attrs=types)
     ours = (
@@ -134,23 +135,27 @@ def rgcn(flags: Namespace) -> Workload:
         .to(flags.device)
     )
     order = data.edge_type.argsort(stable=True)
-    given = data.edge_index[:, order].to(flags.device), data.edge_type[order].to(flags.device)
+    edges = data.edge_index[:, order].to(flags.device)
+    edge_type = data.edge_type[order].to(flags.device)
 
-    def made(kind: type[nn.Module], **options: bool) -> Callable[[Tensor], Tensor]:
+    def peer_forward(kind: type[nn.Module], **options: bool) -> Callable[[Tensor], Tensor]:
         layers = [
             kind(width, width, graph.spec.num_relations, 30, **options).to(flags.device)
             for _ in range(2)
         ]
-        for layer, own in zip(layers, ours.convs, strict=True):
+        for layer, conv in zip(layers, ours.convs, strict=True):
             copy_weights(
-                (layer.weight, own.weight),
-                (layer.comp, own.mixes),
-                (layer.root, own.root.weight.t()),
-                (layer.bias, own.root.bias),
+                (layer.weight, conv.weight),
+                (layer.comp, conv.mixes),
+                (layer.root, conv.root.weight.t()),
+                (layer.bias, conv.root.bias),
             )
-        return lambda x: layers[1](layers[0](x, *given).relu(), *given)
+        return lambda x: layers[1](layers[0](x, edges, edge_type).relu(), edges, edge_type)
 
-    peers = {"RGCNConv": made(RGCNConv, is_sorted=True), "FastRGCNConv": made(FastRGCNConv)}
-    found = _race("R-GCN on AIFB, two layers", peers, ours, graph, flags.device)
-    found.rounds = 15
-    return found
+    peers = {
+        "RGCNConv": peer_forward(RGCNConv, is_sorted=True),
+        "FastRGCNConv": peer_forward(FastRGCNConv),
+    }
+    workload = _race("R-GCN on AIFB, two layers", peers, ours, graph, flags.device)
+    workload.rounds = 15
+    return workload

@@ -50,12 +50,13 @@ def sampling(flags: Namespace) -> Workload:
     order = torch.randperm(graph.num_nodes, generator=torch.Generator().manual_seed(0))
 
     def theirs(fanouts: list[int]) -> Callable[[Tensor], Any]:
-        own = NeighborLoader(data, fanouts, is_sorted=True).node_sampler
-        return lambda seeds: own.sample_from_nodes(NodeSamplerInput(None, seeds))
+        sampler = NeighborLoader(data, fanouts, is_sorted=True).node_sampler
+        return lambda seeds: sampler.sample_from_nodes(NodeSamplerInput(None, seeds))
 
     def ours(fanouts: list[int]) -> Callable[[Tensor], Any]:
-        own, draws = NeighborSampler(fanouts), itertools.count()
-        return lambda seeds: own.sample(graph, Seeds(seeds), next(draws))
+        sampler = NeighborSampler(fanouts)
+        draws = itertools.count()
+        return lambda seeds: sampler.sample(graph, Seeds(seeds), next(draws))
 
     def on_one_thread(sample: Callable[[Tensor], Any]) -> Callable[[], None]:
         seeds = itertools.cycle(order.split(BATCH))
@@ -91,12 +92,14 @@ class PeerSAGE(L.LightningModule):
     ) -> None:
         super().__init__()
         self.by_hand = by_hand
-        self.trim, self.sparse, self.head = trim, sparse, nn.Linear(HIDDEN, CLASSES)
+        self.trim = trim
+        self.sparse = sparse
+        self.head = nn.Linear(HIDDEN, CLASSES)
         self.convs = nn.ModuleList(SAGEConv(width, HIDDEN) for width in (100, HIDDEN, HIDDEN))
         self.head.load_state_dict(ours.objective.head.state_dict())
-        for conv, own in zip(self.convs, ours.encoder.convs, strict=True):
-            conv.lin_l.load_state_dict(own.neighbors.state_dict())
-            copy_weights((conv.lin_r.weight, own.root.weight))
+        for conv, layer in zip(self.convs, ours.encoder.convs, strict=True):
+            conv.lin_l.load_state_dict(layer.neighbors.state_dict())
+            copy_weights((conv.lin_r.weight, layer.root.weight))
 
     def forward(self, batch: Data) -> Tensor:
         x, edges = batch.x, batch.edge_index
@@ -112,8 +115,8 @@ class PeerSAGE(L.LightningModule):
             if self.by_hand:
                 rows = sum(batch.num_sampled_nodes[: len(self.convs) - i])
                 rowptr, col, _ = edges.csr()
-                given = {"rowptr": rowptr[: rows + 1], "col": col[: rowptr[rows]]}
-                block = SparseTensor(**given, sparse_sizes=(rows, len(x)), **TRUSTED)
+                arrays = {"rowptr": rowptr[: rows + 1], "col": col[: rowptr[rows]]}
+                block = SparseTensor(**arrays, sparse_sizes=(rows, len(x)), **TRUSTED)
                 x = conv((x, x[:rows]), block).relu_()
             else:
                 x = conv(x, edges).relu_()
@@ -154,11 +157,11 @@ def sage(flags: Namespace) -> Workload:
         "PyG, that and bipartite layers by hand": PeerSAGE(ours, True, True, by_hand=True),
     }
 
-    def fit(model: L.LightningModule, steps: int, **given: Any) -> Callable[[], float]:
+    def fit(model: L.LightningModule, steps: int, **loaders: Any) -> Callable[[], float]:
         def call() -> float:
             clock = StepClock()
             bare_trainer(flags, max_steps=steps, limit_val_batches=0, callbacks=[clock]).fit(
-                model, **given
+                model, **loaders
             )
             return clock.seconds
 
@@ -168,12 +171,13 @@ def sage(flags: Namespace) -> Workload:
     def agree() -> str:
         # A draw that leaves out nothing, from a part of the graph.
         part = graph.subgraph(NeighborSampler(FANOUTS).sample(graph, Seeds(nodes[:8])).graph_nodes)
-        whole, seeds = part.as_batch(), torch.arange(8)
+        whole = part.as_batch()
+        seeds = torch.arange(8)
         batch = next(
             iter(NeighborLoader(Data(whole.x, whole.edge_index), [-1] * 3, seeds, batch_size=8))
         )
-        own = ours.objective.head(ours(NeighborSampler([-1] * 3).sample(part, Seeds(seeds))))
-        return same([[own], *([peer(batch)] for peer in peers.values())])
+        logits = ours.objective.head(ours(NeighborSampler([-1] * 3).sample(part, Seeds(seeds))))
+        return same([[logits], *([peer(batch)] for peer in peers.values())])
 
     sides = {
         name: fit(peer, STEPS if peer.trim else 2, train_dataloaders=loader)
@@ -187,7 +191,8 @@ def sage(flags: Namespace) -> Workload:
 def overhead(flags: Namespace) -> Workload:
     """Ours alone. Both fit, validate after each epoch, and score validation and test at the end."""
     graph = SyntheticDataset("power_law", int(50_000 * flags.scale), degree=24, features=100).load()
-    epochs, scores = 5, {}
+    epochs = 5
+    scores = {}
     bare, whole = "ours, a Trainer with all of that off", "ours, run() with a CSVLogger"
     notes: dict[str, str] = {}
 
@@ -197,7 +202,8 @@ def overhead(flags: Namespace) -> Workload:
         return model, GraphDataModule(graph, sampler=NeighborSampler([15, 10]))
 
     def without() -> None:
-        (model, data), trainer = parts(False), bare_trainer(flags, max_epochs=epochs)
+        model, data = parts(False)
+        trainer = bare_trainer(flags, max_epochs=epochs)
         trainer.fit(model, data)
         scores[bare] = float(trainer.callback_metrics["train/loss"])
         trainer.validate(model, data, verbose=False)
@@ -215,15 +221,15 @@ def overhead(flags: Namespace) -> Workload:
             )
             header, *_, last = Path(folder, "run/metrics.csv").read_text().split()
             scores[whole] = float(last.split(",")[header.split(",").index("train/loss")])
-            own = json.loads(Path(folder, "run/diagnostics.json").read_text())["seconds"]
-        shares = (
-            f"{name} {own[name] / sum(own.values()):.1%}" for name in ("diagnostics", "checkpoints")
-        )
+            seconds = json.loads(Path(folder, "run/diagnostics.json").read_text())["seconds"]
+        total = sum(seconds.values())
+        shares = (f"{name} {seconds[name] / total:.1%}" for name in ("diagnostics", "checkpoints"))
         notes[whole] = f"by its own clock: {', '.join(shares)}"
 
     def agree() -> str:
-        without(), with_all()
-        return "the last loss is " + same([torch.tensor([each])] for each in scores.values())
+        without()
+        with_all()
+        return "the last loss is " + same([torch.tensor([loss])] for loss in scores.values())
 
     title = "Diagnostics, logging, checkpoints and report: 5 sampled epochs on 50,000 nodes"
     return Workload(title, {bare: without, whole: with_all}, bare, agree, 7, notes)

@@ -30,7 +30,9 @@ class PeerGCN(L.LightningModule):
         self.convs = nn.ModuleList(
             GCNConv(w, HIDDEN, cached=cached) for w in (data.num_features, HIDDEN)
         )
-        self.head, self.edges, self.words = nn.Linear(HIDDEN, 7), data.edge_index, None
+        self.head = nn.Linear(HIDDEN, 7)
+        self.edges = data.edge_index
+        self.words = None
         if cached and HAS_EXTENSIONS:
             from torch_sparse import SparseTensor
 
@@ -68,18 +70,20 @@ class PeerGCN(L.LightningModule):
 
 def cora_fit(flags: Namespace) -> Workload:
     cora = Planetoid(data_folder(flags, "planetoid"), "Cora")[0]
-    there, epochs = cora.clone().to(flags.device), max(2, int(200 * flags.scale))
-    cached = "PyG, cached" + ", SparseTensor" * HAS_EXTENSIONS
+    on_device = cora.clone().to(flags.device)
+    epochs = max(2, int(200 * flags.scale))
+    cached = "PyG, cached, SparseTensor" if HAS_EXTENSIONS else "PyG, cached"
     settings = {"PyG, default": (False,), cached: (True,)}
-    settings |= {"PyG, that and hand-made sparse features": (True, True)} if HAS_EXTENSIONS else {}
+    if HAS_EXTENSIONS:
+        settings["PyG, that and hand-made sparse features"] = (True, True)
 
     def ours() -> GraphModule:
         return GraphModule(GCN(hidden=HIDDEN, dropout=DROPOUT, input_dropout=DROPOUT), **OPTIMIZER)
 
     def their_fit(setting: tuple[bool, ...]) -> Callable[[], None]:
-        loader = DataLoader([there], batch_size=None, collate_fn=lambda data: data)
+        loader = DataLoader([on_device], batch_size=None, collate_fn=lambda data: data)
         return lambda: bare_trainer(flags, max_epochs=epochs).fit(
-            PeerGCN(there, *setting), loader, loader
+            PeerGCN(on_device, *setting), loader, loader
         )
 
     def our_run() -> None:
@@ -90,15 +94,15 @@ def cora_fit(flags: Namespace) -> Workload:
     def agree() -> str:
         data = GraphDataModule(cora)
         model = ours().build(data.spec).eval().to(flags.device)
-        found = [[model.objective.head(model(data.graph.as_batch().to(flags.device)))]]
+        outputs = [[model.objective.head(model(data.graph.as_batch().to(flags.device)))]]
         for setting in settings.values():
-            peer = PeerGCN(there, *setting).eval().to(flags.device)
+            peer = PeerGCN(on_device, *setting).eval().to(flags.device)
             peer.head.load_state_dict(model.objective.head.state_dict())
             maps = getattr(peer, "first", peer.convs[0].lin), peer.convs[1].lin
-            for lin, own in zip(maps, model.encoder.convs, strict=True):
-                copy_weights((lin.weight, own.linear.weight))
-            found.append([peer(there)])
-        return same(found)
+            for lin, conv in zip(maps, model.encoder.convs, strict=True):
+                copy_weights((lin.weight, conv.linear.weight))
+            outputs.append([peer(on_device)])
+        return same(outputs)
 
     sides = {name: their_fit(setting) for name, setting in settings.items()}
     sides[OURS] = lambda: bare_trainer(flags, max_epochs=epochs).fit(ours(), GraphDataModule(cora))
