@@ -81,6 +81,7 @@ class GAT(LayerStack):
         self.negative_slope = negative_slope
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create a ``GATLayer``, with a term for any edge features."""
         return GATLayer(in_dim, out_dim, self, spec.num_edge_features)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:

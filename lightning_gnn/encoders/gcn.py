@@ -83,9 +83,11 @@ class GCN(LayerStack):
         super().check(spec)
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create a ``GCNLayer``."""
         return GCNLayer(in_dim, out_dim, self.normalization == "symmetric", self.self_loops)
 
     def make_weights(self, spec: GraphSpec) -> None:
+        """Create the layers. If weightless, create only the map of any input features."""
         if not self.weightless:
             super().make_weights(spec)
             return

@@ -50,6 +50,7 @@ class GIN(LayerStack):
         self.learn_epsilon = learn_epsilon
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create a ``GINLayer``, which is GINE if the data has edge features."""
         return GINLayer(in_dim, out_dim, self.epsilon, self.learn_epsilon, spec.num_edge_features)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:

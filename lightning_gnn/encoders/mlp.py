@@ -35,6 +35,7 @@ class MLP(LayerStack):
         self.hops = 0
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create a linear layer."""
         return nn.Linear(in_dim, out_dim)
 
     def blocks(self, batch: Batch) -> list[Block]:
@@ -45,4 +46,5 @@ class MLP(LayerStack):
         return [Block(no_edges, batch.block.totals[:rows])] * self.layers
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
+        """Apply the linear layer to the destinations alone."""
         return ops.linear(head(x, block.num_dst), self.convs[index])  # type: ignore[arg-type]

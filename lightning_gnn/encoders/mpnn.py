@@ -64,6 +64,7 @@ class MPNN(LayerStack):
         self.aggregation = aggregation
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create an ``MPNNLayer`` for the data's edge features and edge types."""
         return MPNNLayer(in_dim, out_dim, spec, self.aggregation, self._heads)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:

@@ -69,6 +69,7 @@ class RGCN(LayerStack):
         self.aggregation = aggregation
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create an ``RGCNLayer``. A homogeneous graph counts as one edge type."""
         return RGCNLayer(in_dim, out_dim, max(1, spec.num_relations), self.bases, self._blocks)
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:

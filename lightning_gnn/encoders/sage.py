@@ -44,6 +44,7 @@ class GraphSAGE(LayerStack):
         self.aggregation = aggregation
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create a ``SAGELayer``."""
         return SAGELayer(in_dim, out_dim, self.aggregation)
 
 

@@ -80,6 +80,7 @@ class TGAT(LayerStack):
         super().make_weights(spec)
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
+        """Create a ``TGATLayer`` for the width of ``z_ij``."""
         width = self.time_dim + 1 + spec.num_edge_features
         width += 0 if self.relations is None else RELATION_WIDTH
         return TGATLayer(in_dim, out_dim, width, self.heads, self.attention_dropout)
