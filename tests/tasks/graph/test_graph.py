@@ -61,8 +61,8 @@ def test_gin_tells_a_ring_from_two_triangles_only_with_random_walks():
     graph = Graph(
         torch.cat([ring(6), ring(3, 6), ring(3, 9)], 1), torch.ones(12, 1), graph_ptr=[0, 6, 12]
     )
-    for own, same in ((graph, True), (RandomWalkEncoding(3)(graph), False)):
-        rows = read("sum", GIN().build(own.spec).eval()(own.as_batch()), 6, 6)
+    for source, same in ((graph, True), (RandomWalkEncoding(3)(graph), False)):
+        rows = read("sum", GIN().build(source.spec).eval()(source.as_batch()), 6, 6)
         assert torch.allclose(rows[0], rows[1], atol=1e-5) == same
 
 
@@ -98,10 +98,10 @@ def test_batched_graphs_equal_graphs_one_at_a_time(case, readout):
 def test_a_virtual_node_joins_the_nodes_of_its_graph_only():
     graph = Graph([[0], [1]], torch.randn(4, 3), graph_ptr=[0, 3, 4])
     batch = graph.as_batch()
-    other = batch.replace(x=batch.x + torch.eye(4)[2, :, None])
+    changed = batch.replace(x=batch.x + torch.eye(4)[2, :, None])
     for virtual in (False, True):
         model = GCN(virtual_node=virtual).build(graph.spec).eval()
-        assert (model(batch) != model(other)).any(1).tolist() == [virtual, virtual, True, False]
+        assert (model(batch) != model(changed)).any(1).tolist() == [virtual, virtual, True, False]
     with pytest.raises(InputError, match="between layers"):
         GCN(virtual_node=True, layers=1)
 
@@ -116,19 +116,19 @@ def test_a_batch_equals_pygs():
     ours = data.sampler.sample(stage.graph, data.task.seeds(stage, proposal, 0))
     theirs = Batch.from_data_list([parts[i] for i in stage.items[proposal.items]]).sort(False)
     order = (ours.edge_index[1] * 999 + ours.edge_index[0]).argsort()
-    found = ours.x, ours.batch, ours.edge_index[:, order], ours.edge_attr[order], ours.targets["y"]
-    assert_close(found, (theirs.x, theirs.batch, theirs.edge_index, theirs.edge_attr, theirs.y))
+    actual = ours.x, ours.batch, ours.edge_index[:, order], ours.edge_attr[order], ours.targets["y"]
+    assert_close(actual, (theirs.x, theirs.batch, theirs.edge_index, theirs.edge_attr, theirs.y))
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_a_budget_of_nodes(ranks):
-    task, own = GraphTask(), GraphsSampler(max_nodes=30)
+    task, sampler = GraphTask(), GraphsSampler(max_nodes=30)
     stage = task.split(Graph.from_pyg(rings())).stages["train"]
     epochs = [
         [
             b
             for rank in range(ranks)
-            for b in Loader(stage, task, own, rank=rank, ranks=ranks).epoch(e)
+            for b in Loader(stage, task, sampler, rank=rank, ranks=ranks).epoch(e)
         ]
         for e in range(2)
     ]
@@ -198,20 +198,20 @@ def test_folds_are_stratified_and_each_graph_is_tested_once():
     ],
     ids=["classes", "labels", "regression"],
 )
-def test_each_kind_is_learned_and_scored_alike_in_every_way(y, metric, good):
+def test_each_kind_is_learned_and_scored_alike_by_every_evaluation(y, metric, good):
     model = GraphModule(GIN(hidden=16, dropout=0), GraphTask("sum"), lr=0.03)
     result = run(model, GraphDataModule(rings(120, y)), max_epochs=50, seed=0, **QUIET)
     assert good(result.metrics[f"test/{metric}"])
-    for way in ("whole", "layerwise"):
-        (found,) = L.Trainer(**STOCK).test(
-            model, GraphDataModule(rings(120, y), evaluation=way), verbose=False
+    for evaluation in ("whole", "layerwise"):
+        (scores,) = L.Trainer(**STOCK).test(
+            model, GraphDataModule(rings(120, y), evaluation=evaluation), verbose=False
         )
-        assert found[f"test/{metric}"] == pytest.approx(result.metrics[f"test/{metric}"], rel=1e-3)
+        assert scores[f"test/{metric}"] == pytest.approx(result.metrics[f"test/{metric}"], rel=1e-3)
 
 
 def test_regression_targets_are_scaled_by_the_training_graphs():
     split = GraphTask().split(Graph.from_pyg(rings(60, lambda i, size: i + 0.5)))
-    y = split.stages["train"].targets["y"]
+    y = split.stages["train"].items.double() + 0.5
     assert [*split.targets["mean"], *split.targets["scale"]] == pytest.approx(
         [float(y.mean()), float(y.std(unbiased=False))]
     )
@@ -251,9 +251,9 @@ def test_a_collection_from_tables_on_the_command_line():
         "test": 4,
     }
     main(["predict", "--ckpt_path", "run/best.ckpt", "--embeddings", "true"])
-    found = pd.read_csv("predictions.csv")
-    assert found.id.tolist() == graphs.graph_id.tolist() and "embedding_63" in found
-    assert (found.prediction == graphs.kind)[:-1].mean() > 0.9
+    predictions = pd.read_csv("predictions.csv")
+    assert predictions.id.tolist() == graphs.graph_id.tolist() and "embedding_63" in predictions
+    assert (predictions.prediction == graphs.kind)[:-1].mean() > 0.9
 
 
 def test_a_label_on_the_nodes_counts_if_each_graph_has_one():
@@ -266,8 +266,8 @@ def test_a_label_on_the_nodes_counts_if_each_graph_has_one():
         ).split
 
     first, second = split(nodes, label="kind"), split("nodes.csv", graphs="graphs.csv")
-    for own in (first, second):
-        stage = own.stages["test"]
+    for result in (first, second):
+        stage = result.stages["test"]
         names = [stage.graph.names.graphs[i] for i in stage.items]
         assert [int(name[1:]) % 2 for name in names] == stage.targets["y"].tolist()
     nodes.loc[nodes.graph_id.eq("m2") & nodes.id.eq(0), "kind"] = "odd"
@@ -329,5 +329,5 @@ def test_regression_columns_are_matched_by_name():
 
     model = GraphModule(GCN(hidden=8), "graph")
     result = run(model, data("a", "b"), max_epochs=1, **QUIET)
-    (found,) = L.Trainer(**STOCK).test(model, data("b", "a"), verbose=False)
-    assert found["test/rmse"] == pytest.approx(result.metrics["test/rmse"])
+    (scores,) = L.Trainer(**STOCK).test(model, data("b", "a"), verbose=False)
+    assert scores["test/rmse"] == pytest.approx(result.metrics["test/rmse"])

@@ -42,22 +42,20 @@ def test_each_kind_is_inferred_learned_and_scored_like_sklearn(kind):
     assert data.spec.targets["kind"] == kind
     assert result.protocol["monitor"] == f"val/{name}"
 
-    loaded, nodes = (
-        GraphModule.load_from_checkpoint("run/best.ckpt"),
-        data.split.stages["test"].items,
-    )
+    loaded = GraphModule.load_from_checkpoint("run/best.ckpt")
+    nodes = data.split.stages["test"].items
     with torch.no_grad():
         columns = loaded.predict_step(next(iter(data.predict_dataloader())), 0)
-    found = {key: column[nodes].numpy() for key, column in columns.items()}
+    outputs = {key: column[nodes].numpy() for key, column in columns.items()}
     truth = y[nodes].numpy()
     if kind == "multiclass":
-        expected = reference.accuracy_score(truth, found["prediction"])
-        macro = reference.f1_score(truth, found["prediction"], average="macro")
+        expected = reference.accuracy_score(truth, outputs["prediction"])
+        macro = reference.f1_score(truth, outputs["prediction"], average="macro")
         assert result.metrics["test/f1"] == pytest.approx(macro)
     elif kind == "binary":
-        expected = reference.roc_auc_score(truth, found["probability_1"])
+        expected = reference.roc_auc_score(truth, outputs["probability_1"])
     else:
-        predicted = np.stack([found[f"prediction_{i}"] for i in range(y.shape[1])], 1)
+        predicted = np.stack([outputs[f"prediction_{i}"] for i in range(y.shape[1])], 1)
         score = reference.f1_score if kind == "multilabel" else reference.root_mean_squared_error
         expected = score(truth[truth >= 0], predicted[truth >= 0])
     assert result.metrics[f"test/{name}"] == pytest.approx(expected, abs=1e-3)
@@ -130,14 +128,16 @@ def test_balanced_weights_give_torchs_weighted_loss():
 
 def test_the_threshold_is_the_best_on_validation():
     scores, y = torch.randn(40, 3).round(decimals=1), torch.randint(2, (40, 3))
-    best = max(metrics.micro_f1(scores >= cut, y) for cut in scores.unique())
+    best = max(reference.f1_score(y.flatten(), scores.flatten() >= cut) for cut in scores.unique())
     assert metrics.micro_f1(scores > metrics.best_threshold(scores, y), y) == pytest.approx(best)
 
 
 @pytest.mark.parametrize("scores", [[30.0, 40, 50, 60], [0.1, 0.2, 0.9, 5]])
 def test_auroc_survives_large_logits(scores):
-    found = metrics.ranking_metrics(torch.tensor(scores)[:, None], torch.tensor([[0, 0, 1, 1]]).t())
-    assert found == {"auroc": 1, "ap": 1}
+    result = metrics.ranking_metrics(
+        torch.tensor(scores)[:, None], torch.tensor([[0, 0, 1, 1]]).t()
+    )
+    assert result == {"auroc": 1, "ap": 1}
 
 
 @pytest.mark.parametrize(

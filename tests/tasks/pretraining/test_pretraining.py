@@ -49,12 +49,12 @@ def blocks(labelled=True):
     )
 
 
-def first_step(task, graph, own=None):
-    """The model, a training batch, its losses, and each view with its vectors."""
-    data = GraphDataModule(graph, task, own, seed=0)
+def first_step(task, graph, batch_sampler=None):
+    """The model, a training batch, its losses, and step view with its embeddings."""
+    data = GraphDataModule(graph, task, batch_sampler, seed=0)
     model = GraphModule(GCN(hidden=8, dropout=0, activation="elu"), task).build(data.spec)
     data.pair(model.encoder)
-    batch = next(each for each in data.train_dataloader() if each.loss_share)
+    batch = next(step for step in data.train_dataloader() if step.loss_share)
     return model, batch, *losses_of(model, batch)
 
 
@@ -73,8 +73,8 @@ def test_infonce_is_graces_loss():
     a, b = (functional.normalize(model.objective.project(vectors)) for _, vectors in calls)
 
     def half(u, v):
-        own, other = (u @ u.t() / 0.3).exp(), (u @ v.t() / 0.3).exp()
-        return -(other.diag() / (own.sum(1) - own.diag() + other.sum(1))).log()
+        within, across = (u @ u.t() / 0.3).exp(), (u @ v.t() / 0.3).exp()
+        return -(across.diag() / (within.sum(1) - within.diag() + across.sum(1))).log()
 
     assert_close(losses, (half(a, b) + half(b, a)) / 2)
 
@@ -91,9 +91,9 @@ def test_infonce_keeps_no_matrix_of_all_pairs(monkeypatch):
 
     kept = outcome()
     monkeypatch.setattr(contrastive, "KEPT_SIMILARITIES", 0)
-    again = outcome()
-    assert again[0] < kept[0] == 100 * 100
-    assert_close(again[1:], kept[1:])
+    recomputed = outcome()
+    assert recomputed[0] < kept[0] == 100 * 100
+    assert_close(recomputed[1:], kept[1:])
 
 
 def test_the_losses_of_cca_and_dgi():
@@ -145,22 +145,27 @@ def test_masked_rows_do_not_reach_the_encoder(case, form):
         torch.isin(batch.n_id[batch.seed_index[: len(losses)]], hidden).all() and len(hidden) < 60
     )
     x[hidden] = torch.where(x[hidden] != 0, 1000, x[hidden])
-    other = first_step(task, Graph(edges, x), sampler(case))[1]
-    again, ((_, same),) = losses_of(model, other)
-    assert torch.equal(same, vectors) and not torch.equal(again, losses)
+    changed_batch = first_step(task, Graph(edges, x), sampler(case))[1]
+    changed_losses, ((_, same),) = losses_of(model, changed_batch)
+    assert torch.equal(same, vectors) and not torch.equal(changed_losses, losses)
 
 
 def test_the_decoder_reads_unmasked_neighbours_and_the_error_is_the_scaled_cosine():
     graph = blocks()
     model, batch, losses, ((_, vectors),) = first_step(MaskedTask(exponent=2), graph)
-    nodes, own = batch.n_id[batch.seed_index], model.objective
+    nodes, objective = batch.n_id[batch.seed_index], model.objective
     assert len(losses) == 75
     for i in range(0, 75, 5):
-        near = graph.csr.take(nodes[i : i + 1])[0].col
+        neighbors = graph.csr.take(nodes[i : i + 1])[0].col
         rows = vectors[
-            [nodes.tolist().index(j) for j in near[~torch.isin(near, nodes[:75])].tolist()]
+            [
+                nodes.tolist().index(j)
+                for j in neighbors[~torch.isin(neighbors, nodes[:75])].tolist()
+            ]
         ]
-        output = own.out(functional.leaky_relu(own.gate(rows)[:, 0], 0.2).softmax(0) @ rows)
+        output = objective.out(
+            functional.leaky_relu(objective.gate(rows)[:, 0], 0.2).softmax(0) @ rows
+        )
         assert_close(
             losses[i], (1 - functional.cosine_similarity(output, graph.features[nodes[i]], 0)) ** 2
         )
@@ -171,43 +176,58 @@ def test_categories_are_restored_by_cross_entropy():
         {"id": range(12), "colour": ["r", "g", "b"] * 4, "size": np.arange(12.0) / 7}
     )
     edges = pd.DataFrame({"source": range(11), "target": range(1, 12)})
-    own = first_step(MaskedTask(), TablesDataset(edges, nodes, verbose=False))[0].objective
+    objective = first_step(MaskedTask(), TablesDataset(edges, nodes, verbose=False))[0].objective
     output, x = torch.randn(2, 4), torch.tensor([[0, 1, 0, 0.5], [0, 0, 1, -1]])
     expected = functional.cross_entropy(output[:, :3], torch.tensor([1, 2]), reduction="none")
-    assert_close(own.loss(output, x), (expected + (output - x)[:, 3].square()) / 2)
-    own = first_step(
+    assert_close(objective.loss(output, x), (expected + (output - x)[:, 3].square()) / 2)
+    objective = first_step(
         MaskedTask(), Graph([range(12), [*range(1, 12), 0]], torch.eye(3).repeat(4, 1))
     )[0].objective
-    assert_close(own.loss(output[:, :3], x[:, :3]), expected)
+    assert_close(objective.loss(output[:, :3], x[:, :3]), expected)
 
 
-@pytest.mark.parametrize("own", ["full", "neighbor"])
-def test_masked_edges_are_hidden_at_their_rate(own):
-    own = sampler((own, {"batch_size": 40, "fanouts": [-1, -1]} if own == "neighbor" else {}))
+@pytest.mark.parametrize(
+    "case", [("full", {}), ("neighbor", {"batch_size": 40, "fanouts": [-1, -1]})], ids=label
+)
+def test_masked_edges_are_hidden_at_their_rate(case):
+    batch_sampler = sampler(case)
     graph = undirected(y=torch.arange(60) % 2)
-    _, batch, losses, ((view, _),) = first_step(MaskedTask("edges", 0.6), graph, own)
+    _, batch, losses, ((view, _),) = first_step(MaskedTask("edges", 0.6), graph, batch_sampler)
     links = batch.n_id[batch.seed_index][
         torch.stack([batch.targets[end][:, 0] for end in ("source", "target")], 1)
     ]
     shown = {frozenset(edge) for edge in view.n_id[view.edge_index].t().tolist()}
     assert len(links) == len(losses) and not shown & set(map(frozenset, links.tolist()))
-    assert abs(len(shown) - 0.4 * (300 if own.whole_graph else 260)) < 25
+    assert abs(len(shown) - 0.4 * (300 if batch_sampler.whole_graph else 260)) < 25
+
+
+def test_the_degree_loss_is_the_mean_square_error_over_the_nodes_that_lost_an_edge():
+    graph = undirected(y=torch.arange(60) % 2)
+    model, batch, losses, ((view, embeddings),) = first_step(
+        MaskedTask("edges", degree_weight=0.5), graph
+    )
+    link_losses = model.objective.links(lambda _: embeddings, batch)["loss"]
+    lost = (graph.csr.counts - view.edge_index[1].bincount(minlength=60))[batch.seed_index]
+    errors = model.objective.degree(embeddings)[:, 0] - lost
+    assert_close((losses - link_losses).mean(), 0.5 * errors[lost > 0].square().mean())
 
 
 def test_the_probe_is_a_logistic_regression_that_never_sees_the_test_labels(monkeypatch):
     y, part = torch.arange(300) % 3, torch.arange(300) // 100
-    vectors = torch.eye(3, 6)[y] + torch.randn(300, 6)
+    embeddings = torch.eye(3, 6)[y] + torch.randn(300, 6)
     monkeypatch.setattr(probe, "DECAYS", (0.01,))
     targets = {"kind": "multiclass", "width": 3}
-    found = probe.fit_probe({"output": vectors, "y": y, "part": part}, targets)[0]
-    x = probe.standardize(vectors, part == 0).numpy()
-    chances = LogisticRegression(C=1, tol=1e-8).fit(x[:100], y[:100]).predict_proba(x[200:])
-    assert found["loss"] == pytest.approx(-np.log(chances[range(100), y[200:]]).mean(), abs=1e-3)
+    scores = probe.fit_probe({"output": embeddings, "y": y, "part": part}, targets)[0]
+    x = probe.standardize(embeddings, part == 0).numpy()
+    probabilities = LogisticRegression(C=1, tol=1e-8).fit(x[:100], y[:100]).predict_proba(x[200:])
+    assert scores["loss"] == pytest.approx(
+        -np.log(probabilities[range(100), y[200:]]).mean(), abs=1e-3
+    )
     wrong = probe.fit_probe(
-        {"output": vectors, "y": y.where(part < 2, (y + 1) % 3), "part": part}, targets
+        {"output": embeddings, "y": y.where(part < 2, (y + 1) % 3), "part": part}, targets
     )[0]
     assert wrong["accuracy"] == pytest.approx(
-        np.mean(chances.argmax(1) == (y[200:].numpy() + 1) % 3)
+        np.mean(probabilities.argmax(1) == (y[200:].numpy() + 1) % 3)
     )
 
 
@@ -215,9 +235,9 @@ def test_the_probe_is_a_logistic_regression_that_never_sees_the_test_labels(monk
 def test_labels_do_not_reach_training_and_the_pretext_is_learned(name):
     def trained(graph, **options):
         torch.manual_seed(0)
-        model, trainer = (
-            GraphModule(GCN(hidden=16, dropout=0), TASKS[name](**options)),
-            L.Trainer(max_epochs=40, check_val_every_n_epoch=40, num_sanity_val_steps=0, **STOCK),
+        model = GraphModule(GCN(hidden=16, dropout=0), TASKS[name](**options))
+        trainer = L.Trainer(
+            max_epochs=40, check_val_every_n_epoch=40, num_sanity_val_steps=0, **STOCK
         )
         data = GraphDataModule(graph, seed=0)
         before = trainer.validate(model, data, verbose=False)[0]
@@ -251,13 +271,13 @@ def test_grand_in_mini_batches_with_evaluation_in_chunks(name, labelled):
     )
 
 
-def test_graphs_pretrain_without_the_held_out_ones_and_predict_a_vector_each():
-    given = example((5, 6, 7, 4) * 10)
-    given["graph_attrs"]["y"][:10] = -1
+def test_graphs_pretrain_without_the_held_out_ones_and_predict_an_embedding_each():
+    arguments = example((5, 6, 7, 4) * 10)
+    arguments["graph_attrs"]["y"][:10] = -1
     task = ContrastiveTask(
         augmentations=["node_drop", "subgraph"], readout="sum", probe=GraphTask(split_seed=2)
     )
-    model, data = GraphModule(GCN(hidden=8), task), GraphDataModule(Graph(**given))
+    model, data = GraphModule(GCN(hidden=8), task), GraphDataModule(Graph(**arguments))
     assert run(model, data, max_epochs=1, **QUIET).counts == {"train": 34, "val": 3, "test": 3}
     (step,) = L.Trainer(**STOCK).predict(model, data)
     expected = torch.stack(
@@ -295,19 +315,10 @@ def test_pretraining_and_fine_tuning_on_the_command_line():
     gently = "--model.encoder.dropout 0.1 --model.lr 1e-4"
     main(f"fit {SMALL} --model.pretrained first/best.ckpt {gently} --out tuned".split())
     tuned = encoder_weights("tuned/last.ckpt")
-    assert (
-        0
-        < (tuned["encoder.convs.0.source.weight"] - start["encoder.convs.0.source.weight"])
-        .abs()
-        .max()
-        < 1e-3
-    )
-    assert (
-        yaml.safe_load(Path("tuned/config.yaml").read_text())["model"]["encoder"]["init_args"][
-            "dropout"
-        ]
-        == 0.1
-    )
+    key = "encoder.convs.0.source.weight"
+    assert 0 < (tuned[key] - start[key]).abs().max() < 1e-3
+    config = yaml.safe_load(Path("tuned/config.yaml").read_text())
+    assert config["model"]["encoder"]["init_args"]["dropout"] == 0.1
     main(["fit", "--config", "tuned/config.yaml", "--out", "again"])
     assert same_weights(encoder_weights("again/last.ckpt"), tuned)
 
