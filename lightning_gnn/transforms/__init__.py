@@ -1,4 +1,4 @@
-"""Transforms give a graph other features or edges."""
+"""Transforms give a graph other features or edges, before training."""
 
 from lightning_gnn.transforms.base import Transform, with_edges, with_features
 from lightning_gnn.transforms.encodings import LaplacianEncoding, RandomWalkEncoding

@@ -1,6 +1,5 @@
-"""Any transform of PyTorch Geometric."""
+"""Use any transform of PyTorch Geometric."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,24 +9,31 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_gnn.errors import InputError, suggest
-from lightning_gnn.graph import Graph
-from lightning_gnn.graph.features import take as rows_of
-from lightning_gnn.graph.features import widened
+from lightning_gnn.graph import Graph, features
 from lightning_gnn.transforms.base import Transform, with_edges, with_features
 
-_OF_EDGES = ("edge_weight", "edge_attr", "edge_type", "edge_time")
+_EDGE_ATTRS = ("edge_weight", "edge_attr", "edge_type", "edge_time")
+_KNOWN_ATTRS = ("x", "pos", "edge_index", "n_id", *_EDGE_ATTRS)
 
 
 class PyGTransform(Transform):
-    """A class of ``torch_geometric.transforms``, applied to each graph apart.
+    """A transform of ``torch_geometric.transforms``, applied to each graph of the data separately.
 
-    It sees ``x``, ``pos`` and the edges with their attributes, and no labels or masks.
+    Its ``Data`` holds ``x``, ``pos`` and the edges with their attributes, but no labels or masks.
+    It runs under a fixed seed. It may not add or reorder nodes, nor add attributes.
 
     Args:
-        name: Such as ``NormalizeFeatures`` or ``GDC``. In Python also an instance or a function.
+        name: The name of the class, such as ``NormalizeFeatures`` or ``GDC``. In Python it may also
+            be an instance or a function.
         options: The arguments of the class. An encoding needs ``{"attr_name": null}``, which
             appends it to the features.
         drops_nodes: Set this for a transform that removes nodes. It then runs before the split.
+
+    Example:
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.transforms import PyGTransform
+        >>> PyGTransform("ToUndirected")(Graph([[0, 1], [1, 2]])).num_edges
+        4
     """
 
     def __init__(
@@ -36,13 +42,15 @@ class PyGTransform(Transform):
         options: dict[str, Any] | None = None,
         drops_nodes: bool = False,
     ) -> None:
-        self.name, self.options, self.drops_nodes = name, options, drops_nodes
-        self._function: Callable[[Data], Data] = (
-            name if callable(name) else _made(name, options or {})
-        )
-        self._label = (
-            name if isinstance(name, str) else getattr(name, "__name__", type(name).__name__)
-        )
+        self.name = name
+        self.options = options
+        self.drops_nodes = drops_nodes
+        if callable(name):
+            self._transform = name
+            self._label = getattr(name, "__name__", type(name).__name__)
+        else:
+            self._transform = _instantiate(name, options or {})
+            self._label = name
         self.reads_edges = self._label != "NormalizeFeatures"
         if self._label.endswith("Split"):
             raise InputError(f"{self._label} would have no effect. Use the options of the task.")
@@ -52,86 +60,86 @@ class PyGTransform(Transform):
             )
 
     def apply(self, graph: Graph) -> Graph:
+        """Transform each graph as a ``Data``, and join the results."""
         ptr = [0, graph.num_nodes] if graph.graph_ptr is None else graph.graph_ptr.unique().tolist()
-        with torch.random.fork_rng(devices=[]):  # every rank, and every run, gets the same
+        with torch.random.fork_rng(devices=[]):  # so that every rank and every run gets the same
             torch.default_generator.manual_seed(0)
-            parts = [self._one(graph, first, end) for first, end in pairwise(ptr)]
-        nodes = torch.cat([part.n_id for part in parts])
-        if len(nodes) < graph.num_nodes and not self.drops_nodes:
-            raise InputError(f"The transform {self._label} removes nodes. Set drops_nodes=True.")
-        other, size = graph if len(nodes) == graph.num_nodes else graph.subgraph(nodes), 0
-        for part in parts:
-            part.edge_index, size = part.edge_index + size, size + len(part.n_id)
+            parts = [self._run(_as_data(graph, start, end)) for start, end in pairwise(ptr)]
 
         def joined(name: str) -> Tensor:
-            return torch.cat([part[name] for part in parts], int(name == "edge_index"))
+            return torch.cat([part[name] for part in parts])
 
+        nodes = joined("n_id")
+        if len(nodes) < graph.num_nodes:
+            if not self.drops_nodes:
+                raise self._error("removes nodes. Set drops_nodes=True.")
+            graph = graph.subgraph(nodes)
         if "pos" in parts[0]:
-            other = other.keep_edges(torch.ones(other.num_edges, dtype=torch.bool))
-            other.node_attrs = other.node_attrs | {"pos": joined("pos")}
-        edges = {name: joined(name) for name in _OF_EDGES if name in parts[0]}
-        if (
-            "edge_attr" in edges
-            and edges["edge_attr"].dim() == 1
-            and "edge_attr" not in graph.edge_attrs
-        ):
-            edges["edge_weight"] = edges.pop("edge_attr")  # as GDC calls its weights
-        other = with_edges(other, joined("edge_index"), edges)
-        return with_features(other, joined("x")) if "x" in parts[0] else other
+            graph = graph.replace(node_attrs={"pos": joined("pos")})
+        attributes = {name: joined(name) for name in _EDGE_ATTRS if name in parts[0]}
+        adds_edge_attr = "edge_attr" in attributes and "edge_attr" not in graph.edge_attrs
+        if adds_edge_attr and attributes["edge_attr"].dim() == 1:
+            attributes["edge_weight"] = attributes.pop("edge_attr")  # as GDC calls its weights
+        edges, offset = [], 0
+        for part in parts:
+            edges.append(part.edge_index + offset)
+            offset += len(part.n_id)
+        graph = with_edges(graph, torch.cat(edges, 1), attributes)
+        return with_features(graph, joined("x")) if "x" in parts[0] else graph
 
-    def _one(self, graph: Graph, first: int, end: int) -> Data:
-        nodes, slots = torch.arange(first, end), slice(*graph.csr.rowptr[[first, end]].tolist())
-        edge_index = torch.stack([graph.csr.col[slots], graph.csr.row[slots]]).long() - first
-        given = {
-            name: graph.edge_attrs[name][slots].clone()
-            for name in _OF_EDGES
-            if name in graph.edge_attrs
-        }
-        if graph.features is not None:
-            given["x"] = widened(rows_of(graph.features, nodes))
-        if "pos" in graph.node_attrs:
-            given["pos"] = graph.node_attrs["pos"][nodes]
+    def _run(self, data: Data) -> Data:
+        """Transform one graph, and refuse a result that a ``Graph`` cannot hold."""
+        size = data.num_nodes
+        edge_attrs = [name for name in _EDGE_ATTRS if name in data]
         try:
-            data = self._function(
-                Data(edge_index=edge_index, n_id=nodes, num_nodes=end - first, **given)
-            )
+            data = self._transform(data)
         except Exception as error:
-            raise InputError(
-                f"The transform {self._label} fails on this graph ({type(error).__name__}: "
-                f"{error}). Check its options, and what it needs of the data."
+            raise self._error(
+                f"fails on this graph ({type(error).__name__}: {error}). Check its options, and "
+                "what it needs of the data."
             ) from error
         if not isinstance(data, Data) or data.edge_index is None or "n_id" not in data:
-            raise InputError(
-                f"The transform {self._label} does not return one Data with an edge_index. "
-                "Choose one that does."
+            raise self._error("does not return one Data with an edge_index. Choose one that does.")
+        for name, value in data.items():
+            if isinstance(value, Tensor) and name not in _KNOWN_ATTRS:
+                raise self._error(
+                    f"adds {name}, which no encoder reads. If it is an encoding, set its option "
+                    "attr_name to None, which appends it to the features."
+                )
+        if max(len(data.n_id), data.num_nodes) > size or (data.n_id.diff() <= 0).any():
+            raise self._error(
+                "adds or reorders nodes, which then have no id. For a virtual node, set the "
+                "encoder's virtual_node."
             )
-        known = {"x", "pos", "edge_index", "n_id", *_OF_EDGES}
-        if new := [
-            name for name, value in data.items() if isinstance(value, Tensor) and name not in known
-        ]:
-            raise InputError(
-                f"The transform {self._label} adds {new[0]}, which no encoder reads. If it is an "
-                "encoding, set its option attr_name to None, which appends it to the features."
-            )
-        if (
-            len(data.n_id) > end - first
-            or data.num_nodes > end - first
-            or (data.n_id.diff() <= 0).any()
-        ):
-            raise InputError(
-                f"The transform {self._label} adds or reorders nodes, which then have no id. For a "
-                "virtual node, set the encoder's virtual_node."
-            )
-        for name in given.keys() & set(_OF_EDGES):
+        for name in edge_attrs:
             if name in data and len(data[name]) != data.edge_index.shape[1]:
-                raise InputError(
-                    f"The transform {self._label} changes the edges, but not their {name}. "
-                    "Leave that out, or tell it of them, as AddSelfLoops' option attr does."
+                raise self._error(
+                    f"changes the edges, but not their {name}. Leave that out, or tell it of them, "
+                    "as AddSelfLoops' option attr does."
                 )
         return data
 
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"The transform {self._label} {problem}")
 
-def _made(name: str, options: dict[str, Any]) -> Any:
+
+def _as_data(graph: Graph, start: int, end: int) -> Data:
+    """A copy of the graph that has the nodes from ``start`` to ``end``."""
+    nodes = torch.arange(start, end)
+    slots = slice(*graph.csr.rowptr[[start, end]].tolist())
+    edge_index = torch.stack([graph.csr.col[slots], graph.csr.row[slots]]).long() - start
+    data = Data(edge_index=edge_index, n_id=nodes, num_nodes=end - start)
+    for name in _EDGE_ATTRS:
+        if name in graph.edge_attrs:
+            data[name] = graph.edge_attrs[name][slots].clone()
+    if graph.features is not None:
+        data.x = features.widened(features.take(graph.features, nodes))
+    if "pos" in graph.node_attrs:
+        data.pos = graph.node_attrs["pos"][nodes]
+    return data
+
+
+def _instantiate(name: str, options: dict[str, Any]) -> Any:
     known = torch_geometric.transforms.__all__
     if name not in known:
         raise InputError(f"{name!r} is no transform of PyG.{suggest(str(name), known)}")

@@ -51,15 +51,15 @@ def test_laplacian_vectors_of_each_component(dense_nodes, monkeypatch):
     monkeypatch.setattr(encodings, "DENSE_NODES", dense_nodes)
     parts = [nx.connected_watts_strogatz_graph(30, 4, 0.5, seed=seed) for seed in (0, 1)]
     whole = nx.disjoint_union_all([*parts, nx.path_graph(2), nx.empty_graph(1)])
-    found = features(
+    encoding = features(
         LaplacianEncoding(3)(Graph(torch.tensor(list(whole.edges)).t(), num_nodes=63))
     ).numpy()
-    for part, own in zip(parts, (found[:30], found[30:60]), strict=True):
+    for part, actual in zip(parts, (encoding[:30], encoding[30:60]), strict=True):
         vectors = (
             np.linalg.eigh(nx.normalized_laplacian_matrix(part).toarray())[1][:, 1:4] * 30**0.5
         )
-        assert np.allclose(own, vectors * np.sign((vectors**3).sum(0)), atol=1e-4)
-    assert np.abs(found[60:]).round(4).tolist() == [[1, 0, 0], [1, 0, 0], [0, 0, 0]]
+        assert np.allclose(actual, vectors * np.sign((vectors**3).sum(0)), atol=1e-4)
+    assert np.abs(encoding[60:]).round(4).tolist() == [[1, 0, 0], [1, 0, 0], [0, 0, 0]]
 
 
 def test_encodings_are_cached_under_their_edges(monkeypatch):
@@ -68,7 +68,7 @@ def test_encodings_are_cached_under_their_edges(monkeypatch):
     first = features(RandomWalkEncoding(7)(undirected()))
     assert not torch.equal(first, features(RandomWalkEncoding(7)(undirected(count=299))))
     assert len(list(folder.glob("walks-1-7-*.npy"))) == 2
-    monkeypatch.setattr(RandomWalkEncoding, "_returns", None)
+    monkeypatch.setattr(RandomWalkEncoding, "_encode", None)
     assert torch.equal(first, features(RandomWalkEncoding(7)(undirected())))
 
 
@@ -80,12 +80,12 @@ def test_features_are_scaled_and_appended_in_their_form(density):
         assert_close(
             features(Normalize(f"l{power}")(graph)), torch.nn.functional.normalize(x, power)
         )
-    found, degree = DegreeFeatures(3)(graph), random_edges(20, 60)[1].bincount(minlength=20)
+    appended, degree = DegreeFeatures(3)(graph), random_edges(20, 60)[1].bincount(minlength=20)
     assert_close(
-        features(found),
+        features(appended),
         torch.cat([x, degree.log1p()[:, None], torch.eye(3)[degree.clamp(max=2)]], 1),
     )
-    assert isinstance(found.features, SparseRows) == (density < 1)
+    assert isinstance(appended.features, SparseRows) == (density < 1)
 
 
 def test_a_node_has_the_same_random_features_in_a_subgraph():
@@ -117,17 +117,19 @@ def test_pagerank_rewiring_against_the_inverse_matrix():
         T.LocalDegreeProfile(),
         T.GDC(sparsification_kwargs={"method": "topk", "k": 3, "dim": 0}),
     ],
-    ids=lambda each: type(each).__name__,
+    ids=lambda transform: type(transform).__name__,
 )
 def test_a_transform_of_pyg_gives_what_it_does_there(transform):
-    given = example((7, 9))
-    del given["edge_attrs"]
-    found = PyGTransform(transform)(Graph(**given)).as_batch()
+    arguments = example((7, 9))
+    del arguments["edge_attrs"]
+    ours = PyGTransform(transform)(Graph(**arguments)).as_batch()
     for first, end in ((0, 7), (7, 16)):
-        theirs = transform(Data(given["x"], given["edge_index"]).subgraph(torch.arange(first, end)))
-        assert_close(found.x[first:end], theirs.x)
-        own = found.edge_index[:, found.batch[found.edge_index[0]] == bool(first)] - first
-        assert sorted(own.t().tolist()) == sorted(theirs.edge_index.t().tolist())
+        theirs = transform(
+            Data(arguments["x"], arguments["edge_index"]).subgraph(torch.arange(first, end))
+        )
+        assert_close(ours.x[first:end], theirs.x)
+        edges = ours.edge_index[:, ours.batch[ours.edge_index[0]] == bool(first)] - first
+        assert sorted(edges.t().tolist()) == sorted(theirs.edge_index.t().tolist())
 
 
 def test_each_stage_is_transformed_from_its_own_edges_and_only_once():
@@ -149,18 +151,18 @@ def test_each_stage_is_transformed_from_its_own_edges_and_only_once():
 
 
 @pytest.mark.parametrize(
-    "own",
+    "transform",
     ["largest_component", PyGTransform("LargestConnectedComponents", drops_nodes=True)],
     ids=["ours", "pyg"],
 )
-def test_the_largest_component_is_chosen_before_the_split(own):
+def test_the_largest_component_is_chosen_before_the_split(transform):
     edges = both_ways([(0, 1), *((i, i + 1) for i in range(2, 41))])
     graph = Graph(edges, torch.arange(42.0)[:, None], torch.arange(42) % 2)
-    data = GraphDataModule(graph, transforms=[own])
+    data = GraphDataModule(graph, transforms=[transform])
     assert sum(data.split.counts.values()) == 40
     assert data.graph.n_id.tolist() == features(data.graph)[:, 0].tolist() == list(range(2, 42))
     with pytest.warns(GraphWarning, match="held-out"):
-        assert GraphDataModule(graph, LinkTask(), transforms=[own]).split
+        assert GraphDataModule(graph, LinkTask(), transforms=[transform]).split
 
 
 def test_a_checkpoint_keeps_its_transforms_also_for_new_tables():
@@ -187,11 +189,11 @@ def test_a_checkpoint_keeps_its_transforms_also_for_new_tables():
     write(40)
     main(f"predict --ckpt_path run/best.ckpt {data}".split())
     assert len(pd.read_csv("predictions.csv")) == 40
-    other = GraphDataModule(
+    reordered = GraphDataModule(
         TablesDataset("edges.csv", "nodes.csv"), transforms=["degree", RandomWalkEncoding(3)]
     )
     with pytest.raises(GraphWarning, match="trained with the transforms"):
-        run(GraphModule(pretrained="run/best.ckpt"), other, **QUIET)
+        run(GraphModule(pretrained="run/best.ckpt"), reordered, **QUIET)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A negative sampler for directed links."""
+"""A negative sampler plugin, for directed link prediction."""
 
 import numpy as np
 
@@ -6,16 +6,24 @@ from lightning_gnn.tasks.link import NegativeSampler, Queries
 
 
 class UnansweredNegatives(NegativeSampler):
-    """A node that has an edge to the source and got none back, so direction must be learned."""
+    """Takes as negative target a node that links to the source and is not linked back.
 
-    needs_time = False  # it reads all edges, so events must refuse it
+    The negative is thus the reverse of a real edge, so the model has to learn direction.
+    """
+
+    needs_time = False  # it reads all edges, future ones too, so temporal data must refuse it
 
     def __init__(self) -> None:
         super().__init__()
 
     def propose(self, queries: Queries, random: np.random.Generator) -> np.ndarray:
-        rowptr, col = queries.graph.csr.rowptr.numpy(), queries.graph.csr.col.numpy()
-        starts, ends = rowptr[queries.source], rowptr[queries.source + 1]
-        slots = starts + (random.random(len(queries)) * (ends - starts)).astype(int)
-        # The base class drops those that the source does link to, and fills in for -1.
-        return np.where(ends > starts, col.take(slots, mode="clip"), -1)
+        """Draw one in-neighbour of each query's source, or -1 if it has none.
+
+        The base class rejects the nodes that the source does link to, and fills in for -1.
+        """
+        csr = queries.graph.csr  # a node's row lists the sources of its incoming edges
+        rowptr, col = csr.rowptr.numpy(), csr.col.numpy()
+        start = rowptr[queries.source]
+        degree = rowptr[queries.source + 1] - start
+        slots = start + (random.random(len(queries)) * degree).astype(int)
+        return np.where(degree > 0, col.take(slots, mode="clip"), -1)

@@ -1,3 +1,5 @@
+"""Each plugin has its contract, a test class to derive from, and a few tests of its own."""
+
 import csv
 import json
 import os
@@ -13,6 +15,10 @@ from lightning_gnn.transforms import with_features
 from lightning_gnn_example.edge import EdgeTask
 from lightning_gnn_example.gps import GPS
 
+# Random edges, with ratings from -2 to 2 that depend only on the rated node.
+EDGES = torch.randint(40, (2, 600), generator=torch.Generator().manual_seed(0))
+RATINGS = EDGES[1] % 5 - 2.0
+
 
 class TestGPS(testing.EncoderContract):
     component = GPS(hidden=8)
@@ -26,29 +32,20 @@ class TestUnanswered(testing.NegativeSamplerContract):
     component = "unanswered"
 
 
-def rated(count=600):
-    """Each node gets the same rating from all."""
-    edges = torch.randint(40, (2, count), generator=torch.Generator().manual_seed(0))
-    return edges, edges[1] % 5 - 2.0
-
-
 class TestEdgeRegression(testing.TaskContract):
-    component, data = "edge", Graph(rated()[0], edge_attrs={"edge_label": rated()[1]})
+    component = "edge"
+    data = Graph(EDGES, edge_attrs={"edge_label": RATINGS})
 
 
 class TestEdgeClassification(testing.TaskContract):
-    component, data = (
-        EdgeTask("classification"),
-        Graph(rated()[0], edge_attrs={"edge_label": rated()[1] + 2}),
-    )
+    component = EdgeTask("classification")
+    data = Graph(EDGES, edge_attrs={"edge_label": RATINGS + 2})
 
 
 @pytest.fixture
 def ratings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = [
-        f"u{u},u{v},{y}" for u, v, y in zip(*rated()[0].tolist(), rated()[1].tolist(), strict=True)
-    ]
+    rows = [f"u{u},u{v},{y}" for u, v, y in zip(*EDGES.tolist(), RATINGS.tolist(), strict=True)]
     Path("ratings.csv").write_text("\n".join(["source,target,rating", *rows]))
     return rows
 
@@ -59,11 +56,12 @@ class TestRatings(testing.DatasetContract):
         self.component = {"class_path": "ratings", "init_args": {"path": "ratings.csv"}}
 
 
-def test_gps_hears_nodes_of_its_graph_that_no_edge_joins():
+def test_gps_attends_to_nodes_of_its_graph_that_no_edge_joins():
     graph = Graph([[0], [1]], torch.randn(4, 3), graph_ptr=[0, 3, 4])
-    model, batch = GPS(hidden=8).build(graph.spec).eval(), graph.as_batch(Seeds([0, 3]))
-    other = batch.replace(x=batch.x + torch.eye(4)[2, :, None] * torch.randn(3))
-    assert (model(batch) != model(other)).any(1).tolist() == [True, False]
+    model = GPS(hidden=8).build(graph.spec).eval()
+    batch = graph.as_batch(Seeds([0, 3]))
+    changed = batch.replace(x=batch.x + torch.eye(4)[2, :, None] * torch.randn(3))
+    assert (model(batch) != model(changed)).any(1).tolist() == [True, False]
 
 
 def test_no_label_is_in_a_batch():
@@ -72,7 +70,7 @@ def test_no_label_is_in_a_batch():
     assert data.split.counts == {"train": 480, "val": 60, "test": 60}
 
 
-class Hinting(EdgeTask):
+class LeakyTask(EdgeTask):
     """Gives each node the sum of its incoming ratings as a feature: of one stage, or of all."""
 
     def __init__(self, stage: str | None = None):
@@ -80,21 +78,22 @@ class Hinting(EdgeTask):
         self.stage = stage
 
     def split(self, graph):
-        split, sums = super().split(graph), torch.zeros(graph.num_nodes)
+        split = super().split(graph)
+        sums = torch.zeros(graph.num_nodes)
         for name, stage in split.stages.items():
             if self.stage in (name, None):
                 sums.index_add_(0, stage.items[:, 1], stage.targets["y"])
-        hinted = with_features(split.stages["train"].graph, sums[:, None], append=False)
-        return replace(split, stages={k: replace(s, graph=hinted) for k, s in split.stages.items()})
+        leaky = with_features(split.stages["train"].graph, sums[:, None], append=False)
+        return replace(split, stages={k: replace(s, graph=leaky) for k, s in split.stages.items()})
 
 
 @pytest.mark.parametrize("reverses", [False, True])
 @pytest.mark.parametrize(("stage", "status"), [("train", "pass"), ("test", "fail"), (None, "fail")])
 def test_check_finds_held_out_ratings_in_the_features(stage, status, reverses):
-    graph = Graph(rated()[0], torch.ones(40, 1), edge_attrs={"edge_label": rated()[1]})
-    data = GraphDataModule(graph, Hinting(stage), add_reverse_edges=reverses)
-    found = check(GraphModule("sage"), data, verbose=False)["training_labels"]
-    assert found.status == status and "labels" in found.evidence, found
+    graph = Graph(EDGES, torch.ones(40, 1), edge_attrs={"edge_label": RATINGS})
+    data = GraphDataModule(graph, LeakyTask(stage), add_reverse_edges=reverses)
+    finding = check(GraphModule("sage"), data, verbose=False)["training_labels"]
+    assert finding.status == status and "labels" in finding.evidence, finding
 
 
 def fit(flags):
@@ -104,11 +103,11 @@ def fit(flags):
 
 
 def test_the_names_work_on_the_command_line(ratings):
-    found = fit(
+    metrics = fit(
         "--data.dataset.path ratings.csv --model.encoder gps --data.sampler ball"
         " --model.lr 0.003 --trainer.max_epochs 30"
     )
-    assert found["test/rmse"] < 0.3 * found["test/baseline/rmse"]
+    assert metrics["test/rmse"] < 0.3 * metrics["test/baseline/rmse"]
     main(["predict", "--ckpt_path", "run/best.ckpt", "--trainer.accelerator", "cpu"])
     with open("predictions.csv") as file:
         rows = [f"{u},{v},{float(round(float(y)))}" for u, v, y in list(csv.reader(file))[1:]]
