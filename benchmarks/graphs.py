@@ -1,6 +1,7 @@
 """An epoch of batches of small graphs, beside PyG's ``DataLoader``."""
 
 import argparse
+from functools import partial
 
 import torch
 from harness import describe_machine, race, report
@@ -38,7 +39,8 @@ def epoch(loader: DataLoader) -> int:
 
 for size in (32, 128, 512):
     data = GraphDataModule(graph, "graph", GraphsSampler(size), num_workers=0)
-    training, packed = [molecules[i] for i in data.split.stages["train"].items], InMemoryDataset()
+    training = [molecules[i] for i in data.split.stages["train"].items]
+    packed = InMemoryDataset()
     packed.data, packed.slices = InMemoryDataset.collate(training)
     loaders = {
         "PyG, from a list of Data": DataLoader(training, size, shuffle=True),
@@ -46,5 +48,5 @@ for size in (32, 128, 512):
         "ours": data.train_dataloader(),
     }
     assert len(set(map(epoch, loaders.values()))) == 1
-    seconds = race({name: lambda own=own: epoch(own) for name, own in loaders.items()}, args.rounds)
+    seconds = race({name: partial(epoch, loader) for name, loader in loaders.items()}, args.rounds)
     report(f"{len(training):,} graphs in batches of {size}", seconds)

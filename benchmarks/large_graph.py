@@ -30,7 +30,8 @@ describe_machine()
 
 def command(title: str, line: str) -> None:
     """Run the real command, and print its time and its peak of memory that no file backs."""
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     arguments = [sys.executable, "-m", "lightning_gnn", *line.split()]
     with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -44,7 +45,7 @@ def command(title: str, line: str) -> None:
 
 
 def convert(nodes: int) -> None:
-    options = f"kind power_law, nodes {nodes}, degree 20, features 128".split(", ")
+    options = "kind power_law", f"nodes {nodes}", "degree 20", "features 128"
     source = " ".join(f"--data.dataset.{option}" for option in options)
     command(f"convert, {nodes:,} nodes", f"convert --data.dataset synthetic {source} --out {nodes}")
 
@@ -58,7 +59,8 @@ def stepper(nodes: int) -> Callable[[], None]:
         values.max()
     data = GraphDataModule(graph, sampler=NeighborSampler([15, 10], BATCH), num_workers=0)
     model = GraphModule(GraphSAGE(hidden=HIDDEN)).build(data.spec)
-    optimizer, loader = torch.optim.Adam(model.parameters()), data.train_dataloader()
+    optimizer = torch.optim.Adam(model.parameters())
+    loader = data.train_dataloader()
     batches = (batch for _ in itertools.count() for batch in loader)
 
     def step() -> None:

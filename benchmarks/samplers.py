@@ -49,17 +49,19 @@ def compare(title: str, peer: Callable[[], Iterable[Any]], sampler: Sampler) -> 
         sampler.prepare(graph)
         return Loader(stage, NodeTask(), sampler, seed=len(notes))
 
-    def contender(name: str, make: Callable[[], Iterable[Any]], pairs: bool) -> Callable[[], None]:
-        start, source = time.perf_counter(), make()
+    def contender(name: str, make: Callable[[], Iterable[Any]], as_coo: bool) -> Callable[[], None]:
+        start = time.perf_counter()
+        source = make()
         notes[name] = ""
-        setup, sizes = time.perf_counter() - start, []
+        setup = time.perf_counter() - start
+        sizes = []
         batches: Iterator[Any] = (batch for _ in itertools.count() for batch in source)
 
         def draw() -> None:
             for batch in itertools.islice(batches, TURN):
-                edges = batch.edge_index.shape[1] if pairs else batch.block.csr.num_edges
+                edges = batch.edge_index.shape[1] if as_coo else batch.block.csr.num_edges
                 sizes.append((len(batch.x), edges))
-            nodes, edges = (sum(each) // len(sizes) for each in zip(*sizes, strict=True))
+            nodes, edges = (sum(counts) // len(sizes) for counts in zip(*sizes, strict=True))
             notes[name] = f"{nodes:,} nodes, {edges:,} edges; set-up {setup:.1f} s"
 
         return draw
@@ -75,7 +77,8 @@ def saint(kind: type, size: int, **options: int) -> Callable[[], Iterable[Any]]:
 
 with tempfile.TemporaryDirectory() as cache:
     os.environ["LIGHTNING_GNN_CACHE"] = cache
-    parts, size = max(20, args.nodes // 1000), args.nodes // 100
+    parts = max(20, args.nodes // 1000)
+    size = args.nodes // 100
     print(f"\n{graph}")
     compare(
         f"Cluster-GCN: 10 of {parts} parts",
@@ -101,10 +104,13 @@ with tempfile.TemporaryDirectory() as cache:
     )
 
 print("\nA batch of 1,024 seeds at [10, 10, 10], as the mean of 10")
-order, means = torch.randperm(args.nodes, generator=torch.Generator().manual_seed(0)), {}
+order = torch.randperm(args.nodes, generator=torch.Generator().manual_seed(0))
+mean_nodes = {}
 for name, kind in (("neighbor", NeighborSampler), ("LABOR", LayerwiseSampler)):
-    own, chunks = kind(fanouts=[10] * 3), enumerate(order.split(1024)[:10])
-    drawn = [own.sample(graph, Seeds(seeds), i) for i, seeds in chunks]
+    sampler = kind(fanouts=[10] * 3)
+    chunks = enumerate(order.split(1024)[:10])
+    drawn = [sampler.sample(graph, Seeds(seeds), i) for i, seeds in chunks]
     nodes, edges = torch.tensor([[b.num_nodes, b.num_edges] for b in drawn]).double().mean(0)
-    saving = means.setdefault("nodes", nodes) / nodes
+    mean_nodes[name] = nodes
+    saving = mean_nodes["neighbor"] / nodes
     print(f"  {name:<12}{nodes:>10,.0f} nodes{edges:>10,.0f} edges{saving:>8.2f}x fewer nodes")

@@ -20,37 +20,35 @@ args = flags.parse_args()
 describe_machine()
 
 torch.manual_seed(0)
-edges = (
-    SyntheticDataset("power_law", args.nodes, degree=24, features=1).load().as_batch().edge_index
-)
+source = SyntheticDataset("power_law", args.nodes, degree=24, features=1)
+edges = source.load().as_batch().edge_index
 times = torch.randperm(edges.shape[1]) * (SPAN // edges.shape[1])
 graph = Graph(edges, num_nodes=args.nodes, edge_attrs={"edge_time": times})
 order = (edges[1] * SPAN + times).argsort()
-rowptr, col, sorted_times = graph.csr.rowptr, edges[0, order], times[order]
+rowptr = graph.csr.rowptr
+col, sorted_times = edges[0, order], times[order]
 # The seeds are the ends of events at their own times, as in link prediction.
 events = [torch.randint(len(times), (BATCH,)) for _ in range(args.rounds + 1)]
-asked = [(edges[1, own], times[own]) for own in events]
+queries = [(edges[1, batch], times[batch]) for batch in events]
 
 
 def compare(fanouts: list[int], strategy: str) -> None:
-    sampler, theirs, ours = (
-        TemporalSampler(fanouts, strategy=strategy),
-        *itertools.tee(itertools.cycle(asked)),
-    )
+    sampler = TemporalSampler(fanouts, strategy=strategy)
+    theirs, ours = itertools.tee(itertools.cycle(queries))
     options = {"disjoint": True, "temporal_strategy": strategy.replace("recent", "last")}
 
     def their_sample() -> torch.Tensor:
-        nodes, now = next(theirs)  # its bound is inclusive
-        return neighbor_sample(rowptr, col, nodes, fanouts, None, sorted_times, now - 1, **options)[
-            3
-        ]
+        nodes, cutoffs = next(theirs)
+        bounds = cutoffs - 1  # pyg-lib's bound is inclusive
+        drawn = neighbor_sample(rowptr, col, nodes, fanouts, None, sorted_times, bounds, **options)
+        return drawn[3]  # the edges' positions
 
     def our_sample() -> Batch:
         return sampler.sample(graph, Seeds(*next(ours)))
 
-    expected, found = order[their_sample()], our_sample().e_id
-    assert strategy == "uniform" or torch.equal(expected.unique(), found.unique())
-    notes = {"pyg-lib": f"{len(expected):,} edges", "ours": f"{len(found):,} edges"}
+    expected, actual = order[their_sample()], our_sample().e_id
+    assert strategy == "uniform" or torch.equal(expected.unique(), actual.unique())
+    notes = {"pyg-lib": f"{len(expected):,} edges", "ours": f"{len(actual):,} edges"}
     seconds = race({"pyg-lib": their_sample, "ours": our_sample}, args.rounds)
     report(f"{BATCH} seeds at {fanouts}, {strategy}, from {graph}", seconds, notes)
 

@@ -1,4 +1,4 @@
-"""What an encoder sees in one step."""
+"""The mini-batch: what an encoder sees in one step."""
 
 import copy
 from collections.abc import Callable
@@ -12,15 +12,13 @@ from torch_geometric.data import Data
 
 from lightning_gnn._support import clock
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import features as forms
-from lightning_gnn.graph import timeline
 from lightning_gnn.graph.block import Block
-from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.csr import CSR, without_hidden
 from lightning_gnn.graph.cut import Cut
 from lightning_gnn.graph.devices import placed
-from lightning_gnn.graph.features import Features
-from lightning_gnn.graph.lazy import LazyMapping
-from lightning_gnn.graph.relations import drawn_degrees, relation_degrees
+from lightning_gnn.graph.features import Features, take, widened
+from lightning_gnn.graph.lazy import lazy_attributes, make_lazy
+from lightning_gnn.graph.relations import estimated_relation_degrees, relation_degrees
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.seeds import Seeds
 
@@ -29,16 +27,33 @@ if TYPE_CHECKING:
 
 
 class Batch(Data):
-    """A part of a graph: a PyG ``Data``, plus the structure that the fast layers use.
+    """A mini-batch: the seed nodes of one step, and the part of the graph that is around them.
 
-    ``x``, ``edge_index``, ``n_id``, ``e_id`` and the graph's attributes are gathered when they
-    are first read. Edges are sorted by destination. Change them with :meth:`replace`.
+    It is a PyG ``Data``, like those that ``NeighborLoader`` yields, so any PyG layer runs on
+    ``batch.x`` and ``batch.edge_index``. Nodes are numbered from 0, and ``n_id`` and ``e_id``
+    lead back to the user's graph. It differs from PyG's in these ways:
+
+    - The seeds need not be the first rows: use ``batch.at_seeds(out)``, not ``out[:batch_size]``.
+    - ``x``, ``edge_index`` and the other attributes are gathered when they are first read.
+    - The edges are sorted by destination, and are also there as ``block`` and ``blocks(layers)``,
+      with whole-graph degrees and sampling weights. The built-in layers read those. To drop
+      edges, call ``replace``, since assigning to ``edge_index`` would leave them stale.
+
+    Get one from ``sampler.sample(graph, seeds)``, or for the whole graph from ``graph.as_batch()``.
 
     Attributes:
-        loss_share: The factor on the step's mean loss; 0 for a step that only keeps ranks in time.
+        loss_share: The factor on the step's mean loss; 0 for a step that only keeps ranks in sync.
         loss_weights: ``[items]`` the sampler's factors on the items' losses, or None.
-        step_seed: Seeds the step's dropout.
-        asked: The seeds that a loader made this batch for.
+        step_seed: The random seed of the step's dropout.
+        asked: The ``Seeds`` that a loader sampled this batch for.
+
+    Example:
+        >>> from lightning_gnn import Graph, Seeds
+        >>> from lightning_gnn.samplers import NeighborSampler
+        >>> path = Graph([[0, 1, 2], [1, 2, 3]])
+        >>> batch = NeighborSampler([5, 5]).sample(path, Seeds([3]))
+        >>> batch.n_id.tolist(), batch.edge_index.tolist(), batch.at_seeds(batch.n_id).tolist()
+        ([3, 2, 1], [[1, 2], [0, 1]], [3])
     """
 
     _cut: Cut
@@ -49,15 +64,15 @@ class Batch(Data):
 
     @classmethod
     def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
-        """All of ``graph``. Call ``graph.as_batch(seeds)``, which checks the seeds."""
+        """All of ``graph``. Prefer ``graph.as_batch(seeds)``, which checks the seeds."""
         if seeds is None:
             return cls._of(Cut(graph, graph.block, graph.features))
         cut = Cut(graph, graph.block, graph.features, seed_index=seeds.nodes, targets=seeds.targets)
-        if seeds.hide is None:
-            return cls._of(cut)
-        keep = torch.ones(graph.num_edges, dtype=torch.bool)
-        keep[graph.slots_of(seeds.hide)] = False
-        return cls._of(cut).replace(keep_edges=keep)
+        if seeds.hide is not None:
+            visible = torch.ones(graph.num_edges, dtype=torch.bool)
+            visible[graph.slots_of(seeds.hide)] = False
+            cut = cut.keep_edges(visible)
+        return cls._of(cut)
 
     @classmethod
     def sampled(
@@ -75,100 +90,109 @@ class Batch(Data):
         cutoffs: Tensor | None = None,
         totals: Callable[[], Tensor] | None = None,
     ) -> "Batch":
-        """The batch for what a sampler drew.
+        """Build the batch from the nodes and edges that a sampler drew.
 
         Args:
             graph: The graph that was sampled.
             seeds: The seeds that were asked for.
-            nodes: The graph's index of each node of the batch.
-            csr: The edges, square over ``nodes``, without those of ``seeds.hide``.
-            slots: The graph's slot of each edge.
-            seed_index: The position of each seed in ``nodes``.
-            reach: ``reach[k]`` nodes, the first ones, are within ``k`` hops of the seeds.
-                None for a subgraph in which every layer computes every node.
-            sample_weight: How many edges of the graph each edge stands for, or the function
-                that tells it from the batch's edges and degrees.
-            groups: Where the batch is several separate subgraphs, which one each node is in.
-            cutoffs: The cut-off time of each group.
-            totals: With ``cutoffs``, makes ``Block.totals`` as of them, without hidden edges.
+            nodes: ``[nodes]`` the index in ``graph`` of each node of the batch.
+            csr: The edges between positions in ``nodes``, without those of ``seeds.hide``.
+            slots: ``[edges]`` the slot in ``graph`` of each edge.
+            seed_index: ``[seeds]`` the position of each seed in ``nodes``.
+            reach: The first ``reach[k]`` nodes are those within ``k`` hops of the seeds. None
+                for a subgraph, in which every layer computes every node.
+            sample_weight: ``[edges]`` how many edges of the graph each edge stands for, or a
+                function that computes this from the batch's block.
+            groups: ``[nodes]`` each node's subgraph, if the batch consists of separate ones.
+            cutoffs: ``[groups]`` the cut-off time of each subgraph.
+            totals: With ``cutoffs``, computes ``Block.totals`` as of them, without hidden edges.
         """
         if (cutoffs is None) != (totals is None) or (seeds.time is not None and cutoffs is None):
             raise InputError(
                 "Whole-graph degrees would tell of edges after the seeds' cut-offs. Pass cutoffs, "
                 "groups and totals to Batch.sampled, or derive the sampler from TemporalSampler."
             )
-        whole, hidden = graph.block, None if totals else graph.slots_of(seeds.hide)
+        whole = graph.block
+        hidden = None if totals else graph.slots_of(seeds.hide)
         degrees = totals or whole.totals_without(hidden, nodes)  # type: ignore[arg-type]
         weight = None if whole.weight is None else gathered(whole.weight, slots)
-        x = None if graph.features is None else forms.take(graph.features, nodes)
+        x = None if graph.features is None else take(graph.features, nodes)
         if callable(sample_weight):
             sample_weight = sample_weight(Block(csr, degrees, weight))
         block = Block(csr, degrees, weight, sample_weight)
-        cut = Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, seeds.targets, groups)
-        return cls._of(replace(cut, cutoffs=cutoffs))
+        targets = seeds.targets
+        return cls._of(
+            Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, targets, groups, cutoffs)
+        )
 
     @classmethod
     def looked_up(
         cls, graph: "Graph", seeds: Seeds, lookup: Callable[[Any, "Batch"], Tensor]
     ) -> "Batch":
-        """Only the seeds, whose vectors an encoder gets from ``lookup(encoder, batch)``."""
-        nodes, count = seeds.nodes, len(seeds)
-        block = Block(CSR(nodes.new_zeros(count + 1), nodes[:0], count), graph.block.totals[nodes])
+        """The seeds without edges, for layer-wise inference.
+
+        An encoder gets their embeddings from ``lookup(encoder, batch)``.
+        """
+        nodes = seeds.nodes
+        no_edges = CSR(nodes.new_zeros(len(nodes) + 1), nodes[:0], len(nodes))
+        block = Block(no_edges, graph.block.totals[nodes])
         cut = Cut(graph, block, None, nodes, nodes[:0], targets=seeds.targets, lookup=lookup)
         return cls._of(cut)
 
     @classmethod
     def _of(cls, cut: Cut) -> "Batch":
         batch = cls()
-        batch._store.__dict__["_mapping"] = LazyMapping()
-        batch._point_at(cut)
+        make_lazy(batch)
+        batch._attach(cut)
         return batch
 
-    def _point_at(self, cut: Cut) -> None:
+    def _attach(self, cut: Cut) -> None:
+        """Let the attributes that have not been read yet come from ``cut``."""
         self.__dict__["_cut"] = cut
-        graph, mapping = cut.graph, self._store._mapping
+        graph = cut.graph
+        attributes = lazy_attributes(self)
+        attributes["num_nodes"] = cut.block.num_src
+        attributes.factories["edge_index"] = cut.edge_index
+        if cut.features is not None:
+            attributes.factories["x"] = partial(widened, cut.features)
         per_node = {"n_id": graph.n_id, "batch": graph.graph_index, **graph.node_attrs}
         per_edge = {"e_id": graph.e_id, **graph.edge_attrs}
-        mapping["num_nodes"] = cut.block.num_src
-        mapping.recipes["edge_index"] = cut.edge_index
-        if cut.features is not None:
-            mapping.recipes["x"] = partial(forms.widened, cut.features)
-        for attributes, index in ((per_node, cut.nodes), (per_edge, cut.slots)):
-            for name, values in attributes.items():
+        for tensors, index in ((per_node, cut.nodes), (per_edge, cut.slots)):
+            for name, values in tensors.items():
                 if values is not None:
-                    mapping.recipes[name] = partial(cut.gather, values, index)
+                    attributes.factories[name] = partial(cut.gather, values, index)
         if cut.groups is not None:
-            mapping.recipes["batch"] = partial(cut.gather, cut.groups, None)
+            attributes.factories["batch"] = partial(cut.gather, cut.groups)
 
     @property
     def lookup(self) -> Callable[[Any, "Batch"], Tensor] | None:
-        """In evaluation layer by layer, where the seeds' vectors come from."""
+        """In layer-wise inference, the function that gives the seeds' embeddings."""
         return self._cut.lookup
 
     @property
     def graph(self) -> "Graph":
-        """The message graph that this batch was cut from."""
+        """The message graph that this batch was sampled from."""
         return self._cut.graph
 
     @property
     def graph_nodes(self) -> Tensor:
-        """``[nodes]`` on the CPU: each node's index in :attr:`graph`, which may be a subgraph."""
+        """``[nodes]`` on the CPU: indices in ``graph``, unlike ``n_id`` if that is a subgraph."""
         return torch.arange(self.num_nodes) if self._cut.nodes is None else self._cut.nodes
 
     @property
     def graph_slots(self) -> Tensor | None:
-        """``[edges]`` on the CPU: each edge's slot in :attr:`graph`. None stands for all."""
+        """``[edges]`` on the CPU: each edge's slot in ``graph``. None stands for all of them."""
         return self._cut.slots
 
     @property
     def reach(self) -> tuple[int, ...] | None:
-        """How many nodes, the first ones, lie within 0, 1, ... hops; None for a subgraph."""
+        """The first ``reach[k]`` nodes lie within ``k`` hops of the seeds. None for a subgraph."""
         return self._cut.reach
 
     @property
     def features(self) -> Features | None:
-        """``x`` in its cheapest form: sparse or not yet gathered, unless ``x`` was touched."""
-        return self._store._mapping.made.get("x", self._cut.features)
+        """``x`` in its cheapest form: sparse or not yet gathered, unless ``x`` was read or set."""
+        return lazy_attributes(self).computed.get("x", self._cut.features)
 
     @property
     def block(self) -> Block:
@@ -178,85 +202,23 @@ class Batch(Data):
                 "The graph is evaluated layer by layer, so this batch holds no edges and serves "
                 "only encoder(batch). Set evaluation='whole' (--data.evaluation whole)."
             )
-        mapping = self._store._mapping
-        for name in mapping.made.keys() & mapping.recipes.keys() & {"edge_index", "edge_weight"}:
-            value = mapping.made[name]
-            if value.requires_grad or not torch.equal(value, mapping.recipes[name]()):
-                raise InputError(
-                    f"batch.{name} was changed, which the batch's CSR and degrees cannot follow. "
-                    "Use batch.replace(keep_edges=mask), or make a new Graph."
-                )
+        attributes = lazy_attributes(self)
+        for name in ("edge_index", "edge_weight"):
+            if name in attributes.computed and name in attributes.factories:
+                value = attributes[name]
+                if value.requires_grad or not torch.equal(value, attributes.factories[name]()):
+                    raise InputError(
+                        f"batch.{name} was changed, which the batch's CSR and degrees cannot "
+                        "follow. Use batch.replace(keep_edges=mask), or make a new Graph."
+                    )
         return self._cut.block
 
-    @property
-    def seed_index(self) -> Tensor:
-        """``[seeds]`` the position of each seed among the batch's nodes."""
-        index, csr = self._cut.seed_index, self._cut.block.csr
-        return torch.arange(csr.num_rows, device=csr.device) if index is None else index
-
-    @property
-    def seed_rows(self) -> int:
-        """How many nodes, the first ones, include all seeds."""
-        return self._cut.rows_to_last_seed()
-
-    @property
-    def targets(self) -> dict[str, Tensor]:
-        """The tensors that the task put into ``Seeds.targets``."""
-        return self._cut.targets
-
-    def relation_degrees(self) -> Tensor:
-        """``[edges]`` how many edges of the same type reach each one's destination in the graph.
-
-        Under cut-offs, how many the drawn edges of that type stand for.
-        """
-        cut = self._cut
-        if cut.cutoffs is not None:
-            return drawn_degrees(cut.block, self.edge_type if "edge_type" in self else None)
-        return cut.block.cached(
-            "relation_degrees",
-            lambda: placed(
-                relation_degrees(cut.graph, cut.slots, cut.hidden), cut.block.csr.device
-            ),
-        )
-
-    @property
-    def cutoff(self) -> Tensor | None:
-        """``[nodes]`` on the CPU: the time as of which each node is seen, if there is one."""
-        cut = self._cut
-        return None if cut.cutoffs is None else cut.cutoffs[cut.groups]
-
-    def edge_ages(self) -> Tensor:
-        """``[edges]`` the time from each edge to its cut-off, or to just after the graph's last."""
-        cut = self._cut
-
-        def make() -> Tensor:
-            times, now = timeline.arrivals(cut.graph), self.cutoff
-            times = times if cut.slots is None else times[cut.slots.numpy()]
-            rows = (cut.block.csr.host or cut.block.csr).row.cpu()
-            ends = timeline.after_all(cut.graph) if now is None else now[rows].numpy()
-            return placed(torch.from_numpy(ends - times).float(), cut.block.csr.device)
-
-        return cut.block.cached("ages", make)
-
-    def by_graph(self) -> tuple[CSR, Tensor]:
-        """A row of nodes for each separate graph of the batch, and ``[nodes]`` each one's row."""
-        csr = self._cut.block.csr
-
-        def make() -> tuple[CSR, Tensor]:
-            nodes = torch.arange(csr.num_cols, device=csr.device)
-            found, index = (nodes * 0 if self.batch is None else self.batch).unique(True, True)
-            return CSR.from_pairs(index, nodes, len(found), len(nodes))[0], index
-
-        return self._cut.block.cached("by_graph", make)
-
-    def at_seeds(self, rows: Tensor) -> Tensor:
-        """The seeds' rows, in their order."""
-        index = self._cut.seed_index
-        return rows if index is None else rows.index_select(0, index)
-
     def blocks(self, layers: int) -> list[Block]:
-        """One block for each layer, first layer first, with only the rows that the next needs."""
-        block, reach = self.block, self._cut.reach
+        """One block for each layer, first layer first, like the blocks of DGL's ``DataLoader``.
+
+        Each computes only the nodes that the next one reads. In a subgraph, all are ``block``.
+        """
+        block, reach = self.block, self.reach
         if reach is None:
             return [block] * layers
         if layers >= len(reach):
@@ -269,8 +231,69 @@ class Batch(Data):
             for hop in reversed(range(layers))
         ]
 
+    @property
+    def seed_index(self) -> Tensor:
+        """``[seeds]`` the position of each seed among the batch's nodes."""
+        cut = self._cut
+        if cut.seed_index is None:
+            return torch.arange(cut.block.num_dst, device=cut.device)
+        return cut.seed_index
+
+    @property
+    def seed_rows(self) -> int:
+        """The first ``seed_rows`` nodes include all seeds."""
+        return self._cut.rows_to_last_seed()
+
+    def at_seeds(self, rows: Tensor) -> Tensor:
+        """From a tensor with a row for each node, the seeds' rows in the seeds' order."""
+        index = self._cut.seed_index
+        return rows if index is None else rows.index_select(0, index)
+
+    @property
+    def targets(self) -> dict[str, Tensor]:
+        """The tensors that the task put into ``Seeds.targets``, such as the seeds' labels."""
+        return self._cut.targets
+
+    @property
+    def cutoff(self) -> Tensor | None:
+        """``[nodes]`` on the CPU: the time as of which each node is seen, if there is one."""
+        cut = self._cut
+        return None if cut.cutoffs is None else cut.cutoffs[cut.groups]
+
+    def edge_ages(self) -> Tensor:
+        """``[edges]`` the time from each edge to its cut-off, or to just after the graph's last."""
+        return self._cut.block.cached("ages", self._cut.edge_ages)
+
+    def relation_degrees(self) -> Tensor:
+        """``[edges]`` how many edges of the graph have the same type and destination as each.
+
+        Under cut-offs, this is estimated from the sampled edges and their sampling weights.
+        """
+        cut = self._cut
+        if cut.cutoffs is not None:
+            return estimated_relation_degrees(cut.block, getattr(self, "edge_type", None))
+
+        def count() -> Tensor:
+            types = cut.graph.edge_attrs.get("edge_type")
+            num_relations = cut.graph.spec.num_relations
+            degrees = relation_degrees(cut.graph.csr, types, num_relations, cut.slots, cut.hidden)
+            return cut.gather(degrees)
+
+        return cut.block.cached("relation_degrees", count)
+
+    def by_graph(self) -> tuple[CSR, Tensor]:
+        """For pooling: a CSR with a row of nodes for each separate graph, and each node's row."""
+
+        def group() -> tuple[CSR, Tensor]:
+            nodes = torch.arange(self._cut.block.num_src, device=self._cut.device)
+            graph_of_node = torch.zeros_like(nodes) if self.batch is None else self.batch
+            graphs, rows = graph_of_node.unique(return_inverse=True)
+            return CSR.from_pairs(rows, nodes, len(graphs), len(nodes))[0], rows
+
+        return self._cut.block.cached("by_graph", group)
+
     def replace(self, x: Features | None = None, keep_edges: Tensor | None = None) -> "Batch":
-        """A view with other features or fewer edges, whose blocks and degrees are right.
+        """A view with other features or fewer edges, whose blocks and degrees match.
 
         Args:
             x: ``[nodes, features]``.
@@ -283,10 +306,7 @@ class Batch(Data):
             count = cut.block.csr.num_edges
             if keep_edges.dtype is not torch.bool or keep_edges.shape != (count,):
                 raise InputError(f"keep_edges must be a boolean mask over the {count} edges.")
-            slots, keep = torch.arange(count) if cut.slots is None else cut.slots, keep_edges.cpu()
-            hidden = slots[~keep] if cut.hidden is None else torch.cat([cut.hidden, slots[~keep]])
-            block = cut.block.keep(keep_edges.to(cut.block.csr.device))
-            cut = replace(cut, block=block, slots=slots[keep], hidden=hidden)
+            cut = cut.keep_edges(keep_edges)
         return self._of(cut)
 
     def without_features(self) -> "Batch":
@@ -294,50 +314,49 @@ class Batch(Data):
         return self._of(replace(self._cut, features=None))
 
     def induced(self) -> "Batch":
-        """The same nodes with every edge of the graph between them that is not hidden.
+        """The subgraph that the batch's nodes induce: every edge among them that is not hidden.
 
-        Under cut-offs it keeps the drawn edges, which are what defines the model there.
+        Under cut-offs it keeps the sampled edges, which are what defines the model there.
         """
         cut, block = self._cut, self.block
         if cut.cutoffs is not None:
             return self._of(replace(cut, features=self.features, reach=None))
         if cut.reach is None or cut.nodes is None:
             return self
-        csr, slots = cut.graph.csr.among(cut.nodes)
-        if cut.hidden is not None and len(cut.hidden):
-            visible = ~torch.isin(slots, cut.hidden)
-            csr, slots = csr.keep(visible), slots[visible]
+        csr, slots = without_hidden(*cut.graph.csr.among(cut.nodes), cut.hidden)
         weight = cut.graph.block.weight
-        weight = None if weight is None else cut.gather(weight, slots)
-        block = Block(csr.to(block.csr.device), block.totals, weight)
+        if weight is not None:
+            weight = cut.gather(weight, slots)
+        block = Block(csr.to(cut.device), block.totals, weight)
         return self._of(replace(cut, block=block, features=self.features, slots=slots, reach=None))
 
     def to(self, device: Any, *args: Any, **kwargs: Any) -> "Batch":
         """Move the batch in place, as PyG does. What all batches share is copied only once."""
-        device = torch.empty(0, device=device).device
-        if device == self._cut.block.csr.device:
+        device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
+        if device == self._cut.device:
             return self
         with clock.section("transfer"):
-            return self._to(device)
-
-    def _to(self, device: torch.device) -> "Batch":
-        if self.loss_weights is not None:
-            self.__dict__["loss_weights"] = placed(self.loss_weights, device)
-        made = self._store._mapping.made
-        self._point_at(self._cut.to(device))
-        made.update({k: placed(v, device) for k, v in made.items() if isinstance(v, Tensor)})
+            if self.loss_weights is not None:
+                self.__dict__["loss_weights"] = placed(self.loss_weights, device)
+            self._attach(self._cut.to(device))
+            computed = lazy_attributes(self).computed
+            for name, value in computed.items():
+                if isinstance(value, Tensor):
+                    computed[name] = placed(value, device)
         return self
 
     def cpu(self, *args: Any) -> "Batch":
+        """Move the batch to the CPU, in place."""
         return self.to("cpu")
 
     def cuda(self, device: int | str | None = None, *args: Any, **kwargs: Any) -> "Batch":
+        """Move the batch to a GPU, in place."""
         return self.to("cuda" if device is None else device)
 
     def for_step(
         self, asked: Seeds, seed: int, share: float, weights: Tensor | None = None
     ) -> "Batch":
-        """A copy that carries a step's seeds, its random seed and its factors on the loss."""
-        other = copy.copy(self)
-        other.__dict__.update(asked=asked, step_seed=seed, loss_share=share, loss_weights=weights)
-        return other
+        """A copy with a step's ``asked``, ``step_seed``, ``loss_share`` and ``loss_weights``."""
+        batch = copy.copy(self)
+        batch.__dict__.update(asked=asked, step_seed=seed, loss_share=share, loss_weights=weights)
+        return batch

@@ -7,17 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.cache import Cached, memoized
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
 
-# The columns of Block.totals: what arrives at a node in the whole message graph.
+# The columns of Block.totals: the number and the summed weight of a node's incoming edges in the
+# whole message graph, and the same for its self-loops alone.
 COUNT, WEIGHT, LOOP_COUNT, LOOP_WEIGHT = range(4)
 
 
-class _Late:
-    """A field that holds a tensor, or the function that makes it when it is first read."""
+class _LazyTotals:
+    """A field that holds a tensor, or the function that computes it when it is first read."""
 
     def __get__(self, block: Any, owner: Any = None) -> Tensor:
         if block is None:
@@ -33,48 +34,78 @@ class _Late:
 
 @dataclass(frozen=True, eq=False)
 class Block(Cached):
-    """Edges from ``num_src`` nodes into the first ``num_dst`` of them.
+    """The edges of one layer: from ``num_src`` source nodes into the first ``num_dst`` of them.
+
+    It is what DGL calls a block, and what PyG's ``trim_to_layer`` leaves of an ``edge_index``.
+    A layer maps ``[num_src, in]`` to ``[num_dst, out]``, and the destinations' input rows are
+    ``x[:num_dst]``. On a whole graph or a subgraph, both numbers are equal.
+
+    A block also knows what sampling left out. Its degrees are those of the whole message graph,
+    and its sampling weights make a sum over the sampled neighbours estimate the full sum:
+
+        sum of x[j] over all j -> i  ≈  sum of sample_weight[j -> i] · x[j] over the sampled j -> i
+
+    So a layer that trains on mini-batches keeps its scale in inference on the whole graph.
 
     Attributes:
         csr: The edges, by destination.
-        totals: ``[num_src, 4]``, read through :meth:`degree` and :meth:`loop_weight`. Where they
-            are costly, the function that makes them, which only some encoders call.
+        totals: ``[num_src, 4]``, which ``degree`` and ``loop_weight`` read. Where they are costly,
+            pass the function that computes them, since only some encoders need them.
         weight: ``[edges]`` the user's edge weights, or None if all are 1.
         sample_weight: ``[edges]`` how many edges of the whole graph each one stands for, or
             None if nothing was left out.
+
+    Example:
+        >>> from lightning_gnn import Graph, Seeds
+        >>> from lightning_gnn.samplers import NeighborSampler
+        >>> star = Graph([[1, 2, 3, 4], [0, 0, 0, 0]])
+        >>> (block,) = NeighborSampler([2]).sample(star, Seeds([0])).blocks(1)
+        >>> block.num_src, block.num_dst, block.degree().tolist(), block.sample_weight.tolist()
+        (3, 1, [4.0, 0.0, 0.0], [2.0, 2.0])
     """
 
     csr: CSR
-    totals: _Late = _Late()
+    totals: _LazyTotals = _LazyTotals()
     weight: Tensor | None = None
     sample_weight: Tensor | None = None
 
     @staticmethod
     def whole(csr: CSR, weight: Tensor | None) -> "Block":
-        """The block of a complete message graph."""
+        """The block of a whole message graph, whose degrees are counted from ``csr``."""
         totals = torch.zeros(csr.num_rows, 4, dtype=torch.float64)
-        totals[:, COUNT] = csr.counts
         loops = csr.loops()
+        totals[:, COUNT] = csr.counts
+        totals[:, LOOP_COUNT] = torch.bincount(csr.col[loops], minlength=csr.num_rows)
         if weight is None:
-            totals[:, WEIGHT] = csr.counts
-            totals[:, LOOP_COUNT:] = torch.bincount(csr.col[loops], minlength=csr.num_rows)[:, None]
+            totals[:, WEIGHT] = totals[:, COUNT]
+            totals[:, LOOP_WEIGHT] = totals[:, LOOP_COUNT]
             return Block(csr, totals.float())
         totals[:, WEIGHT].index_add_(0, csr.row, weight.double())
-        totals[:, LOOP_COUNT].index_add_(0, csr.col[loops], totals.new_ones(len(loops)))
         totals[:, LOOP_WEIGHT].index_add_(0, csr.col[loops], weight[loops].double())
         return Block(csr, totals.to(weight.dtype), weight)
 
     @property
     def num_src(self) -> int:
+        """The number of source nodes, which is that of the layer's input rows."""
         return self.csr.num_cols
 
     @property
     def num_dst(self) -> int:
+        """The number of destination nodes, which is that of the layer's output rows."""
         return self.csr.num_rows
 
     def degree(self, weighted: bool = False) -> Tensor:
         """``[num_src]`` in-degrees in the whole message graph, whatever was sampled."""
         return self.totals[:, WEIGHT if weighted else COUNT]
+
+    def degree_without_loops(self) -> Tensor:
+        """``[num_src]`` in-degrees in the whole message graph, not counting self-loops."""
+        return self.totals[:, COUNT] - self.totals[:, LOOP_COUNT]
+
+    def loop_weight(self) -> Tensor:
+        """``[num_src]`` the mean weight of a node's self-loops, or 1 if it has none."""
+        count = self.totals[:, LOOP_COUNT]
+        return torch.where(count > 0, self.totals[:, LOOP_WEIGHT] / count, 1)
 
     def totals_without(self, slots: Tensor, nodes: Tensor) -> Tensor:
         """The totals of ``nodes``, if the edges in ``slots`` were not there."""
@@ -84,90 +115,79 @@ class Block(Cached):
             weight = None if self.weight is None else self.weight[slots]
             lost = edge_totals(row == self.csr.col[slots], weight, totals)
             rows, inverse = row.unique(return_inverse=True)
-            place = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
-            hit = rows[place] == nodes
-            totals[hit] = less(self.totals[rows], inverse, lost)[place[hit]]
+            positions = torch.searchsorted(rows, nodes).clamp(max=len(rows) - 1)
+            affected = rows[positions] == nodes
+            totals[affected] = _subtract(self.totals[rows], inverse, lost)[positions[affected]]
         return totals
 
-    def degree_without_loops(self) -> Tensor:
-        """``[num_src]`` the edges from other nodes in the whole message graph."""
-        return self.totals[:, COUNT] - self.totals[:, LOOP_COUNT]
-
-    def loop_weight(self) -> Tensor:
-        """``[num_src]`` the mean weight of a node's own self-loops, or 1 if it has none."""
-        count = self.totals[:, LOOP_COUNT]
-        return torch.where(count > 0, self.totals[:, LOOP_WEIGHT] / count, 1)
-
+    @memoized
     def with_self_loops(self) -> "Block":
         """The block in which every node has exactly one self-loop, with degrees to match."""
-        return self.cached("loops", self._with_self_loops)
-
-    def on_self_looped(self, values: Tensor) -> Tensor:
-        """``[edges, ...]`` values in the order of :meth:`with_self_loops`, with 0 on the loops."""
-        others, _, origin = self.cached("looped", self.csr.with_one_loop)
-        return torch.cat([values[others], values.new_zeros(self.num_dst, *values.shape[1:])])[
-            origin
-        ]
-
-    def _with_self_loops(self) -> "Block":
-        others, csr, origin = self.csr.with_one_loop()
-        loop = self.loop_weight()
-        ones = torch.ones_like(loop)
-        own = torch.stack([ones, loop], 1)
-        totals = torch.cat(
-            [self.totals[:, :LOOP_COUNT] - self.totals[:, LOOP_COUNT:] + own, own], 1
-        )
+        kept, csr, origin = self.csr.with_one_loop()
+        loop_weight = self.loop_weight()
+        ones = torch.ones_like(loop_weight)
+        loop_totals = torch.stack([ones, loop_weight], 1)
+        without_loops = self.totals[:, :LOOP_COUNT] - self.totals[:, LOOP_COUNT:]
+        totals = torch.cat([without_loops + loop_totals, loop_totals], 1)
         weight, sample_weight = (
-            None if edges is None else torch.cat([edges[others], fill.to(edges.dtype)])[origin]
-            for edges, fill in ((self.weight, loop), (self.sample_weight, ones))
+            None if values is None else torch.cat([values[kept], fill.to(values.dtype)])[origin]
+            for values, fill in ((self.weight, loop_weight), (self.sample_weight, ones))
         )
         return Block(csr, totals, weight, sample_weight)
+
+    def on_self_looped(self, values: Tensor) -> Tensor:
+        """``[edges, ...]`` values in the slots of ``with_self_loops()``, with 0 on the loops."""
+        kept, _, origin = self.cached("looped", self.csr.with_one_loop)
+        on_loops = values.new_zeros(self.num_dst, *values.shape[1:])
+        return torch.cat([values[kept], on_loops])[origin]
 
     def head(self, num_dst: int, num_src: int) -> "Block":
         """The edges into the first ``num_dst`` nodes, which come from the first ``num_src``."""
         csr = self.csr.head(num_dst, num_src)
-        late = callable(vars(self)["_totals"])
-        totals = (lambda: self.totals[:num_src]) if late else self.totals[:num_src]
-        return self._select(csr, slice(csr.num_edges), totals)
+        is_lazy = callable(vars(self)["_totals"])
+        totals = (lambda: self.totals[:num_src]) if is_lazy else self.totals[:num_src]
+        return self._derive(csr, totals, lambda values: values[: csr.num_edges])
 
     def keep(self, mask: Tensor) -> "Block":
-        """Only the edges where ``mask`` is true. The others leave the degrees too."""
-        dropped = self._select(self.csr.keep(~mask), ~mask, self.totals)
+        """Only the edges where ``mask`` is true. The others no longer count in the degrees."""
+        dropped = self._derive(self.csr.keep(~mask), self.totals, lambda values: values[~mask])
         lost = edge_totals(dropped.csr.row == dropped.csr.col, dropped.weight, self.totals)
         if dropped.sample_weight is not None:
             lost *= dropped.sample_weight[:, None]
-        return self._select(self.csr.keep(mask), mask, less(self.totals, dropped.csr.row, lost))
-
-    def _select(self, csr: CSR, edges: Tensor | slice, totals: Any) -> "Block":
-        weight, sample_weight = (
-            None if values is None else values[edges]
-            for values in (self.weight, self.sample_weight)
-        )
-        return Block(csr, totals, weight, sample_weight)
+        totals = _subtract(self.totals, dropped.csr.row, lost)
+        return self._derive(self.csr.keep(mask), totals, lambda values: values[mask])
 
     def to(self, device: torch.device) -> "Block":
+        """This block on a device. It is copied there only once."""
         if device == self.csr.device:
             return self
 
-        def move() -> Block:
-            weight, sample_weight = (
-                None if values is None else placed(values, device)
-                for values in (self.weight, self.sample_weight)
-            )
-            return Block(self.csr.to(device), placed(self.totals, device), weight, sample_weight)
+        def move(values: Tensor) -> Tensor:
+            return placed(values, device)
 
-        return self.cached(device, move)
+        return self.cached(
+            device, lambda: self._derive(self.csr.to(device), move(self.totals), move)
+        )
+
+    def _derive(self, csr: CSR, totals: Any, convert: Callable[[Tensor], Tensor]) -> "Block":
+        """A block whose two kinds of edge weights are this one's, passed through ``convert``."""
+        weight = None if self.weight is None else convert(self.weight)
+        sample_weight = None if self.sample_weight is None else convert(self.sample_weight)
+        return Block(csr, totals, weight, sample_weight)
 
 
 def edge_totals(is_loop: Tensor, weight: Tensor | None, like: Tensor) -> Tensor:
-    """``[edges, 4]``: what each edge adds to its destination's totals."""
-    own = like.new_ones(len(is_loop), 2)
+    """``[edges, 4]`` what each edge adds to its destination's totals, in the type of ``like``."""
+    count_and_weight = like.new_ones(len(is_loop), 2)
     if weight is not None:
-        own[:, WEIGHT] = weight
-    return torch.cat([own, own * is_loop[:, None]], 1)
+        count_and_weight[:, WEIGHT] = weight
+    return torch.cat([count_and_weight, count_and_weight * is_loop[:, None]], 1)
 
 
-def less(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
-    """``totals`` without ``lost``. A node left with no edge has exact zeros, not rounding."""
-    totals = totals.index_add(0, rows, lost, alpha=-1)
+def exact_zeros(totals: Any) -> Any:
+    """Totals after a subtraction, with 0 and no rounding error where no edge is left."""
     return totals * (totals[:, (COUNT, COUNT, LOOP_COUNT, LOOP_COUNT)] > 0.5)
+
+
+def _subtract(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
+    return exact_zeros(totals.index_add(0, rows, lost, alpha=-1))

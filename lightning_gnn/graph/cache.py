@@ -1,5 +1,6 @@
-"""Values derived from immutable structure, computed once."""
+"""Values that are derived from immutable structure, and so are computed once."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
@@ -8,30 +9,37 @@ import torch
 from torch import Tensor
 
 T = TypeVar("T")
+Owner = TypeVar("Owner", bound="Cached")
 
 
 class Cached:
-    """Keeps derived values for as long as the object lives. They are not pickled."""
+    """Keeps derived values for as long as the object lives. They are not copied or pickled."""
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """The value under ``key``, made on first use without gradients."""
-        store = self.__dict__.setdefault("_cache", {})
-        if key not in store:
+        """The value under ``key``. On first use ``make`` computes it, without gradients."""
+        cache = self.__dict__.setdefault("_cache", {})
+        if key not in cache:
             # Validation may come first, and autograd cannot save what inference mode made.
             with torch.inference_mode(False), torch.no_grad():
-                store[key] = make()
-        return store[key]
+                cache[key] = make()
+        return cache[key]
 
     def remember(self, **values: Any) -> None:
-        """Take values that were computed before, such as those of a store."""
+        """Fill the cache with values that were computed before, such as those of a store."""
         self.__dict__.setdefault("_cache", {}).update(values)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_cache"}
 
 
+def memoized(function: Callable[[Owner], T]) -> Callable[[Owner], T]:
+    """Keep a function's result in the cache of its one argument, under the function's name."""
+    key = function.__name__
+    return functools.wraps(function)(lambda self: self.cached(key, lambda: function(self)))
+
+
 def digest(tensors: Mapping[str, Tensor | None]) -> str:
-    """A hash of named tensors."""
+    """A hash of the names, shapes, types and values of tensors. Empty ones do not count."""
     state = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         if tensor is not None and tensor.numel():

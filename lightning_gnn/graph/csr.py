@@ -1,4 +1,4 @@
-"""Sparse structure, compressed by row."""
+"""A sparse matrix's structure in the compressed sparse row (CSR) format."""
 
 import threading
 
@@ -6,24 +6,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import kernels
-from lightning_gnn.graph.cache import Cached, digest
+from lightning_gnn.graph.cache import Cached, digest, memoized
 from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.kernels import on_tensors
 from lightning_gnn.graph.rows import gathered
 
-_local = threading.local()
+_thread = threading.local()
 
 
 class CSR(Cached):
-    """Which columns each row has. In a graph a row is a destination and a column a source.
+    """Edges grouped by destination, in the compressed sparse row format.
 
-    Values are kept apart, one for each *slot*: a position in ``col``.
+    It holds the same edges as an ``edge_index`` that is sorted by its second row. As in PyG's
+    ``adj_t``, a row is a destination and a column is a source:
+
+        edge_index = stack([csr.col, csr.row])
+        node i receives messages from col[rowptr[i] : rowptr[i + 1]]
+
+    A **slot** is the position of an edge in ``col``. A CSR holds no values: edge weights, edge
+    features and attention scores are separate tensors with one row for each slot. A method that
+    reorders or drops edges therefore also returns an index with which to gather such tensors.
 
     Args:
         rowptr: ``[rows + 1]`` int64. Row ``i`` has the slots ``rowptr[i]:rowptr[i + 1]``.
-        col: ``[slots]`` int32.
+        col: ``[edges]`` int32, the column of each slot.
         num_cols: The number of columns.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn.graph import CSR
+        >>> source, destination = torch.tensor([[0, 1, 2], [2, 0, 0]])
+        >>> csr, order = CSR.from_pairs(destination, source, 3, 3)
+        >>> csr.rowptr.tolist(), csr.col.tolist(), order.tolist()
+        ([0, 2, 2, 3], [1, 2, 0], [1, 2, 0])
     """
 
     def __init__(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
@@ -36,123 +52,143 @@ class CSR(Cached):
 
     @staticmethod
     def from_pairs(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["CSR", Tensor]:
-        """Sort pairs by row, stably. Also returns the pair that each slot came from."""
+        """Sort pairs by row, stably. Also returns for each slot the position of its pair."""
         if row.is_cpu:
-            rowptr, order = map(torch.from_numpy, kernels.counting_sort(array(row.int()), num_rows))
+            rowptr, order = on_tensors(kernels.counting_sort, row.int(), num_rows)
         else:
-            rising, order = row.sort(stable=True)  # bincount would wait for the device
-            rowptr = torch.searchsorted(
-                rising, torch.arange(num_rows + 1, device=row.device, dtype=row.dtype)
-            )
+            sorted_rows, order = row.sort(stable=True)  # bincount would wait for the device
+            all_rows = torch.arange(num_rows + 1, device=row.device, dtype=row.dtype)
+            rowptr = torch.searchsorted(sorted_rows, all_rows)
         return CSR(rowptr, gathered(col.int(), order), num_cols), order
 
     @property
     def device(self) -> torch.device:
+        """Where ``rowptr`` and ``col`` are."""
         return self.col.device
 
     @property
     def host(self) -> "CSR | None":
-        """The same on the CPU, if it came from there: it can be read without waiting."""
+        """This CSR on the CPU, if it came from there. Reading it does not wait for a GPU."""
         return self if self.col.is_cpu else self._host
 
     @property
     def counts(self) -> Tensor:
-        """``[rows]``: the slots in each row."""
+        """``[rows]`` the number of edges in each row."""
         return self.cached("counts", self.rowptr.diff)
 
     @property
+    @memoized
     def row(self) -> Tensor:
-        """``[slots]`` int32: the row of each slot."""
-
-        def make() -> Tensor:
-            if self.col.is_cpu:
-                return torch.from_numpy(kernels.rows(array(self.rowptr), self.num_edges))
-            return torch.repeat_interleave(self.counts.int(), output_size=self.num_edges)
-
-        return self.cached("row", make)
+        """``[edges]`` int32, the row of each slot."""
+        if self.col.is_cpu:
+            return on_tensors(kernels.expand_rowptr, self.rowptr, self.num_edges)
+        return torch.repeat_interleave(self.counts.int(), output_size=self.num_edges)
 
     @property
+    @memoized
     def fingerprint(self) -> str:
-        """A hash of the structure. For the CPU."""
-        return self.cached("fingerprint", lambda: digest({"rowptr": self.rowptr, "col": self.col}))
+        """A hash of the structure. CPU only."""
+        return digest({"rowptr": self.rowptr, "col": self.col})
 
     def rows_of(self, slots: Tensor) -> Tensor:
-        """The rows of a few slots, without making :attr:`row` for all."""
+        """The rows of a few slots, without computing ``row`` for all of them."""
         return torch.searchsorted(self.rowptr, slots, right=True) - 1
 
     def loops(self) -> Tensor:
-        """The slots on the diagonal. For the CPU."""
-        return torch.from_numpy(kernels.diagonal(array(self.rowptr), array(self.col)))
+        """The slots of the self-loops. CPU only."""
+        return on_tensors(kernels.diagonal, self.rowptr, self.col)
 
+    @memoized
     def transposed(self) -> tuple["CSR", Tensor]:
-        """The transpose, and for each of its slots the slot here."""
-        return self.cached(
-            "transposed", lambda: CSR.from_pairs(self.col, self.row, self.num_cols, self.num_rows)
-        )
+        """The edges grouped by source, and for each of their slots the slot in this CSR."""
+        return CSR.from_pairs(self.col, self.row, self.num_cols, self.num_rows)
 
     def head(self, rows: int, num_cols: int) -> "CSR":
-        """The first rows, whose columns all lie below ``num_cols``. Shares memory."""
+        """A view of the first rows, whose columns must all lie below ``num_cols``."""
         host = self._host and self._host.head(rows, num_cols)
-        count = host.num_edges if host else int(self.rowptr[rows])
-        part = CSR(self.rowptr[: rows + 1], self.col[:count], num_cols)
-        part._host = host
-        return part
-
-    def with_one_loop(self) -> tuple[Tensor, "CSR", Tensor]:
-        """Each row without its own column, and then with it at the end.
-
-        Returns the slots that stay, the structure, and where each of its slots finds its value in
-        ``cat([values of those slots, row values])``.
-        """
-        host, size = self.host, self.num_rows
-        is_loop = self.row == self.col
-        count = self.num_edges - (int(is_loop.sum()) if host is None else len(host.loops()))
-        stay = torch.arange(self.num_edges, device=self.device)
-        rows, rowptr = torch.arange(size + 1, device=self.device), self.rowptr
-        if count < self.num_edges:
-            stay, rowptr = is_loop.byte().argsort(stable=True)[:count], pointers(~is_loop)[rowptr]
-        rowptr, origin = rowptr + rows, rowptr.new_empty(count + size)
-        places = torch.arange(count, device=self.device)
-        origin.index_copy_(0, places + self.row.index_select(0, stay), places)
-        origin.index_copy_(0, rowptr[1:] - 1, count + rows[:-1])
-        col = torch.cat([self.col.index_select(0, stay), rows[:-1].int()]).index_select(0, origin)
-        return stay, CSR(rowptr, col, self.num_cols), origin
+        num_edges = host.num_edges if host else int(self.rowptr[rows])
+        view = CSR(self.rowptr[: rows + 1], self.col[:num_edges], num_cols)
+        view._host = host
+        return view
 
     def keep(self, mask: Tensor) -> "CSR":
         """Only the slots where ``mask`` is true."""
         return CSR(pointers(mask)[self.rowptr], self.col[mask], self.num_cols)
 
     def take(self, rows: Tensor) -> tuple["CSR", Tensor]:
-        """The given rows in their order, and the slots that they came from."""
+        """The given rows in their order, and the slots that their edges came from."""
         starts = gathered(self.rowptr[:-1], rows)
         counts = gathered(self.rowptr[1:], rows) - starts
         rowptr = pointers(counts)
         if self.col.is_cpu:
-            found = kernels.take(*map(array, (rowptr, self.col, starts)))
-            col, slots = map(torch.from_numpy, found)
-            return CSR(rowptr, col, self.num_cols), slots
-        slots = torch.repeat_interleave(starts - rowptr[:-1], counts)
-        slots += torch.arange(len(slots), device=self.device)
-        return CSR(rowptr, self.col[slots], self.num_cols), slots
+            col, slots = on_tensors(kernels.take, rowptr, self.col, starts)
+        else:
+            slots = torch.repeat_interleave(starts - rowptr[:-1], counts)
+            slots += self._range(len(slots))
+            col = self.col[slots]
+        return CSR(rowptr, col, self.num_cols), slots
+
+    def among(self, nodes: Tensor, groups: Tensor | None = None) -> tuple["CSR", Tensor]:
+        """The subgraph that ``nodes`` induce, and the slots that its edges came from. CPU only.
+
+        Args:
+            nodes: Distinct nodes. The subgraph numbers them in this order.
+            groups: Pointers into ``nodes``. Each group then induces a separate subgraph, and a
+                node may be in several groups.
+        """
+        if groups is None:
+            groups = torch.tensor([0, len(nodes)])
+        table = renumbering_table(self.num_cols)
+        rowptr, col, slots = on_tensors(kernels.induce, self.rowptr, self.col, nodes, groups, table)
+        return CSR(rowptr, col, len(nodes)), slots
+
+    def with_one_loop(self) -> tuple[Tensor, "CSR", Tensor]:
+        """Remove all self-loops, and then append exactly one to each row.
+
+        Returns:
+            The slots that are kept, the new CSR, and for each of its slots an index into
+            ``cat([values of the kept slots, values of the rows' loops])``.
+        """
+        host = self.host
+        is_loop = self.row == self.col
+        num_kept = self.num_edges - (int(is_loop.sum()) if host is None else len(host.loops()))
+        kept = positions = self._range(num_kept)
+        rowptr = self.rowptr
+        if num_kept < self.num_edges:
+            kept = is_loop.byte().argsort(stable=True)[:num_kept]
+            rowptr = pointers(~is_loop)[rowptr]
+        rows = self._range(self.num_rows + 1)
+        rowptr = rowptr + rows
+        origin = rowptr.new_empty(num_kept + self.num_rows)
+        origin.index_copy_(0, positions + self.row.index_select(0, kept), positions)
+        origin.index_copy_(0, rowptr[1:] - 1, num_kept + rows[:-1])
+        col = torch.cat([self.col.index_select(0, kept), rows[:-1].int()]).index_select(0, origin)
+        return kept, CSR(rowptr, col, self.num_cols), origin
 
     def with_missing_loops(self) -> tuple["CSR", Tensor]:
-        """:meth:`with_loops` for the rows that lack their own column."""
-        host, loops = self.host, (self.row == self.col).int()
-        count = None if host is None else self.num_rows - len(host.col[host.loops()].unique())
-        return self.with_loops(
-            loops.new_zeros(self.num_rows).index_add_(0, self.row, loops) == 0, count
-        )
+        """``with_loops`` for the rows that have no self-loop."""
+        host = self.host
+        is_loop = (self.row == self.col).int()
+        loop_counts = is_loop.new_zeros(self.num_rows).index_add_(0, self.row, is_loop)
+        missing = None if host is None else self.num_rows - len(host.col[host.loops()].unique())
+        return self.with_loops(loop_counts == 0, missing)
 
     def with_loops(self, rows: Tensor, count: int | None = None) -> tuple["CSR", Tensor]:
-        """Append ``(i, i)`` to the rows where the mask is true: ``count``, if that is known.
+        """Append a self-loop to some rows.
 
-        Also returns where each new slot finds its value in ``cat([slot values, row values])``.
+        Args:
+            rows: ``[rows]`` a mask of the rows that get one.
+            count: How many do, if that is known. It saves waiting for a GPU.
+
+        Returns:
+            The new CSR, and for each of its slots an index into
+            ``cat([values of the slots, values of the rows' loops])``.
         """
         added = pointers(rows)
-        rowptr, looped = self.rowptr + added, (~rows).byte().argsort(stable=True)
-        looped = looped[: int(added[-1]) if count is None else count]
+        rowptr = self.rowptr + added
+        looped = (~rows).byte().argsort(stable=True)[: int(added[-1]) if count is None else count]
         origin = rowptr.new_empty(self.num_edges + len(looped))
-        slots = torch.arange(self.num_edges, device=self.device)
+        slots = self._range(self.num_edges)
         origin[slots + added[self.row]] = slots
         origin[rowptr[looped + 1] - 1] = self.num_edges + looped
         diagonal = torch.arange(self.num_rows, dtype=torch.int32, device=self.device)
@@ -161,42 +197,40 @@ class CSR(Cached):
     def beside_own(self) -> tuple["CSR", Tensor]:
         """Twice the rows: row ``2 i`` has only the column ``i``, and row ``2 i + 1`` is row ``i``.
 
-        Also returns the slot that each new one came from, or ``num_edges`` for those added.
+        One sparse product then gives each node's features beside the sum over its neighbours.
+
+        Returns:
+            The new CSR, and the slot that each of its edges came from, or ``num_edges`` if none.
         """
         if self.col.is_cpu:
-            found = kernels.beside_own(array(self.rowptr), array(self.col))
-            rowptr, col, origin = map(torch.from_numpy, found)
-            return CSR(rowptr, col, self.num_cols), origin
-        rows, slots = (torch.arange(n, device=self.device) for n in (self.num_rows, self.num_edges))
-        counts = torch.stack([torch.ones_like(rows), self.counts], 1).flatten()
-        places, size = slots + self.row + 1, self.num_rows + self.num_edges
-        col = torch.repeat_interleave(rows, self.counts + 1, output_size=size).int()
-        origin = slots.new_full((size,), self.num_edges).index_copy_(0, places, slots)
-        return CSR(pointers(counts), col.index_copy_(0, places, self.col), self.num_cols), origin
-
-    def among(self, nodes: Tensor, groups: Tensor | None = None) -> tuple["CSR", Tensor]:
-        """The slots between distinct ``nodes``, renumbered in their order, and their origin.
-
-        With ``groups``, pointers into ``nodes``, each group is on its own, and a node may be in
-        several.
-        """
-        groups = torch.tensor([0, len(nodes)]) if groups is None else groups
-        arrays = map(array, (self.rowptr, self.col, nodes, groups))
-        found = kernels.induce(*arrays, blank(self.num_cols))
-        rowptr, col, slots = map(torch.from_numpy, found)
-        return CSR(rowptr, col, len(nodes)), slots
+            rowptr, col, origin = on_tensors(kernels.interleave_identity, self.rowptr, self.col)
+        else:
+            rows = self._range(self.num_rows)
+            slots = self._range(self.num_edges)
+            new_slots = slots + self.row + 1
+            size = self.num_rows + self.num_edges
+            rowptr = pointers(torch.stack([torch.ones_like(rows), self.counts], 1).flatten())
+            col = torch.repeat_interleave(rows, self.counts + 1, output_size=size).int()
+            col.index_copy_(0, new_slots, self.col)
+            origin = slots.new_full((size,), self.num_edges).index_copy_(0, new_slots, slots)
+        return CSR(rowptr, col, self.num_cols), origin
 
     def to(self, device: torch.device) -> "CSR":
+        """This CSR on a device. It is copied there only once."""
         if device == self.device:
             return self
 
         def move() -> CSR:
-            there = CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols)
-            # A view, since a reference to this object would form a cycle through its cache.
-            there._host = CSR(self.rowptr, self.col, self.num_cols) if self.col.is_cpu else None
-            return there
+            moved = CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols)
+            if self.col.is_cpu:
+                # A view, since a reference to this object would form a cycle through its cache.
+                moved._host = CSR(self.rowptr, self.col, self.num_cols)
+            return moved
 
         return self.cached(device, move)
+
+    def _range(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.device)
 
 
 def pointers(counts: Tensor) -> Tensor:
@@ -204,9 +238,20 @@ def pointers(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1, dtype=torch.long), counts.cumsum(0)])
 
 
-def blank(size: int) -> np.ndarray:
-    """This thread's renumbering table: all -1, which a kernel must restore before it returns."""
-    table = getattr(_local, "table", None)
-    if table is None or len(table) < size:
-        table = _local.table = np.full(size, -1, np.int32)
+def without_hidden(csr: CSR, slots: Tensor, hidden: Tensor | None) -> tuple[CSR, Tensor]:
+    """Edges that came from a graph's ``slots``, and those slots, without the ``hidden`` ones."""
+    if hidden is None or not len(hidden):
+        return csr, slots
+    visible = ~torch.isin(slots, hidden)
+    return csr.keep(visible), slots[visible]
+
+
+def renumbering_table(num_nodes: int) -> np.ndarray:
+    """This thread's table from a graph's nodes to their positions in a mini-batch.
+
+    It is all -1, and whoever writes to it must restore that, also after an exception.
+    """
+    table = getattr(_thread, "table", None)
+    if table is None or len(table) < num_nodes:
+        table = _thread.table = np.full(num_nodes, -1, np.int32)
     return table

@@ -1,86 +1,112 @@
-"""Where a batch lies in its graph, and how that moves to a device."""
+"""The record behind a mini-batch: which nodes and edges of a graph it holds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from lightning_gnn.graph import features as forms
+from lightning_gnn.graph import timeline
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.devices import fits, placed
-from lightning_gnn.graph.features import Features, LazyRows
+from lightning_gnn.graph.features import Features, LazyRows, moved
 from lightning_gnn.graph.rows import gathered
 
 if TYPE_CHECKING:
-    from lightning_gnn.graph.batch import Batch
     from lightning_gnn.graph.graph import Graph
 
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """What a batch is made from. Its indices and cut-offs stay on the CPU."""
+    """All that a ``Batch`` computes its attributes from. ``Batch.sampled`` explains the fields.
+
+    ``block``, ``features``, ``seed_index`` and ``targets`` move to a device. The graph, the
+    indices into it and the cut-offs stay on the CPU.
+    """
 
     graph: "Graph"
     block: Block
     features: Features | None
     nodes: Tensor | None = None  # None: all, in order
     slots: Tensor | None = None  # None: all, in order
-    hidden: Tensor | None = None
+    hidden: Tensor | None = None  # the graph's slots that carry no message and count in no degree
     reach: tuple[int, ...] | None = None
-    seed_index: Tensor | None = None
+    seed_index: Tensor | None = None  # None: every node is a seed
     targets: dict[str, Tensor] = field(default_factory=dict)
     groups: Tensor | None = None
-    lookup: Callable[[Any, "Batch"], Tensor] | None = None
-    cutoffs: Tensor | None = None  # of each group
-    seed_rows: int | None = None  # known once it has moved
+    cutoffs: Tensor | None = None
+    lookup: Callable[..., Tensor] | None = None
+    seed_rows: int | None = None  # computed before a move, since reading it later would wait
 
-    def gather(self, values: Tensor, index: Tensor | None) -> Tensor:
-        rows = values if index is None else gathered(values, index)
-        return placed(rows, self.block.csr.device)
+    @property
+    def device(self) -> torch.device:
+        return self.block.csr.device
+
+    def gather(self, values: Tensor, index: Tensor | None = None) -> Tensor:
+        """Some rows (None: all) of one of the graph's attributes, on the batch's device."""
+        return placed(values if index is None else gathered(values, index), self.device)
 
     def edge_index(self) -> Tensor:
         csr = self.block.csr
-        pairs = csr.rowptr.new_empty(2, csr.num_edges)
-        pairs[0], pairs[1] = csr.col, csr.row
-        return pairs
+        edge_index = csr.rowptr.new_empty(2, csr.num_edges)
+        edge_index[0], edge_index[1] = csr.col, csr.row
+        return edge_index
+
+    def edge_ages(self) -> Tensor:
+        times = timeline.arrivals(self.graph)
+        if self.slots is not None:
+            times = times[self.slots.numpy()]
+        if self.cutoffs is None:
+            cutoffs = timeline.after_all(self.graph)
+        else:
+            rows = (self.block.csr.host or self.block.csr).row.cpu()
+            cutoffs = self.cutoffs[self.groups][rows].numpy()
+        return self.gather(torch.from_numpy(cutoffs - times).float())
 
     def rows_to_last_seed(self) -> int:
-        index = self.seed_index
-        if index is None or self.seed_rows is not None:
-            return self.block.num_dst if self.seed_rows is None else self.seed_rows
-        return int(index.max()) + 1 if len(index) else 0
+        if self.seed_rows is not None:
+            return self.seed_rows
+        if self.seed_index is None:
+            return self.block.num_dst
+        return int(self.seed_index.max()) + 1 if len(self.seed_index) else 0
+
+    def keep_edges(self, mask: Tensor) -> "Cut":
+        """Only the edges where ``mask`` is true. The others become hidden."""
+        slots = torch.arange(len(mask)) if self.slots is None else self.slots
+        keep = mask.cpu()
+        hidden = slots[~keep] if self.hidden is None else torch.cat([self.hidden, slots[~keep]])
+        block = self.block.keep(mask.to(self.device))
+        return replace(self, block=block, slots=slots[keep], hidden=hidden)
 
     def to(self, device: torch.device) -> "Cut":
         return replace(
             self,
             block=self.block.to(device),
-            features=None if self.features is None else _moved(self.features, self.graph, device),
+            features=None if self.features is None else self._move_features(self.features, device),
             seed_index=None if self.seed_index is None else placed(self.seed_index, device),
             targets={name: placed(values, device) for name, values in self.targets.items()},
             seed_rows=self.rows_to_last_seed(),
         )
 
+    def _move_features(self, x: Features, device: torch.device) -> Features:
+        """The graph's features stay on a GPU if they fit, and rows are then gathered there."""
+        store: Any = self.graph.features
+
+        def move_store() -> Any:
+            # A plain copy avoids pinned memory, which torch never gives back.
+            is_plain = device.type == "cuda" and isinstance(store, Tensor)
+            return store.to(device) if is_plain else moved(store, device)
+
+        if x is store:
+            return self.graph.cached(("x", device), move_store)
+        if (
+            isinstance(x, LazyRows)
+            and x.store is store
+            and self.graph.cached(("fits", device), lambda: fits(store, device))
+        ):
+            return LazyRows(self.graph.cached(("x", device), move_store), placed(x.index, device))
+        return moved(x, device)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Cut":
-        return self
-
-
-def _moved(x: Features, graph: "Graph", device: torch.device) -> Features:
-    """A graph's features stay on a GPU if they fit, and rows are then gathered there."""
-    if x is graph.features:
-        return graph.cached(("x", device), partial(_whole, x, device))
-    if isinstance(x, LazyRows) and x.store is graph.features:
-        stays = graph.cached(("fits", device), partial(fits, x.store, device))
-        if stays:
-            store = graph.cached(("x", device), partial(_whole, x.store, device))
-            return LazyRows(store, placed(x.index, device))
-    return forms.moved(x, device)
-
-
-def _whole(x: Any, device: torch.device) -> Any:
-    """Not through pinned memory, which torch never gives back."""
-    return (
-        x.to(device) if device.type == "cuda" and isinstance(x, Tensor) else forms.moved(x, device)
-    )
+        return self  # so that cloning a batch does not copy the whole graph

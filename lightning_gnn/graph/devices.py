@@ -1,4 +1,4 @@
-"""Copies to an accelerator."""
+"""Copy tensors to an accelerator without stalling the training step."""
 
 import threading
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from torch import Tensor
 # The share of a GPU's free memory that the features of a whole graph may take.
 RESIDENT_SHARE = 0.5
 
-_local = threading.local()
+_thread = threading.local()
 
 
 def placed(tensor: Tensor, device: torch.device) -> Tensor:
     """``tensor`` on a device. Apple's GPUs have no double precision."""
     if device.type == "mps" and tensor.dtype is torch.float64:
         tensor = tensor.float()
-    consumer = getattr(_local, "consumer", None)
+    consumer = getattr(_thread, "consumer", None)
     if consumer is None or not tensor.is_cpu or device.type == "cpu":
         # A copy to a GPU is queued before the work that reads it, so the host need not wait.
         return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
@@ -38,12 +38,12 @@ def beside_the_step(device: torch.device) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    if not hasattr(_local, "stream"):
-        _local.stream = torch.cuda.Stream(device)
-    _local.consumer = torch.cuda.default_stream(device)
+    if not hasattr(_thread, "stream"):
+        _thread.stream = torch.cuda.Stream(device)
+    _thread.consumer = torch.cuda.default_stream(device)
     try:
-        with torch.cuda.device(device), torch.cuda.stream(_local.stream):
+        with torch.cuda.device(device), torch.cuda.stream(_thread.stream):
             yield
-        _local.stream.synchronize()
+        _thread.stream.synchronize()
     finally:
-        _local.consumer = None
+        _thread.consumer = None

@@ -44,7 +44,7 @@ Features: TypeAlias = Tensor | LazyRows | SparseRows
 
 
 def stored(x: Tensor) -> Tensor | SparseRows:
-    """The form in which a graph keeps the matrix ``x``."""
+    """The matrix ``x`` as a graph stores it: sparse rows if it is sparse or mostly zeros."""
     if x.layout is torch.strided:
         if x.shape[1] < SPARSE_WIDTH or x.count_nonzero() > SPARSE_DENSITY * x.numel():
             return x.contiguous()
@@ -52,8 +52,9 @@ def stored(x: Tensor) -> Tensor | SparseRows:
         values = x[row, col]
     else:
         coo = x.to_sparse_coo().coalesce()
-        (row, col), values = coo.indices(), coo.values()
-    csr, order = CSR.from_pairs(row, col, x.shape[0], x.shape[1])
+        row, col = coo.indices()
+        values = coo.values()
+    csr, order = CSR.from_pairs(row, col, *x.shape)
     return SparseRows(csr, values[order])
 
 

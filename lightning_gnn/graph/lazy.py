@@ -1,40 +1,60 @@
-"""A mapping whose values are made when they are first read."""
+"""Attributes of a PyG ``Data`` that are computed when they are first read.
+
+PyG has no public hook for that: every method of a ``Data`` reads the private dictionary
+``_store._mapping``. This file alone names it, and tests/graph/test_lazy.py pins what it relies on.
+"""
 
 from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass
 from typing import Any
 
+from torch_geometric.data import Data
 
+
+@dataclass(eq=False, repr=False)
 class LazyMapping(MutableMapping[str, Any]):
-    """Holds values, and recipes for values."""
+    """A mapping that computes each value when it is first read.
 
-    def __init__(self) -> None:
-        self.made: dict[str, Any] = {}
-        self.recipes: dict[str, Callable[[], Any]] = {}
+    Attributes:
+        computed: The values that have been read or assigned.
+        factories: The function that computes each value.
+    """
+
+    computed: dict[str, Any]
+    factories: dict[str, Callable[[], Any]]
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self.made:
-            self.made[key] = self.recipes[key]()
-        return self.made[key]
+        if key not in self.computed:
+            self.computed[key] = self.factories[key]()
+        return self.computed[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.made[key] = value
+        self.computed[key] = value
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
-        self.made.pop(key, None)
-        self.recipes.pop(key, None)
+        self.computed.pop(key, None)
+        self.factories.pop(key, None)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.made or key in self.recipes
+        return key in self.computed or key in self.factories
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.recipes | self.made)
+        return iter(self.factories | self.computed)
 
     def __len__(self) -> int:
-        return len(self.recipes | self.made)
+        return len(self.factories | self.computed)
 
     def __copy__(self) -> "LazyMapping":
-        other = LazyMapping()
-        other.made, other.recipes = dict(self.made), dict(self.recipes)
-        return other
+        return LazyMapping(dict(self.computed), dict(self.factories))
+
+
+def make_lazy(data: Data) -> None:
+    """Let an empty ``Data`` keep its attributes in a ``LazyMapping``."""
+    vars(data._store)["_mapping"] = LazyMapping({}, {})
+
+
+def lazy_attributes(data: Data) -> LazyMapping:
+    """The mapping that ``make_lazy`` gave to ``data``, or to what it was copied from."""
+    return data._store._mapping

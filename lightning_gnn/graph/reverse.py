@@ -1,4 +1,4 @@
-"""Which edges repeat, and which lack their reverse."""
+"""Find the edges that repeat, and those that lack their reverse."""
 
 from collections.abc import Iterable
 
@@ -11,31 +11,40 @@ def survey(
 ) -> tuple[Array, int]:
     """A mask of the edges without a reverse, and how many edges repeat an earlier one.
 
-    Two edges are the same only if they also agree in all ``attributes``.
+    ``size`` is the number of nodes. Two edges match only if they agree in all ``attributes`` too.
     """
     pairs = np.minimum(source, target).astype(np.int64) * size + np.maximum(source, target)
-    ordered = np.sort(pairs)
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    lacking = source != target
-    if not len(shared):
-        return lacking, 0
+    sorted_pairs = np.sort(pairs)
+    repeated = sorted_pairs[1:][sorted_pairs[1:] == sorted_pairs[:-1]]
+    lacks_reverse = source != target
+    if not len(repeated):
+        return lacks_reverse, 0
+
     # Only edges whose ends another edge joins too need a closer look.
-    ends = np.zeros(size, bool), np.zeros(size, bool)
-    ends[0][shared // size] = ends[1][shared % size] = True
-    close = np.flatnonzero(
-        ends[0][np.minimum(source, target)] & ends[1][np.maximum(source, target)]
+    is_low_end, is_high_end = np.zeros((2, size), bool)
+    is_low_end[repeated // size] = is_high_end[repeated % size] = True
+    candidates = np.flatnonzero(
+        is_low_end[np.minimum(source, target)] & is_high_end[np.maximum(source, target)]
     )
-    keys = [
-        pairs[close],
-        *(column for a in attributes for column in a[close].reshape(len(close), -1).T),
-    ]
+    keys = [pairs[candidates]]
+    for values in attributes:
+        keys.extend(values[candidates].reshape(len(candidates), -1).T)
     order = np.lexsort(keys) if len(keys) > 1 else np.argsort(keys[0])
-    changes = np.zeros(len(close), bool)
+    group = np.cumsum(run_starts(keys, order))
+    candidates = candidates[order]
+
+    # A group holds the matching edges of both directions, and each direction gets one bin.
+    bins = 2 * group + (source[candidates] < target[candidates])
+    counts = np.bincount(bins, minlength=2 * group[-1] + 2)
+    lacks_reverse[candidates] &= counts[bins ^ 1] == 0
+    return lacks_reverse, len(candidates) - int(np.count_nonzero(counts))
+
+
+def run_starts(keys: Iterable[Array], order: Array) -> Array:
+    """A mask over ``order`` of the first entry, and of those that differ from the one before."""
+    starts = np.zeros(len(order), bool)
+    starts[:1] = True
     for key in keys:
-        key = key[order]
-        changes[1:] |= key[1:] != key[:-1]
-    group, close = np.cumsum(changes), close[order]
-    sides = 2 * group + (source[close] < target[close])
-    counts = np.bincount(sides, minlength=2 * group[-1] + 2)
-    lacking[close] &= counts[sides ^ 1] == 0
-    return lacking, len(close) - int(np.count_nonzero(counts))
+        sorted_key = key[order]
+        starts[1:] |= sorted_key[1:] != sorted_key[:-1]
+    return starts

@@ -8,6 +8,7 @@ from lightning_gnn._cpu import buffers
 from lightning_gnn._cpu.jit import evenly, kernel, over_ranges
 from lightning_gnn._cpu.simd import prefetch
 
+# How many rows ahead the copy prefetches.
 AHEAD = 16
 
 
@@ -16,7 +17,9 @@ def gathered(values: Tensor, index: Tensor) -> Tensor:
     plain = values.is_cpu and values.layout is torch.strided and not values.requires_grad
     if not (plain and values.is_contiguous()) or values.dtype is torch.bfloat16:
         return values.index_select(0, index)
-    source, rows = values.numpy(), index.long().contiguous().numpy()
+    source = values.numpy()
+    rows = index.long().contiguous().numpy()
+    # The kernel copies 4 bytes at a time, and pays only for rows of a cache line or more.
     if source.ndim != 2 or source.strides[0] < 64 or source.strides[0] % 4:
         return torch.from_numpy(source.take(rows, 0))
     out = buffers.empty((len(rows), source.shape[1]), source.dtype)
@@ -33,10 +36,6 @@ def _copy_rows(
     for i in range(first, last):
         if np.uint64(index[i]) >= len(values):
             raise IndexError("a row is out of range")
-        prefetch(
-            values,
-            index[min(i + AHEAD, len(index) - 1)] * width,
-            min(width + 15, 128),
-        )
+        prefetch(values, index[min(i + AHEAD, len(index) - 1)] * width, min(width + 15, 128))
         for k in range(np.uint64(width)):
             out[np.uint64(i), k] = values[np.uint64(index[i]), k]

@@ -1,9 +1,10 @@
-"""What a graph's numbers stand for."""
+"""The names behind a graph's types, feature columns, ids and classes."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,29 @@ from torch import Tensor
 
 from lightning_gnn.graph.features import SPARSE_DENSITY, SPARSE_WIDTH
 
+# The kinds of column that are standardised.
 SCALED = ("number", "date")
 
 
 @dataclass(frozen=True)
 class Column:
-    """A run of columns in a feature matrix that comes from one of the user's.
+    """One of the user's features, which may take up several columns of the feature matrix.
 
     Attributes:
-        name: The user's.
+        name: The user's name for it.
         kind: ``number``, ``date``, ``boolean``, ``category``, ``list`` or ``vector``; or ``type``
             for the 1 that marks a node's type.
-        owner: The node type that has it, or "" if there are no types. Others have zeros there.
+        owner: The node type that has it, or "" if there are no types. Other types have zeros there.
         values: For a category or a list, the value of each column.
         size: For a vector, its length.
         flagged: Whether one more column marks missing values, which are 0 in the first.
         mean: With ``scale``: a number or date is stored as ``(value - mean) / scale``.
+        scale: See ``mean``.
+
+    Example:
+        >>> from lightning_gnn.graph import Column
+        >>> Column("colour", "category", values=("red", "green", "blue")).width
+        3
     """
 
     name: str
@@ -43,10 +51,12 @@ class Column:
 
     @property
     def width(self) -> int:
+        """How many columns of the feature matrix it takes up."""
         return len(self.values) if self.kind in ("category", "list") else self.size + self.flagged
 
     @property
     def key(self) -> tuple[str, str, bool]:
+        """What it is matched by in other data. The case of its name does not matter."""
         return self.owner, self.name.casefold(), self.kind == "type"
 
     def __str__(self) -> str:
@@ -55,15 +65,23 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """The names behind a model's inputs, by which other data is put into the same order.
+    """The names of a graph's types and features, like ``HeteroData.metadata()`` with columns.
+
+    A checkpoint stores it, so that new data can be put into the order and scale of training.
 
     Attributes:
         node_types: The name of each ``node_type``.
         relations: The name of each ``edge_type``.
-        columns: Of the node features, in order. Each node type has its own, so one linear map
-            of all is a projection for each type.
-        edge_columns: Of the edge features.
+        columns: The node features, in order. Each node type has its own columns, so one linear
+            layer over all of them is a separate projection for each type.
+        edge_columns: The edge features, in order.
         reading: What the dataset guessed about its files, as pairs of its own keys and values.
+
+    Example:
+        >>> from lightning_gnn.graph import Schema
+        >>> schema = Schema(node_types=("user", "item"), relations=("buys",))
+        >>> Schema.parse(schema.text) == schema
+        True
     """
 
     node_types: tuple[str, ...] = ()
@@ -79,26 +97,39 @@ class Schema:
 
     @staticmethod
     def parse(text: str) -> "Schema":
+        """The schema whose ``text`` this is."""
         if not text:
             return Schema()
         fields = json.loads(text)
-        columns, edge_columns = (
-            tuple(Column(**each | {"values": tuple(each["values"])}) for each in fields[name])
-            for name in ("columns", "edge_columns")
+
+        def parse_column(column: Any) -> Column:
+            return Column(**column | {"values": tuple(column["values"])})
+
+        return Schema(
+            tuple(fields["node_types"]),
+            tuple(fields["relations"]),
+            tuple(map(parse_column, fields["columns"])),
+            tuple(map(parse_column, fields["edge_columns"])),
+            tuple(map(tuple, fields["reading"])),
         )
-        types = tuple(fields["node_types"]), tuple(fields["relations"])
-        return Schema(*types, columns, edge_columns, tuple(map(tuple, fields["reading"])))
 
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    """The user's words for a graph's nodes and labels.
+    """The user's ids for a graph's nodes, and names for its classes. Predictions use them.
 
     Attributes:
         ids: Text, indexed by ``n_id``. It is unique within a node type and a graph.
         classes: The name of each class, or of each column of a wider ``y``.
         graphs: The id of each graph of a collection.
         undirected: Whether each edge is there in both directions, as one relation.
+
+    Example:
+        >>> import pyarrow as pa, torch
+        >>> from lightning_gnn.graph import Graph, Names
+        >>> graph = Graph([[0], [1]], names=Names(pa.array(["ann", "bob"])))
+        >>> graph.identify(torch.tensor([1]))["id"].to_pylist()
+        ['bob']
     """
 
     ids: pa.Array | None = None
@@ -120,54 +151,45 @@ def text_arrays(text: pa.Array) -> tuple[Tensor, Tensor]:
     """Text as numbers: where each entry ends, after a leading 0, and the UTF-8 bytes of all."""
     _, ends, data = pa.concat_arrays([text.cast(pa.large_string())]).buffers()
     offsets = np.frombuffer(ends, np.int64, len(text) + 1).copy()
-    return torch.from_numpy(offsets), torch.from_numpy(
-        np.frombuffer(data, "u1", offsets[-1]).copy()
-    )
+    utf8 = np.frombuffer(data, "u1", offsets[-1]).copy()
+    return torch.from_numpy(offsets), torch.from_numpy(utf8)
 
 
 def from_text_arrays(ends: Tensor, data: Tensor) -> pa.Array:
-    """The inverse of :func:`text_arrays`, which copies nothing."""
+    """The inverse of ``text_arrays``, which copies nothing."""
     buffers = [None, pa.py_buffer(ends.numpy()), pa.py_buffer(data.numpy())]
     return pa.Array.from_buffers(pa.large_string(), len(ends) - 1, buffers)
 
 
 def starts(columns: Sequence[Column]) -> Iterator[tuple[Column, int]]:
     """Each column with its first position in the matrix."""
-    position = 0
-    for column in columns:
-        yield column, position
-        position += column.width
+    return zip(columns, accumulate((column.width for column in columns), initial=0), strict=False)
 
 
 def feature_matrix(parts: Sequence[Encoded], count: int, dense: bool = False) -> Any:
-    """The parts side by side, sparse if that is faster; None without any."""
-    width = sum(part.column.width for part in parts)
+    """The parts side by side in ``count`` rows, sparse if that is faster; None without any."""
+    *offsets, width = accumulate((part.column.width for part in parts), initial=0)
     if not width:
         return None
-    if (
-        len(parts) == 1
-        and parts[0].rows is None
-        and not (dense and sparse.issparse(parts[0].matrix))
-    ):
-        return parts[0].matrix
-    filled = sum(
-        p.matrix.nnz if sparse.issparse(p.matrix) else np.count_nonzero(p.matrix) for p in parts
+    first = parts[0]
+    if len(parts) == 1 and first.rows is None and not (dense and sparse.issparse(first.matrix)):
+        return first.matrix
+    nonzeros = sum(
+        part.matrix.nnz if sparse.issparse(part.matrix) else np.count_nonzero(part.matrix)
+        for part in parts
     )
-    placed = zip(parts, (start for _, start in starts([p.column for p in parts])), strict=True)
-    if dense or width < SPARSE_WIDTH or filled > SPARSE_DENSITY * count * width:
+    if dense or width < SPARSE_WIDTH or nonzeros > SPARSE_DENSITY * count * width:
         x = np.zeros((count, width), np.float32)
-        for part, start in placed:
+        for part, start in zip(parts, offsets, strict=True):
             values = part.matrix.toarray() if sparse.issparse(part.matrix) else part.matrix
-            x[slice(None) if part.rows is None else part.rows, start : start + values.shape[1]] = (
-                values
-            )
+            rows = slice(None) if part.rows is None else part.rows
+            x[rows, start : start + values.shape[1]] = values
         return x
     entries = []
-    for part, start in placed:
+    for part, start in zip(parts, offsets, strict=True):
         coo = sparse.coo_array(part.matrix, dtype=np.float32)
-        entries.append(
-            (coo.data, coo.row if part.rows is None else part.rows[coo.row], coo.col + start)
-        )
+        rows = coo.row if part.rows is None else part.rows[coo.row]
+        entries.append((coo.data, rows, coo.col + start))
     values, rows, cols = map(np.concatenate, zip(*entries, strict=True))
     return sparse.coo_array((values, (rows, cols)), (count, width))
 
@@ -180,15 +202,16 @@ def node_inputs(
     Args:
         parts: The user's features.
         types: ``[count]`` positions in ``names``, or None for a graph without types.
-        names: Of the node types.
+        names: The names of the node types.
         count: The number of nodes.
     """
     attributes = {}
     if types is not None:
-        attributes["node_type"], owners = types.astype(np.int64), {p.column.owner for p in parts}
-        bare = np.array([name not in owners for name in names])[types]
-        if bare.any():
-            attributes["embedding_row"] = np.where(bare, bare.cumsum() - 1, -1)
+        attributes["node_type"] = types.astype(np.int64)
+        owners = {part.column.owner for part in parts}
+        featureless = np.array([name not in owners for name in names])[types]
+        if featureless.any():
+            attributes["embedding_row"] = np.where(featureless, featureless.cumsum() - 1, -1)
         for index, name in enumerate(names):
             rows = np.flatnonzero(types == index)
             ones = np.ones((len(rows), 1), np.float32)

@@ -6,7 +6,9 @@ from typing import Any
 
 @dataclass(frozen=True)
 class GraphSpec:
-    """Plain data from which a model is built. Checkpoints store it.
+    """The widths and counts of a graph, from which a model is built. Checkpoints store it.
+
+    It takes the place of the ``in_channels`` and ``num_relations`` that PyG's models ask for.
 
     Attributes:
         num_features: The width of the node features; 0 if there are none.
@@ -15,11 +17,18 @@ class GraphSpec:
         negative_weights: Whether some edge weight is below 0.
         num_relations: The number of values of ``edge_type``; 0 if there is none.
         featureless_nodes: How many nodes have no features.
-        featureless: What these get: learned ``embeddings``, or vectors by ``degree``.
+        featureless: What these get: learned ``embeddings``, or embeddings by ``degree``.
         schema: JSON of the names and scaling of types and features; "" if they have none.
         embedded_ids: JSON of the user's id for each learned embedding; "" if there are none.
         timed: Whether edges or nodes have times.
         targets: What the task found out about its labels, in the task's own keys.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn import Graph
+        >>> spec = Graph([[0, 1], [1, 2]], torch.ones(3, 8), edge_attrs={"edge_type": [0, 1]}).spec
+        >>> spec.num_features, spec.num_relations
+        (8, 2)
     """
 
     num_features: int

@@ -1,4 +1,4 @@
-"""Times, and rows that are sorted by them."""
+"""The times of a graph's nodes and edges, and an index that finds what came before a cut-off."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,14 @@ from torch import Tensor
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import kernels
+from lightning_gnn.graph.cache import memoized
 from lightning_gnn.graph.validate import check_finite
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
 
-_FAR = 2.0**62
+# Integer bounds are clipped to this, so that they do not overflow.
+_MAX_TIME = 2.0**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class Timeline:
     Attributes:
         rowptr: ``[rows + 1]``.
         order: ``[entries]`` where each entry was before sorting. Equal times keep their order.
-        times: ``[entries]``, or None if there are none, and all of a row is always there.
+        times: ``[entries]``. Without times it is None, and every bound sees the whole row.
     """
 
     rowptr: Array
@@ -35,6 +37,7 @@ class Timeline:
 
     @staticmethod
     def of(rows: Array, times: Array | None, size: int) -> "Timeline":
+        """Sort entries into ``size`` rows, given the row and the time of each."""
         if times is None:
             rowptr, order = kernels.counting_sort(rows.astype(np.int32), size)
             return Timeline(rowptr, order, None)
@@ -50,22 +53,23 @@ class Timeline:
         return kernels.row_search(self.rowptr, self.times, rows.astype(np.int64), bounds)
 
     def pick(self, rows: Array, bounds: Array | None, random: np.random.Generator) -> Array:
-        """For each row, the origin of a random entry before its bound; or -1."""
+        """For each row, the original index of a random entry before its bound; or -1."""
         starts = self.rowptr[rows]
         counts = self.ends(rows, bounds) - starts
-        places = starts + (random.random(len(rows)) * counts).astype(np.int64)
-        return looked_up(self.order, np.where(counts > 0, places, -1))
+        positions = starts + (random.random(len(rows)) * counts).astype(np.int64)
+        return looked_up(self.order, np.where(counts > 0, positions, -1))
 
 
 def looked_up(values: Array, places: Array) -> Array:
     """``values[places]``, and -1 where the place is -1."""
     out = np.full((len(places), *values.shape[1:]), -1, values.dtype)
-    out[places >= 0] = values[places[places >= 0]]
+    valid = places >= 0
+    out[valid] = values[places[valid]]
     return out
 
 
-def exact(name: str, role: str, times: Tensor) -> Array:
-    """Checked times as int64 or float64. In single precision, seconds since 1970 would merge."""
+def _checked_times(name: str, role: str, times: Tensor) -> Array:
+    """Times as int64 or float64. In single precision, seconds since 1970 would merge."""
     if times.shape[1:].numel() != 1 or times.dtype is torch.bool:
         raise InputError(
             f"{name} has shape {list(times.shape)} and type {times.dtype}. Give one number for "
@@ -75,84 +79,86 @@ def exact(name: str, role: str, times: Tensor) -> Array:
     return array(times.flatten().to(torch.float64 if times.is_floating_point() else torch.int64))
 
 
+def _attribute_times(role: str, stored: Tensor | None) -> Array | None:
+    if stored is None:
+        return None
+    times = _checked_times(f"{role}_time", role, stored)
+    may_round = stored.is_floating_point() and stored.dtype is not torch.float64
+    if may_round and np.abs(times).max(initial=0) * torch.finfo(stored.dtype).eps > 2:
+        warn(
+            f"{role}_time is {stored.dtype}, which rounds times as large as {times.max():.0f}, "
+            "so that different ones become equal. Give them as int64 or float64."
+        )
+    return times
+
+
 def has_times(graph: "Graph") -> bool:
+    """Whether the edges or the nodes have times."""
     return "edge_time" in graph.edge_attrs or "node_time" in graph.node_attrs
 
 
-def _stored(graph: "Graph", role: str) -> Array | None:
-    def make() -> Array | None:
-        if (given := getattr(graph, f"{role}_attrs").get(f"{role}_time")) is None:
-            return None
-        times = exact(f"{role}_time", role, given)
-        rounded = given.is_floating_point() and given.dtype is not torch.float64 and len(times)
-        if rounded and np.abs(times).max() * torch.finfo(given.dtype).eps > 2:
-            warn(
-                f"{role}_time is {given.dtype}, which rounds times as large as {times.max():.0f}, "
-                "so that different ones become equal. Give them as int64 or float64."
-            )
-        return times
-
-    return graph.cached(f"{role}_time", make)
-
-
+@memoized
 def node_times(graph: "Graph") -> Array | None:
-    """``[nodes]`` from when each node exists, or None."""
-    return _stored(graph, "node")
+    """``[nodes]`` the time from which each node exists, or None."""
+    return _attribute_times("node", graph.node_attrs.get("node_time"))
 
 
+@memoized
 def edge_times(graph: "Graph") -> Array | None:
-    """``[slots]`` each edge's own time, or None."""
-    return _stored(graph, "edge")
+    """``[edges]`` the time of each slot's edge, or None."""
+    return _attribute_times("edge", graph.edge_attrs.get("edge_time"))
 
 
+@memoized
 def arrivals(graph: "Graph") -> Array:
-    """``[slots]`` from when an edge carries a message: its time, or its source's if later."""
-
-    def make() -> Array:
-        own, born = edge_times(graph), node_times(graph)
-        if born is None and own is None:
-            raise InputError(
-                "The graph has no times. Give it edge_time or node_time; for tables, set "
-                "--data.dataset.time."
-            )
-        sources = own if born is None else born[array(graph.csr.col)]
-        return sources if own is None else np.maximum(own, sources)  # type: ignore[arg-type,return-value]
-
-    return graph.cached("arrivals", make)
+    """``[edges]`` from when each slot carries a message: its time, or its source's if later."""
+    of_edges, of_nodes = edge_times(graph), node_times(graph)
+    if of_nodes is not None:
+        of_sources = of_nodes[array(graph.csr.col)]
+        return of_sources if of_edges is None else np.maximum(of_edges, of_sources)
+    if of_edges is None:
+        raise InputError(
+            "The graph has no times. Give it edge_time or node_time; for tables, set "
+            "--data.dataset.time."
+        )
+    return of_edges
 
 
+@memoized
 def after_all(graph: "Graph") -> Any:
-    """A time after all of the graph's, by the median step between them."""
-
-    def make() -> Any:
-        born = node_times(graph)
-        times = np.unique(arrivals(graph) if born is None else np.append(arrivals(graph), born))
-        steps = np.sort(np.diff(times))
-        return (times[-1] if len(times) else 0) + (steps[len(steps) // 2] if len(steps) else 1)
-
-    return graph.cached("after_all", make)
+    """A time that is later than all of the graph's, by the median step between them."""
+    of_nodes = node_times(graph)
+    times = np.unique(arrivals(graph) if of_nodes is None else np.append(arrivals(graph), of_nodes))
+    steps = np.sort(np.diff(times))
+    return (times[-1] if len(times) else 0) + (steps[len(steps) // 2] if len(steps) else 1)
 
 
 def cutoffs(graph: "Graph", time: Tensor) -> Array:
     """Cut-offs, rounded as the graph's times are: in single precision 0.7 is less than 0.7."""
-    times = exact("Seeds.time", "seed", time)
-    own = graph.edge_attrs.get("edge_time", graph.node_attrs.get("node_time"))
-    if own is not None and own.is_floating_point():
-        return array(torch.from_numpy(times).to(own.dtype).double())
+    times = _checked_times("Seeds.time", "seed", time)
+    stored = graph.edge_attrs.get("edge_time", graph.node_attrs.get("node_time"))
+    if stored is not None and stored.is_floating_point():
+        return array(torch.from_numpy(times).to(stored.dtype).double())
     return times
 
 
 def span(like: Array, times: Array, inclusive: bool, window: float | None) -> tuple[Any, Array]:
-    """``low <= t < high`` for the times ``t`` that cut-offs see, in the type of ``like``.
+    """The bounds ``low <= t < high`` of what the cut-offs ``times`` see, in the type of ``like``.
 
     Without a window, ``low`` is None.
     """
     if like.dtype.kind == "f":
         times = times.astype(np.float64)
         low = None if window is None else times - window
-        return low, np.nextafter(times, np.inf) if inclusive else times
-    if times.dtype.kind == "f":
-        low = None if window is None else np.ceil(times - window).clip(-_FAR, _FAR).astype(np.int64)
-        high = np.floor(times) + 1 if inclusive else np.ceil(times)
-        return low, high.clip(-_FAR, _FAR).astype(np.int64)
-    return None if window is None else times - int(min(window, _FAR)), times + inclusive
+        high = np.nextafter(times, np.inf) if inclusive else times
+    elif times.dtype.kind == "f":
+        low = None if window is None else _as_integers(np.ceil(times - window))
+        high = _as_integers(np.floor(times) + 1 if inclusive else np.ceil(times))
+    else:
+        low = None if window is None else times - int(min(window, _MAX_TIME))
+        high = times + inclusive
+    return low, high
+
+
+def _as_integers(times: Array) -> Array:
+    return times.clip(-_MAX_TIME, _MAX_TIME).astype(np.int64)

@@ -1,7 +1,7 @@
 """Checks on the arrays that make a graph. Kernels do not check bounds, so these must."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,14 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph.features import SparseRows
+from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.features import SparseRows, stored
+from lightning_gnn.graph.schema import Schema
 
 MAX_NODES = 2**31 - 1
 MAX_TYPES = 100_000
+MASKS = ("train_mask", "val_mask", "test_mask")
+_RESERVED = {"x", "edge_index", "n_id", "e_id", "batch", "num_nodes"}
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -55,7 +59,7 @@ def as_indices(name: str, value: Any) -> Tensor:
 
 def check_nodes(name: str, nodes: Tensor, num_nodes: int) -> None:
     """Refuse indices of nodes that do not exist."""
-    low, high = map(int, torch.aminmax(nodes)) if nodes.numel() else (0, -1)
+    low, high = _extremes(nodes)
     if low < 0 or high >= num_nodes:
         outside = (nodes < 0) | (nodes >= num_nodes)
         raise InputError(
@@ -78,7 +82,7 @@ def checked_edges(value: Any, num_nodes: int | None) -> tuple[Tensor, int]:
             f"edge_index has shape {list(edges.shape)} and type {edges.dtype}. Pass integers of "
             "shape [2, edges]: sources, then destinations. Transpose a list of pairs."
         )
-    low, high = (int(end) for end in torch.aminmax(edges)) if edges.numel() else (0, -1)
+    low, high = _extremes(edges)
     if num_nodes is None:
         num_nodes = high + 1
     if not 0 < num_nodes <= MAX_NODES:
@@ -97,6 +101,46 @@ def checked_edges(value: Any, num_nodes: int | None) -> tuple[Tensor, int]:
     return edges, num_nodes
 
 
+def checked_features(value: Any, num_nodes: int | None) -> Tensor | SparseRows | None:
+    """The feature matrix, if there is one, in the form in which a graph stores it."""
+    if value is None:
+        return None
+    x = value if isinstance(value, SparseRows) else as_tensor("x", value)
+    if len(x.shape) != 2 or num_nodes not in (None, x.shape[0]):
+        rows = "nodes" if num_nodes is None else num_nodes
+        raise InputError(f"x has shape {list(x.shape)}. Reshape it to [{rows}, features].")
+    if isinstance(x, Tensor):
+        x = stored(x if x.is_floating_point() else x.float())
+    check_finite("The feature matrix x", "node", x)
+    return x
+
+
+def checked_graph_ptr(value: Any, csr: CSR, e_id: Tensor) -> Tensor | None:
+    """The first node of each graph of a collection, if it is one. No edge may join two graphs."""
+    if value is None:
+        return None
+    ptr = as_indices("graph_ptr", value)
+    if len(ptr) < 2 or ptr[0] != 0 or ptr[-1] != csr.num_rows or (ptr.diff() < 0).any():
+        raise InputError(
+            f"graph_ptr must rise from 0 to the number of nodes, {csr.num_rows}. "
+            "Give the first node of each graph, then the total."
+        )
+    graph_of_node = torch.repeat_interleave(ptr.diff())
+    crossing = e_id[graph_of_node[csr.row] != graph_of_node[csr.col]]
+    if len(crossing):
+        raise InputError(
+            f"Edge {int(crossing.min())} joins two graphs of the collection. Add each "
+            "graph's first node to the indices of its edges."
+        )
+    return ptr
+
+
+def check_names(of_nodes: set[str], of_edges: set[str]) -> None:
+    """Refuse attribute names that would collide in a ``Batch``."""
+    if taken := (of_nodes & of_edges) | (_RESERVED & (of_nodes | of_edges)):
+        raise InputError(f"The attribute name {min(taken)!r} is taken. Rename the attribute.")
+
+
 def checked_attributes(role: str, values: Mapping[str, Any], count: int) -> dict[str, Tensor]:
     """Tensors with one row for each node, edge or graph."""
     tensors = {name: as_tensor(name, value) for name, value in values.items() if value is not None}
@@ -109,13 +153,34 @@ def checked_attributes(role: str, values: Mapping[str, Any], count: int) -> dict
     return tensors
 
 
-def checked_types(name: str, values: Tensor, known: int) -> Tensor:
-    """Types as int64 from 0, and below ``known`` if they have names."""
+def check_known_attributes(
+    nodes: dict[str, Tensor], edges: dict[str, Tensor], schema: Schema
+) -> None:
+    """Check the weights, edge features and types, and convert them in these dictionaries."""
+    if (weight := edges.get("edge_weight")) is not None:
+        if weight.shape[1:].numel() != 1:
+            raise InputError(
+                f"edge_weight has shape {list(weight.shape)}. Give one number for each edge, and "
+                "pass vectors as edge_attr."
+            )
+        check_finite("edge_weight", "edge", weight)
+        edges["edge_weight"] = weight.flatten().to(torch.promote_types(weight.dtype, torch.float32))
+    if "edge_attr" in edges:
+        check_finite("edge_attr", "edge", edges["edge_attr"])
+    for attrs, name, type_names in (
+        (nodes, "node_type", schema.node_types),
+        (edges, "edge_type", schema.relations),
+    ):
+        if name in attrs:
+            attrs[name] = _checked_types(name, attrs[name], len(type_names) or MAX_TYPES)
+
+
+def _checked_types(name: str, values: Tensor, num_types: int) -> Tensor:
     types = as_indices(name, values[:, 0] if values.shape[1:] == (1,) else values)
-    if len(types) and (types.min() < 0 or types.max() >= (known or MAX_TYPES)):
+    if len(types) and (types.min() < 0 or types.max() >= num_types):
         raise InputError(
             f"{name} runs from {int(types.min())} to {int(types.max())}. Number the types from 0 "
-            f"to at most {(known or MAX_TYPES) - 1:,}."
+            f"to at most {num_types - 1:,}."
         )
     return types
 
@@ -128,16 +193,20 @@ def check_finite(name: str, role: str, x: Tensor | SparseRows) -> None:
     if torch.stack(torch.aminmax(values)).isfinite().all():
         return
     bad = (~values.isfinite()).nonzero()
-    place = bad[0].tolist()
-    value = float(values[tuple(place)])
+    position = bad[0].tolist()
+    value = float(values[tuple(position)])
     if isinstance(x, SparseRows):
-        place = [int(x.csr.row[place[0]]), int(x.csr.col[place[0]])]
-    column = f", column {place[1]}" if len(place) > 1 else ""
+        position = [int(x.csr.row[position[0]]), int(x.csr.col[position[0]])]
+    column = f", column {position[1]}" if len(position) > 1 else ""
     raise InputError(
-        f"{name} is {'NaN' if value != value else value} at {role} {place[0]}{column}. Values "
+        f"{name} is {'NaN' if value != value else value} at {role} {position[0]}{column}. Values "
         f"that are NaN or infinite: {len(bad):,}. Fill them in or remove them, for example "
         "with torch.nan_to_num."
     )
+
+
+def _extremes(indices: Tensor) -> Iterable[int]:
+    return map(int, torch.aminmax(indices)) if indices.numel() else (0, -1)
 
 
 def _is_integer(tensor: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Samplers choose the part of the graph that a step sees."""
+"""Samplers turn a graph into mini-batches: they choose what each step sees."""
 
 from lightning_gnn.samplers.base import Sampler
 from lightning_gnn.samplers.cluster import ClusterSampler

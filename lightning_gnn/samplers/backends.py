@@ -1,9 +1,10 @@
-"""Who does a sampler's basic steps: our kernels, or pyg-lib and torch-sparse."""
+"""The back ends that do a sampler's basic steps: our kernels, or pyg-lib and torch-sparse."""
 
 import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from lightning_gnn._cpu.jit import array
 from lightning_gnn.algorithms.partition import pymetis_parts
 from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph import CSR
+from lightning_gnn.graph.csr import without_hidden
 from lightning_gnn.samplers import kernels
 
 Drawn = tuple[Array, Array, Array]
@@ -23,16 +25,14 @@ _generator_lock = threading.Lock()
 
 
 def key(seed: int) -> np.uint64:
+    """A random seed in the type that the kernels hash."""
     return np.uint64(seed % 2**64)
 
 
 def visible_rows(csr: CSR, nodes: Array, hidden: Array) -> tuple[CSR, Tensor]:
     """The rows of ``nodes`` without the hidden slots, and the slots that they came from."""
     rows, slots = csr.take(torch.from_numpy(nodes))
-    if not len(hidden):
-        return rows, slots
-    visible = ~torch.isin(slots, torch.from_numpy(hidden))
-    return rows.keep(visible), slots[visible]
+    return without_hidden(rows, slots, torch.from_numpy(hidden))
 
 
 class Native:
@@ -48,6 +48,7 @@ class Native:
     def draw_evenly(
         self, csr: CSR, nodes: Array, fanout: int, replace: bool, hidden: Array, seed: int
     ) -> Drawn:
+        """Draw ``fanout`` edges into each node uniformly, but none of the ``hidden`` slots."""
         return kernels.draw_evenly(array(csr.rowptr), nodes, fanout, replace, hidden, key(seed))
 
     def draw_by_weight(
@@ -58,12 +59,15 @@ class Native:
         return kernels.draw_by_weight(rowptr, array(weight), nodes, fanout, replace, key(seed))
 
     def induce(self, csr: CSR, nodes: Tensor) -> tuple[CSR, Tensor]:
+        """The subgraph of distinct nodes, and the slots that its edges came from."""
         return csr.among(nodes)
 
     def walk(self, csr: CSR, roots: Array, length: int, seed: int) -> Array:
+        """``[length + 1, roots]`` random walks against the direction of the edges."""
         return kernels.walk(array(csr.rowptr), array(csr.col), roots, length, key(seed))
 
     def metis(self, rowptr: Array, col: Array, parts: int) -> Array:
+        """The part of each node of an undirected graph."""
         return pymetis_parts(rowptr, col, parts)
 
 
@@ -78,22 +82,26 @@ class PyG(Native):
     ) -> Drawn:
         if len(hidden):  # pyg-lib cannot leave edges out
             rows, origin = visible_rows(csr, nodes, hidden)
-            counts, slots = _neighbors(*_apart(rows), fanout, replace, None, seed)
+            counts, slots = _sample_one_hop(*_as_seed_rows(rows), fanout, replace, None, seed)
             slots = array(origin)[slots]
         else:
             seeds = torch.from_numpy(nodes)
-            counts, slots = _neighbors(csr.rowptr, _wide(csr), seeds, fanout, replace, None, seed)
-        degrees = kernels.visible_degrees(array(csr.rowptr), nodes, hidden)[1]
+            counts, slots = _sample_one_hop(
+                csr.rowptr, _int64_col(csr), seeds, fanout, replace, None, seed
+            )
+        degrees = kernels.visible_degrees(*kernels.row_ranges(array(csr.rowptr), nodes), hidden)
         return counts, slots, np.repeat(degrees / counts.clip(1), counts).astype(np.float32)
 
     def draw_by_weight(
         self, rows: CSR, weight: Tensor, nodes: Array, fanout: int, replace: bool, seed: int
     ) -> tuple[Array, Array]:
-        return _neighbors(*_apart(rows), fanout, replace, weight.float(), seed)
+        return _sample_one_hop(*_as_seed_rows(rows), fanout, replace, weight.float(), seed)
 
     def induce(self, csr: CSR, nodes: Tensor) -> tuple[CSR, Tensor]:
-        wide_row = csr.cached("wide_row", csr.row.long)
-        row, col, slots = _sparse().saint_subgraph(nodes, csr.rowptr, wide_row, _wide(csr))
+        int64_row = csr.cached("int64_row", csr.row.long)
+        row, col, slots = _torch_sparse().saint_subgraph(
+            nodes, csr.rowptr, int64_row, _int64_col(csr)
+        )
         rowptr = torch.searchsorted(row, torch.arange(len(nodes) + 1))
         return CSR(rowptr, col, len(nodes)), slots
 
@@ -102,7 +110,9 @@ class PyG(Native):
         closed = csr.cached("closed", lambda: csr.with_loops(csr.counts == 0)[0])
         with _seeded(seed):
             starts = torch.from_numpy(roots)
-            return array(_sparse().random_walk(closed.rowptr, _wide(closed), starts, length).t())
+            return array(
+                _torch_sparse().random_walk(closed.rowptr, _int64_col(closed), starts, length).t()
+            )
 
     def metis(self, rowptr: Array, col: Array, parts: int) -> Array:
         from pyg_lib.partition import metis
@@ -111,7 +121,7 @@ class PyG(Native):
 
 
 def find(name: str) -> Native:
-    """The back end of this name, or the way to get it."""
+    """The back end of this name. If it is not installed, the error says how to get it."""
     check_choice("backend", name, ("native", "pyg"))
     if name == "native":
         return Native()
@@ -130,21 +140,21 @@ def find(name: str) -> Native:
     return PyG()
 
 
-def _sparse() -> torch._ops._OpNamespace:
+def _torch_sparse() -> Any:
     importlib.import_module("torch_sparse")  # registers its operators, also in a spawned process
     return torch.ops.torch_sparse
 
 
-def _wide(csr: CSR) -> Tensor:
-    return csr.cached("wide_col", csr.col.long)
+def _int64_col(csr: CSR) -> Tensor:
+    return csr.cached("int64_col", csr.col.long)
 
 
-def _apart(rows: CSR) -> tuple[Tensor, Tensor, Tensor]:
+def _as_seed_rows(rows: CSR) -> tuple[Tensor, Tensor, Tensor]:
     """Rows as a graph of their own, in which only the slots matter, with each row a seed."""
     return rows.rowptr, rows.rowptr.new_zeros(rows.num_edges), torch.arange(rows.num_rows)
 
 
-def _neighbors(
+def _sample_one_hop(
     rowptr: Tensor,
     col: Tensor,
     seeds: Tensor,
@@ -158,32 +168,10 @@ def _neighbors(
     if not len(seeds):
         return np.empty(0, np.int64), np.empty(0, np.int64)
     with _seeded(seed):
-        found = neighbor_sample(rowptr, col, seeds, [fanout], edge_weight=weight, replace=replace)
-    return array(found[0].bincount(minlength=len(seeds))), array(found[3])
-
-
-def latest_with_pyg(
-    rowptr: Array, col: Tensor, ranks: Tensor, roots: Array, bounds: Array, fanouts: list[int]
-) -> tuple[Array, Array, Array, Array, Array, list[int]]:
-    """For each root its latest edges: nodes, their roots, the CSR, positions and the reach.
-
-    pyg-lib needs integer times that are sorted within each row, and its bound is inclusive.
-    """
-    from pyg_lib.sampler import neighbor_sample
-
-    rows, cols, nodes, places, sizes, _ = neighbor_sample(
-        torch.from_numpy(rowptr),
-        col,
-        torch.from_numpy(roots),
-        fanouts,
-        edge_time=ranks,
-        seed_time=torch.from_numpy(bounds - 1),
-        disjoint=True,
-        temporal_strategy="last",
-    )
-    pointer = torch.searchsorted(rows, torch.arange(len(nodes) + 1))
-    found = nodes[:, 1], nodes[:, 0], pointer, cols.int(), places
-    return *map(array, found), np.cumsum(sizes).tolist()  # type: ignore[return-value]
+        rows, _, _, slots, *_ = neighbor_sample(
+            rowptr, col, seeds, [fanout], edge_weight=weight, replace=replace
+        )
+    return array(rows.bincount(minlength=len(seeds))), array(slots)
 
 
 @contextmanager

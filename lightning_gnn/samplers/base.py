@@ -1,5 +1,6 @@
 """The base class of samplers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from lightning_gnn.graph.validate import check_nodes
 
 
 def derive(*numbers: int) -> int:
-    """A seed that is independent of those derived from any other numbers."""
+    """A random seed that is independent of those derived from any other numbers."""
     words = [len(numbers)]  # as NumPy would split the numbers, which is slow
     for number in numbers:
         high, low = divmod(number % 2**64, 2**32)
@@ -27,7 +28,8 @@ class Plan(Sequence[Proposal]):
     """An epoch's steps, each of which is made when it is read, on a loader's thread."""
 
     def __init__(self, steps: int, propose: Callable[[int], Proposal]) -> None:
-        self._steps, self._propose = range(steps), propose
+        self._steps = range(steps)
+        self._propose = propose
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -37,21 +39,36 @@ class Plan(Sequence[Proposal]):
 
 
 class Sampler(Component, ABC):
-    """Proposes the items of each step, and builds the batch around their seeds.
+    """Makes the mini-batches, as PyG's ``NeighborLoader`` and ``ClusterLoader`` do.
 
-    A plugin implements :meth:`draw`, which must be a pure function of its arguments: it runs on
-    several threads at once, and resuming relies on it.
+    A sampler holds only options. The graph comes with each call, and threads and devices are the
+    data module's business. A step is made in three calls, of which the task makes the second:
+
+        sampler.plan(stage, seed)           -> a Proposal for each step: which items
+        the task, for each Proposal         -> Seeds: which nodes need embeddings
+        sampler.sample(graph, seeds, seed)  -> Batch: the nodes and edges that compute them
+
+    A plugin implements ``draw``, which must be a pure function of its arguments: it runs on
+    several threads at once, and resuming relies on it. Evaluation is exact and does not sample,
+    unless the sampler declares ``defines_model``.
 
     Attributes:
-        batch_size: Items a step on each rank; None for all of them.
+        batch_size: Items in a step on each rank; None for all of them.
         respects_time: Whether ``Seeds.time`` is honoured. Otherwise such seeds are refused.
         whole_graph: Whether every batch holds all edges, and so costs nothing to draw.
         keeps_graphs: Whether every batch is made of whole graphs, and so leaves out no edge.
         needs_nodes: Whether it proposes a region and looks for the items in it, which therefore
             cannot be graphs.
-        defines_model: Whether evaluation samples too. What a seed gets must then depend on the
-            random seed and on itself, never on the other seeds of its batch.
-        threadsafe: Whether :meth:`draw` may run beside a training step.
+        defines_model: Whether evaluation samples too. What a seed node gets must then depend on
+            the random seed and on itself, never on the other seed nodes of its batch.
+        threadsafe: Whether ``draw`` may run beside a training step.
+
+    Example:
+        >>> from lightning_gnn import Graph, Seeds
+        >>> from lightning_gnn.samplers import Sampler
+        >>> sampler = Sampler.create({"class_path": "neighbor", "init_args": {"fanouts": [5]}})
+        >>> sampler.sample(Graph([[0, 1, 2], [1, 2, 3]]), Seeds([2])).n_id.tolist()
+        [2, 1]
     """
 
     group = "samplers"
@@ -65,10 +82,10 @@ class Sampler(Component, ABC):
 
     @abstractmethod
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
-        """Build the batch for checked seeds, usually through ``Batch.sampled``."""
+        """Build the mini-batch, usually with ``Batch.sampled``. ``sample`` checked the seeds."""
 
     def sample(self, graph: Graph, seeds: Seeds, seed: int = 0) -> Batch:
-        """The batch around ``seeds``. The same arguments always give the same batch."""
+        """The mini-batch around the nodes ``seeds``. The same random ``seed`` gives the same."""
         if not isinstance(graph, Graph) or not isinstance(seeds, Seeds):
             raise InputError(
                 f"sample() got a {type(graph).__name__} and a {type(seeds).__name__}. "
@@ -101,19 +118,22 @@ class Sampler(Component, ABC):
         return {}
 
     def num_steps(self, stage: Stage, ranks: int = 1) -> int:
-        """The steps in an epoch, which are the same on every rank."""
-        return -(-len(stage) // (self.batch_size * ranks)) if self.batch_size else 1
+        """The number of steps in an epoch, which is the same on every rank."""
+        return math.ceil(len(stage) / (self.batch_size * ranks)) if self.batch_size else 1
 
     def plan(self, stage: Stage, seed: int, rank: int = 0, ranks: int = 1) -> Sequence[Proposal]:
         """One rank's steps of an epoch. All ranks together cover each item once."""
         size = self.batch_size * ranks if self.batch_size else len(stage)
-        shuffled = np.random.default_rng(seed).permutation if self.batch_size else np.arange
-        order = torch.from_numpy(shuffled(len(stage)))
+        order = torch.arange(len(stage))
+        if self.batch_size:
+            np.random.default_rng(seed).shuffle(order.numpy())
 
         def propose(index: int) -> Proposal:
-            step = order[index * size : (index + 1) * size]
-            own = step[rank::ranks]
-            share = len(own) * ranks / len(step)
-            return Proposal(own if share else step[:1], share, whole_graph=self.whole_graph)
+            of_all_ranks = order[index * size : (index + 1) * size]
+            items = of_all_ranks[rank::ranks]
+            share = len(items) * ranks / len(of_all_ranks)
+            return Proposal(
+                items if share else of_all_ranks[:1], share, whole_graph=self.whole_graph
+            )
 
         return Plan(self.num_steps(stage, ranks), propose)

@@ -1,5 +1,6 @@
-"""Batches of whole graphs from a collection."""
+"""Mini-batches of whole graphs from a collection."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from lightning_gnn._cpu.jit import array, kernel
 from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import CSR, Batch, Graph, Proposal, Seeds, Stage
+from lightning_gnn.graph.kernels import on_tensors
 from lightning_gnn.samplers import regions
 from lightning_gnn.samplers.base import Plan, Sampler
 
@@ -18,14 +20,23 @@ DEFAULT_GRAPHS = 32
 
 
 class GraphsSampler(Sampler):
-    """Some whole graphs a step, cut from the packed collection. It leaves out no edge.
+    """Mini-batches of whole graphs from a collection, as PyG's ``DataLoader`` makes them.
 
-    For a task on nodes or links, a step trains on the items that lie in its graphs.
+    It leaves out no edge, and ``batch.batch`` gives each node's graph. For a task on nodes or
+    links, a step trains on the items that lie in its graphs.
 
     Args:
         batch_size: Graphs in a step, on each device. By default 32.
         max_nodes: Instead, fill each step with graphs up to this many nodes. The steps are packed
             once; in each epoch their order changes, and graphs of equal size trade places.
+
+    Example:
+        >>> from lightning_gnn import Graph, Seeds
+        >>> from lightning_gnn.samplers import GraphsSampler
+        >>> graphs = Graph([[0, 2, 4], [1, 3, 5]], graph_ptr=[0, 2, 4, 6])
+        >>> batch = GraphsSampler().sample(graphs, Seeds([4, 0]))
+        >>> batch.n_id.tolist(), batch.batch.tolist()
+        ([4, 5, 0, 1], [0, 0, 1, 1])
     """
 
     keeps_graphs = True
@@ -41,7 +52,8 @@ class GraphsSampler(Sampler):
         self._init_args["batch_size"] = self.batch_size
 
     def prepare(self, graph: Graph, reads: frozenset[str] = frozenset()) -> dict[str, Any]:
-        sizes = np.diff(_pointers(graph))
+        """Check that the data is a collection, and that each graph fits into a step."""
+        sizes = array(_graph_ptr(graph).diff())
         if self.max_nodes and sizes.max() > self.max_nodes:
             raise InputError(
                 f"Graph {sizes.argmax()} has {sizes.max():,} nodes, more than "
@@ -50,106 +62,117 @@ class GraphsSampler(Sampler):
         return {}
 
     def num_steps(self, stage: Stage, ranks: int = 1) -> int:
-        if stage.of_graphs and self.batch_size:
+        """As many steps as it takes to cover the graphs that are items or hold some."""
+        if stage.kind == "graph" and self.batch_size:
             return super().num_steps(stage, ranks)
-        return -(-(len(self._packing(stage)[2]) - 1) // ranks)
+        return math.ceil((len(self._packing(stage)[2]) - 1) / ranks)
 
     def plan(self, stage: Stage, seed: int, rank: int = 0, ranks: int = 1) -> Sequence[Proposal]:
-        if stage.of_graphs and self.batch_size:
+        """One rank's steps of an epoch. All ranks together cover each graph once."""
+        if stage.kind == "graph" and self.batch_size:
             return super().plan(stage, seed, rank, ranks)
-        (units, sizes, cuts), steps = self._packing(stage), self.num_steps(stage, ranks)
-        random, order = np.random.default_rng(seed), np.empty_like(units)
+        graphs, sizes, ptr = self._packing(stage)
+        steps = self.num_steps(stage, ranks)
+        random = np.random.default_rng(seed)
+        # Graphs trade places at random, but under max_nodes only with those of their size.
         classes = sizes if self.max_nodes else np.zeros_like(sizes)
-        order[classes.argsort(kind="stable")] = units[
-            np.lexsort((random.random(len(units)), classes))
-        ]
-        turns = random.permutation(steps * ranks).clip(max=len(cuts) - 1)
+        shuffled = np.lexsort((random.random(len(graphs)), classes))
+        order = np.empty_like(graphs)
+        order[classes.argsort(kind="stable")] = graphs[shuffled]
+        packs = random.permutation(steps * ranks)
 
         def propose(index: int) -> Proposal:
-            turn = turns[index * ranks + rank]
-            own = torch.from_numpy(order[cuts[turn] : cuts[min(turn + 1, len(cuts) - 1)]])
-            if not stage.of_graphs:
-                return regions.proposal(stage, stage.graph.nodes_of(own)[0], steps * ranks)
-            share = len(own) * steps * ranks / len(stage)
-            return Proposal(own if share else own.new_zeros(1), share)
+            pack = packs[index * ranks + rank]
+            start, end = ptr.take([pack, pack + 1], mode="clip")  # a spare step gets no graph
+            chosen = torch.from_numpy(order[start:end])
+            if stage.kind != "graph":
+                return regions.proposal(stage, stage.graph.nodes_of(chosen)[0], steps * ranks)
+            share = len(chosen) * steps * ranks / len(stage)
+            return Proposal(chosen if share else chosen.new_zeros(1), share)
 
         return Plan(steps, propose)
 
     def _packing(self, stage: Stage) -> tuple[Array, Array, Array]:
-        """The items that are graphs, or the graphs with items; their sizes; and the steps' cuts."""
+        """The graphs in the order of packing, their sizes, and where each step's graphs begin.
 
-        def make() -> tuple[Array, Array, Array]:
-            sizes, index = np.diff(_pointers(stage.graph)), stage.graph.graph_index
-            if stage.of_graphs:
-                units, sizes = np.arange(len(stage)), sizes[array(stage.items)]
+        Where the items are graphs, these are given as positions in the items.
+        """
+
+        def pack() -> tuple[Array, Array, Array]:
+            sizes = array(_graph_ptr(stage.graph).diff())
+            if stage.kind == "graph":
+                graphs = np.arange(len(stage))
+                sizes = sizes[array(stage.items)]
             else:
-                units = array(index[stage.items].unique())  # type: ignore[index]
-                sizes = sizes[units]
-            order = np.random.default_rng(0).permutation(len(units))
+                graphs = array(stage.graph.graph_index[stage.items].unique())  # type: ignore[index]
+                sizes = sizes[graphs]
+            order = np.random.default_rng(0).permutation(len(graphs))
             costs = sizes[order] if self.max_nodes else np.ones_like(sizes)
-            ends, cuts = np.append(0, costs.cumsum()), [0]
-            while cuts[-1] < len(units):
-                end = ends.searchsorted(
-                    ends[cuts[-1]] + (self.max_nodes or self.batch_size), "right"
-                )
-                cuts.append(max(int(end) - 1, cuts[-1] + 1))
-            return units[order], sizes[order], np.array(cuts)
+            spent = np.append(0, costs.cumsum())
+            budget = self.max_nodes or self.batch_size
+            ptr = [0]
+            while ptr[-1] < len(graphs):
+                end = spent.searchsorted(spent[ptr[-1]] + budget, "right")
+                ptr.append(max(int(end) - 1, ptr[-1] + 1))
+            return graphs[order], sizes[order], np.array(ptr)
 
-        return stage.cached(("packing", self.batch_size, self.max_nodes), make)
+        return stage.cached(("packing", self.batch_size, self.max_nodes), pack)
 
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
         """The graphs that hold the seeds or the proposed region."""
-        ptr: Array = _pointers(graph)
         wanted = seeds.nodes if seeds.region is None else torch.cat([seeds.nodes, seeds.region])
-        arrays = map(array, (graph.csr.rowptr, graph.csr.col, graph.graph_index, wanted))  # type: ignore[arg-type]
-        found: list[Tensor] = list(map(torch.from_numpy, _cut(ptr, *arrays)))
-        nodes, groups, rowptr, col, slots, places = found
-        csr, slots = regions.without_hidden(graph, seeds, CSR(rowptr, col, len(nodes)), slots)
-        index = places[: len(seeds)]
+        nodes, groups, rowptr, col, slots, positions = on_tensors(
+            _collate, _graph_ptr(graph), graph.csr.rowptr, graph.csr.col, graph.graph_index, wanted
+        )
+        csr, slots = regions.visible(graph, seeds, CSR(rowptr, col, len(nodes)), slots)
+        index = positions[: len(seeds)]
         return Batch.sampled(
             graph, seeds, nodes=nodes, csr=csr, slots=slots, seed_index=index, groups=groups
         )
 
 
-def _pointers(graph: Graph) -> Array:
+def _graph_ptr(graph: Graph) -> Tensor:
     if graph.graph_ptr is None:
         raise InputError(
             "The sampler graphs needs a collection of graphs, and the data is one graph. "
             "Use full, neighbor or cluster."
         )
-    return array(graph.graph_ptr)
+    return graph.graph_ptr
 
 
 @kernel
-def _cut(
+def _collate(
     ptr: Array, rowptr: Array, col: Array, graph_of: Array, wanted: Array
 ) -> tuple[Array, ...]:
-    """A graph's nodes are a run, and so are its edges: each is copied with an offset."""
+    """Copy the graphs of the ``wanted`` nodes, whose nodes and edges are one range each.
+
+    Returns the batch's nodes, their graphs, its CSR and slots, and the wanted nodes' positions.
+    """
     shifts = {-1: 0}  # one entry tells Numba the types
-    chosen, places = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
-    count = size = edges = shift = 0
+    chosen, positions = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
+    num_graphs = num_nodes = num_edges = shift = 0
     for i in range(len(wanted)):
         graph = graph_of[wanted[i]]
         if not i or graph != graph_of[wanted[i - 1]]:
             if graph not in shifts:
-                shifts[graph], chosen[count] = size - ptr[graph], graph
-                size += ptr[graph + 1] - ptr[graph]
-                edges += rowptr[ptr[graph + 1]] - rowptr[ptr[graph]]
-                count += 1
+                shifts[graph] = num_nodes - ptr[graph]
+                chosen[num_graphs] = graph
+                num_nodes += ptr[graph + 1] - ptr[graph]
+                num_edges += rowptr[ptr[graph + 1]] - rowptr[ptr[graph]]
+                num_graphs += 1
             shift = shifts[graph]
-        places[i] = wanted[i] + shift
-    nodes, groups = np.empty(size, np.int64), np.empty(size, np.int64)
-    pointer, sources, slots = (
-        np.zeros(size + 1, np.int64),
-        np.empty(edges, np.int32),
-        np.empty(edges, np.int64),
-    )
-    for group in range(count):
-        first, end, shift = ptr[chosen[group]], ptr[chosen[group] + 1], shifts[chosen[group]]
-        moved = pointer[first + shift] - rowptr[first]
+        positions[i] = wanted[i] + shift
+    nodes, groups = np.empty(num_nodes, np.int64), np.empty(num_nodes, np.int64)
+    new_rowptr = np.zeros(num_nodes + 1, np.int64)
+    sources, slots = np.empty(num_edges, np.int32), np.empty(num_edges, np.int64)
+    for group in range(num_graphs):
+        graph = chosen[group]
+        first, end = ptr[graph], ptr[graph + 1]
+        shift = shifts[graph]
+        slot_shift = new_rowptr[first + shift] - rowptr[first]
         for node in range(first, end):
             nodes[node + shift], groups[node + shift] = node, group
-            pointer[node + shift + 1] = rowptr[node + 1] + moved
+            new_rowptr[node + shift + 1] = rowptr[node + 1] + slot_shift
         for slot in range(rowptr[first], rowptr[end]):
-            sources[slot + moved], slots[slot + moved] = col[slot] + shift, slot
-    return nodes, groups, pointer, sources, slots, places
+            sources[slot + slot_shift], slots[slot + slot_shift] = col[slot] + shift, slot
+    return nodes, groups, new_rowptr, sources, slots, positions

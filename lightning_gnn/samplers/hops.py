@@ -1,4 +1,4 @@
-"""What samplers share that go outward from the seeds, hop by hop."""
+"""What the samplers share that expand outward from the seeds, hop by hop."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,16 +10,20 @@ from numpy import ndarray as Array
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
-from lightning_gnn.graph.csr import blank
-from lightning_gnn.graph.kernels import picked
+from lightning_gnn.graph.csr import renumbering_table
+from lightning_gnn.graph.kernels import gather
 from lightning_gnn.samplers.backends import Drawn
+from lightning_gnn.samplers.base import Sampler
 from lightning_gnn.samplers.kernels import renumber
 
 DEFAULT_FANOUTS = (15, 10, 5)
+# A hop without edges, which gives the types even if no hop follows: the number of edges of each
+# frontier node, and the source, slot and sampling weight of each edge.
+NO_EDGES = tuple(np.empty(0, dtype) for dtype in (np.int64, np.int32, np.int64, np.float32))
 
 
 def checked_counts(option: str, counts: Any, default: Sequence[int]) -> list[int]:
-    """A count for each hop. Without any, the default for two hops."""
+    """The user's count for each hop, checked. Without any, the default for two hops."""
     if counts is None:
         return for_hops(option, None, default, None)
     if not (
@@ -53,50 +57,63 @@ def for_hops(
     return counts
 
 
+def with_fanouts(sampler: Any, default: Sequence[int], hops: int | None) -> Sampler:
+    """``for_depth`` of a sampler whose option ``fanouts`` defaults to one for each layer."""
+    chosen = sampler._init_args.get("fanouts", sampler.fanouts)
+    fanouts = for_hops("fanouts", chosen, default, hops)
+    return sampler._with(fanouts=fanouts) if chosen is None else sampler
+
+
+def row_pointers(counts: Array, num_rows: int) -> Array:
+    """The ``rowptr`` in which the first rows have ``counts`` edges, and the last hop's none."""
+    rowptr = np.zeros(num_rows + 1, np.int64)
+    np.cumsum(counts, out=rowptr[1 : len(counts) + 1])
+    rowptr[len(counts) :] = rowptr[len(counts)]
+    return rowptr
+
+
 def expand(
     graph: Graph,
     seeds: Seeds,
     counts: list[int],
     draw: Callable[[int, Array, Array, Array], Drawn],
 ) -> Batch:
-    """The batch in which each node's edges are drawn once, at the hop that first reaches it.
+    """The mini-batch in which each node's edges are drawn at the hop that first reaches it.
 
     Args:
         graph: The graph to sample.
         seeds: Where to start.
-        counts: One for each hop; all -1 if nothing is left out.
-        draw: Takes the hop, its new nodes, the hidden slots, and a table that is -1 for each node
-            that is not yet in the batch.
+        counts: The fan-out or size of each hop; all -1 if nothing is left out.
+        draw: Draws one hop. It takes the hop's number, its frontier (the nodes that the last hop
+            added), the hidden slots, and a table that is -1 for each node not yet in the batch.
     """
-    col, hidden = array(graph.csr.col), array(graph.slots_of(seeds.hide))
-    local = blank(graph.num_nodes)
-    hops = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
-    cols, found = [np.empty(0, np.int32)], []
+    col = array(graph.csr.col)
+    hidden = array(graph.slots_of(seeds.hide))
+    table = renumbering_table(graph.num_nodes)
+    hops = [NO_EDGES]
     try:
-        seed_index, frontier = renumber(array(seeds.nodes.int()), local, 0)
-        found.append(frontier)
+        seed_index, frontier = renumber(array(seeds.nodes.int()), table, 0)
+        frontiers = [frontier]
         reach = [len(frontier)]
         for hop in range(len(counts)):
-            hops.append(draw(hop, frontier, hidden, local))
-            sources, frontier = renumber(picked(col, hops[-1][1]), local, reach[-1])
-            found.append(frontier)
-            cols.append(sources)
+            row_counts, slots, weights = draw(hop, frontier, hidden, table)
+            sources, frontier = renumber(gather(col, slots), table, reach[-1])
+            hops.append((row_counts, sources, slots, weights))
+            frontiers.append(frontier)
             reach.append(reach[-1] + len(frontier))
-        nodes = np.concatenate(found)
+        nodes = np.concatenate(frontiers)
     except BaseException:
-        local[:] = -1
+        table[:] = -1
         raise
-    local[nodes] = -1
+    table[nodes] = -1
 
-    drawn, slots, weights = (np.concatenate(parts) for parts in zip(*hops, strict=True))
-    pointer = np.full(len(nodes) + 1, len(slots), np.int64)
-    pointer[0] = 0
-    np.cumsum(drawn, out=pointer[1 : len(drawn) + 1])
+    row_counts, sources, slots, weights = map(np.concatenate, zip(*hops, strict=True))
+    rowptr = row_pointers(row_counts, len(nodes))
     return Batch.sampled(
         graph,
         seeds,
         nodes=torch.from_numpy(nodes),
-        csr=CSR(torch.from_numpy(pointer), torch.from_numpy(np.concatenate(cols)), len(nodes)),
+        csr=CSR(torch.from_numpy(rowptr), torch.from_numpy(sources), len(nodes)),
         slots=torch.from_numpy(slots),
         seed_index=torch.from_numpy(seed_index).long(),
         reach=tuple(reach),

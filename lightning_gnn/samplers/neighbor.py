@@ -10,14 +10,19 @@ from lightning_gnn.errors import InputError, check_count, warn
 from lightning_gnn.graph import Batch, Graph, Seeds
 from lightning_gnn.samplers import backends
 from lightning_gnn.samplers.base import Sampler, derive
-from lightning_gnn.samplers.hops import DEFAULT_FANOUTS, checked_counts, expand, for_hops
+from lightning_gnn.samplers.hops import DEFAULT_FANOUTS, checked_counts, expand, with_fanouts
 
 
 class NeighborSampler(Sampler):
-    """Draws incoming edges hop by hop (Hamilton et al. 2017).
+    """GraphSAGE's neighbour sampling, as in PyG's ``NeighborLoader``.
 
-    A node's edges are drawn once, at the hop that first reaches it, and serve every layer. Each
-    gets the sampling weight degree / drawn.
+    It draws incoming edges hop by hop. A node's edges are drawn once, at the hop that first
+    reaches it, and serve every layer. A sampled sum is unbiased, since each edge gets
+
+        sample_weight = degree of its destination / number of edges drawn there
+
+    Hamilton, Ying and Leskovec 2017, "Inductive Representation Learning on Large Graphs",
+    https://arxiv.org/abs/1706.02216.
 
     Args:
         fanouts: Edges drawn for each node, starting at the seeds; -1 takes all. By default 15,
@@ -29,6 +34,13 @@ class NeighborSampler(Sampler):
         importance: With ``weighted``, make the sampling weight ``1 / (q drawn)``. That is
             unbiased with ``replace`` only.
         backend: ``pyg`` draws with pyg-lib.
+
+    Example:
+        >>> from lightning_gnn import Graph, Seeds
+        >>> from lightning_gnn.samplers import NeighborSampler
+        >>> star = Graph([[1, 2, 3, 4, 5, 6], [0, 0, 0, 0, 0, 0]])
+        >>> NeighborSampler([2]).sample(star, Seeds([0])).block.sample_weight
+        tensor([3., 3.])
     """
 
     def __init__(
@@ -48,17 +60,19 @@ class NeighborSampler(Sampler):
             )
         self.fanouts = checked_counts("fanouts", fanouts, DEFAULT_FANOUTS)
         self.batch_size: int = batch_size
-        self.replace, self.weighted, self.importance = replace, weighted, importance
+        self.replace = replace
+        self.weighted = weighted
+        self.importance = importance
         self._backend = backends.find(backend)
         self.threadsafe = self._backend.threadsafe
 
     def for_depth(self, hops: int | None) -> Sampler:
-        given = self._init_args.get("fanouts", self.fanouts)
-        fanouts = for_hops("fanouts", given, DEFAULT_FANOUTS, hops)
-        return self._with(fanouts=fanouts) if given is None else self
+        """The sampler with one fan-out for each of the encoder's hops."""
+        return with_fanouts(self, DEFAULT_FANOUTS, hops)
 
     def prepare(self, graph: Graph, reads: frozenset[str] = frozenset()) -> dict[str, Any]:
-        self._check(graph)
+        """Check the edge weights, and warn of options that bias training."""
+        self._check_weights(graph)
         if self.importance and not self.replace:
             warn("The importance correction is unbiased only with replacement. Set replace=True.")
         if self.weighted and not self.importance and "edge_weight" in reads:
@@ -69,19 +83,22 @@ class NeighborSampler(Sampler):
         return {}
 
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
-        self._check(graph)
+        """The seeds with their sampled neighbours, ordered by hop."""
+        self._check_weights(graph)
 
-        def hop(index: int, nodes: Array, hidden: Array, _: Array) -> backends.Drawn:
+        def draw_hop(hop: int, nodes: Array, hidden: Array, _: Array) -> backends.Drawn:
             # Our kernels hash the node into the seed. A generator needs another seed each hop.
-            own = seed if self.threadsafe else derive(seed, index)
-            fanout = self.fanouts[index]
+            hop_seed = seed if self.threadsafe else derive(seed, hop)
+            fanout = self.fanouts[hop]
             if self.weighted and fanout > 0:
-                return self._by_weight(graph, nodes, fanout, hidden, own)
-            return self._backend.draw_evenly(graph.csr, nodes, fanout, self.replace, hidden, own)
+                return self._draw_by_weight(graph, nodes, fanout, hidden, hop_seed)
+            return self._backend.draw_evenly(
+                graph.csr, nodes, fanout, self.replace, hidden, hop_seed
+            )
 
-        return expand(graph, seeds, self.fanouts, hop)
+        return expand(graph, seeds, self.fanouts, draw_hop)
 
-    def _check(self, graph: Graph) -> None:
+    def _check_weights(self, graph: Graph) -> None:
         if self.weighted and "edge_weight" not in graph.edge_attrs:
             raise InputError("weighted=True, but the graph has no edge_weight. Leave weighted out.")
         if self.weighted and graph.spec.negative_weights:
@@ -90,12 +107,14 @@ class NeighborSampler(Sampler):
                 "Map them to positive numbers, or leave weighted out."
             )
 
-    def _by_weight(
+    def _draw_by_weight(
         self, graph: Graph, nodes: Array, fanout: int, hidden: Array, seed: int
     ) -> backends.Drawn:
         rows, slots = backends.visible_rows(graph.csr, nodes, hidden)
-        degrees, weight = rows.counts.numpy(), graph.edge_attrs["edge_weight"][slots]
-        if not (positive := weight > 0).all():  # pyg-lib would draw the others when it runs short
+        degrees = rows.counts.numpy()
+        weight = graph.edge_attrs["edge_weight"][slots]
+        positive = weight > 0
+        if not positive.all():  # pyg-lib would draw the others when it runs short
             rows, slots, weight = rows.keep(positive), slots[positive], weight[positive]
         counts, drawn = self._backend.draw_by_weight(
             rows, weight, nodes, fanout, self.replace, seed

@@ -1,13 +1,13 @@
-"""What samplers share that choose a region first, and train on the items that lie in it."""
+"""What the samplers share that choose a region of nodes first, and train on the items in it."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import CSR, Block, Graph, Proposal, Seeds, Stage
-from lightning_gnn.graph.csr import blank
+from lightning_gnn.graph.csr import renumbering_table, without_hidden
+from lightning_gnn.graph.kernels import on_tensors
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.samplers import kernels
 
@@ -18,10 +18,10 @@ def proposal(
     """The step whose loss is ``factor / items in the stage`` times the sum over the region.
 
     Args:
-        stage: The items.
+        stage: The stage whose items are looked for.
         region: Distinct nodes.
-        factor: The inverse of the chance that an item lies in the region.
-        weights: ``[items of the stage]`` more such factors, where the chances differ.
+        factor: The inverse of the probability that an item lies in the region.
+        weights: ``[items of the stage]`` more such factors, where the probabilities differ.
     """
     items = stage.within(region)
     if not len(items):
@@ -33,33 +33,31 @@ def proposal(
 def induced(
     graph: Graph, seeds: Seeds, region: Tensor, among: Callable[[Tensor], tuple[CSR, Tensor]]
 ) -> tuple[Tensor, Tensor, CSR, Tensor]:
-    """The region with the seeds: its nodes, the seeds' places, its edges, and their slots."""
-    nodes, places = distinct(graph, torch.cat([seeds.nodes, region]))
-    csr, slots = without_hidden(graph, seeds, *among(nodes))
-    return nodes, places[: len(seeds)], csr, slots
+    """The subgraph of the seeds and a region: its nodes, seed index, edges and their slots."""
+    nodes, positions = distinct(graph, torch.cat([seeds.nodes, region]))
+    csr, slots = visible(graph, seeds, *among(nodes))
+    return nodes, positions[: len(seeds)], csr, slots
 
 
 def distinct(graph: Graph, nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """Each node once, in the order in which they first come, and the place of each given one."""
-    local, wanted = blank(graph.num_nodes), array(nodes.int())
+    """Each node once, in order of first appearance, and the position there of each given node."""
+    table = renumbering_table(graph.num_nodes)
     try:
-        places, found = kernels.renumber(wanted, local, 0)
+        positions, unique = on_tensors(kernels.renumber, nodes.int(), table, 0)
     except BaseException:
-        local[:] = -1
+        table[:] = -1
         raise
-    local[found] = -1
-    return torch.from_numpy(found), torch.from_numpy(places).long()
+    table[unique.numpy()] = -1
+    return unique, positions.long()
 
 
-def without_hidden(graph: Graph, seeds: Seeds, csr: CSR, slots: Tensor) -> tuple[CSR, Tensor]:
-    if seeds.hide is None:
-        return csr, slots
-    visible = ~torch.isin(slots, graph.slots_of(seeds.hide))
-    return csr.keep(visible), slots[visible]
+def visible(graph: Graph, seeds: Seeds, csr: CSR, slots: Tensor) -> tuple[CSR, Tensor]:
+    """Some of the graph's edges and their slots, without those that the seeds hide."""
+    return without_hidden(csr, slots, None if seeds.hide is None else graph.slots_of(seeds.hide))
 
 
 def degree_weights(block: Block) -> Tensor:
     """Sampling weights by which the edges that a node keeps stand for those that were cut."""
-    csr, degrees = block.csr, array(block.degree_without_loops().float())
-    arrays = map(array, (csr.row, csr.col, csr.counts))
-    return torch.from_numpy(kernels.scale_to_degree(*arrays, degrees))
+    csr = block.csr
+    degrees = block.degree_without_loops().float()
+    return on_tensors(kernels.scale_to_degree, csr.row, csr.col, csr.counts, degrees)

@@ -10,7 +10,8 @@ from torch import Tensor
 from lightning_gnn._cpu.jit import array
 from lightning_gnn._support.files import cached_array
 from lightning_gnn.graph import CSR, Graph
-from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.cache import Cached, memoized
+from lightning_gnn.graph.kernels import on_tensors
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.samplers import kernels
 from lightning_gnn.samplers.backends import Native
@@ -24,7 +25,9 @@ class Regions(Cached, ABC):
     """A distribution over sets of nodes, each from ``draws`` independent draws."""
 
     def __init__(self, graph: Graph, draws: int) -> None:
-        self.csr, self.size, self.draws = graph.csr, graph.num_nodes, draws
+        self.csr = graph.csr
+        self.num_nodes = graph.num_nodes
+        self.draws = draws
 
     @abstractmethod
     def visits(self, seed: int) -> np.ndarray:
@@ -41,7 +44,7 @@ class Regions(Cached, ABC):
 
     @abstractmethod
     def pair_weights(self, source: Tensor, target: Tensor) -> Tensor:
-        """As :meth:`edge_weights`, for pairs of nodes."""
+        """As ``edge_weights``, for pairs of nodes."""
 
     def item_weights(self, items: Tensor) -> Tensor:
         """1 / P(an item lies in a region). An edge's ends come together more than by chance."""
@@ -52,15 +55,14 @@ class Regions(Cached, ABC):
 
     def draw(self, seed: int) -> Tensor:
         """The sorted nodes of one region."""
-        found = np.sort(self.visits(seed), axis=None)
-        return torch.from_numpy(found[np.diff(found, prepend=-1) > 0])
+        nodes = np.sort(self.visits(seed), axis=None)
+        return torch.from_numpy(nodes[np.diff(nodes, prepend=-1) > 0])
 
     @property
+    @memoized
     def mean_size(self) -> float:
-        def measure() -> float:
-            return sum(len(self.draw(derive(i))) for i in range(PILOT_DRAWS)) / PILOT_DRAWS
-
-        return self.cached("mean_size", measure)
+        """About how many nodes a region has."""
+        return sum(len(self.draw(derive(i))) for i in range(PILOT_DRAWS)) / PILOT_DRAWS
 
 
 class NodeRegions(Regions):
@@ -69,28 +71,27 @@ class NodeRegions(Regions):
     def visits(self, seed: int) -> np.ndarray:
         # A point is a node, or an edge that stands for its destination.
         edges = self.csr.num_edges
-        points = np.random.default_rng(seed).integers(-self.size, edges, size=self.draws)
+        points = np.random.default_rng(seed).integers(-self.num_nodes, edges, size=self.draws)
         return np.concatenate([-1 - points[points < 0], array(self.csr.row)[points[points >= 0]]])
 
     @property
+    @memoized
     def loss_weights(self) -> Tensor:
-        def make() -> Tensor:
-            return (-1 / torch.expm1(self.draws * torch.log1p(-self._shares))).float()
-
-        return self.cached("loss", make)
+        return (-1 / torch.expm1(self.draws * torch.log1p(-self._shares()))).float()
 
     def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
-        arrays = map(array, (csr.row, csr.col, gathered(self._shares, nodes)))
-        return torch.from_numpy(kernels.inverse_chances(*arrays, self.draws))
+        shares = gathered(self._shares(), nodes)
+        return on_tensors(kernels.inverse_probabilities, csr.row, csr.col, shares, self.draws)
 
     def pair_weights(self, source: Tensor, target: Tensor) -> Tensor:
-        arrays = map(array, (target.int(), source.int(), self._shares))
-        return torch.from_numpy(kernels.inverse_chances(*arrays, self.draws))
+        return on_tensors(
+            kernels.inverse_probabilities, target.int(), source.int(), self._shares(), self.draws
+        )
 
-    @property
+    @memoized
     def _shares(self) -> Tensor:
-        total = self.csr.num_edges + self.size
-        return self.cached("shares", lambda: (self.csr.counts + 1).double() / total)
+        """``[nodes]`` the probability that one draw gives each node."""
+        return (self.csr.counts + 1).double() / (self.csr.num_edges + self.num_nodes)
 
 
 class WalkRegions(Regions):
@@ -104,38 +105,43 @@ class WalkRegions(Regions):
         self, graph: Graph, draws: int, length: int, coverage: int, backend: Native
     ) -> None:
         super().__init__(graph, draws)
-        self.length, self.coverage, self.backend = length, coverage, backend
+        self.length = length
+        self.coverage = coverage
+        self.backend = backend
 
     def visits(self, seed: int) -> np.ndarray:
-        roots = np.random.default_rng(seed).integers(self.size, size=self.draws)
+        roots = np.random.default_rng(seed).integers(self.num_nodes, size=self.draws)
         return self.backend.walk(self.csr, roots, self.length, seed)
 
     @property
     def loss_weights(self) -> Tensor:
-        return self._factors[: self.size]
+        return self._factors[: self.num_nodes]
 
     def edge_weights(self, nodes: Tensor, csr: CSR, slots: Tensor) -> Tensor:
-        return gathered(self._factors[self.size :], slots)
+        return gathered(self._factors[self.num_nodes :], slots)
 
     def pair_weights(self, source: Tensor, target: Tensor) -> Tensor:
-        weights, wanted = self.loss_weights[source], target * self.size + source
+        weights = self.loss_weights[source]  # for a pair that is no edge, as if independent
         if self.csr.num_edges:
-            keys, slots = (self.csr.row.long() * self.size + self.csr.col).sort()
-            places = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
-            counted = self._factors[self.size :][slots[places]]
-            weights = counted.where(keys[places] == wanted, weights)
+            wanted = target * self.num_nodes + source
+            keys, slots = (self.csr.row.long() * self.num_nodes + self.csr.col).sort()
+            positions = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+            counted = self._factors[self.num_nodes :][slots[positions]]
+            weights = counted.where(keys[positions] == wanted, weights)
         return weights
 
     @property
+    @memoized
     def _factors(self) -> Tensor:
+        """``[nodes + edges]`` the loss weights and then the edge weights, cached on disk."""
         options = (self.csr.fingerprint, self.draws, self.length, self.coverage, self.backend.name)
         name = "saint-1-" + "-".join(map(str, options))
-        return self.cached("factors", lambda: torch.from_numpy(cached_array(name, self._count)))
+        return torch.from_numpy(cached_array(name, self._count))
 
     def _count(self) -> np.ndarray:
-        rounds = math.ceil(self.coverage * self.size / self.mean_size)
-        factors = np.ones(self.size + self.csr.num_edges, np.float32)
-        nodes, edges = factors[: self.size], factors[self.size :]
+        rounds = math.ceil(self.coverage * self.num_nodes / self.mean_size)
+        factors = np.ones(self.num_nodes + self.csr.num_edges, np.float32)
+        nodes, edges = factors[: self.num_nodes], factors[self.num_nodes :]
         for i in range(rounds):
             region = self.draw(derive(i))
             nodes[array(region)] += 1

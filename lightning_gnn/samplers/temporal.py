@@ -1,32 +1,47 @@
-"""Sampling that never shows a seed its future."""
+"""Temporal neighbour sampling, which never shows a seed its future."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
-from lightning_gnn.graph.kernels import picked
+from lightning_gnn.graph.kernels import gather
 from lightning_gnn.samplers import backends, kernels
 from lightning_gnn.samplers.base import Sampler
-from lightning_gnn.samplers.hops import checked_counts, for_hops
+from lightning_gnn.samplers.hops import NO_EDGES, checked_counts, row_pointers, with_fanouts
 from lightning_gnn.samplers.past import History, Roots
 
 DEFAULT_FANOUTS = (20, 10, 5)
 
-Drawn = tuple[Array, Array, Array, Array, Array, list[int], Array]
-"""The nodes, their roots, the CSR's two arrays, the edges' positions, the reach, the weights."""
+
+class _Subgraphs(NamedTuple):
+    """The subgraphs of all roots together, with the nodes ordered by hop."""
+
+    nodes: Array
+    groups: Array  # the root of each node
+    reach: list[int]
+    rowptr: Array
+    col: Array
+    positions: Array  # of the edges, in the history
+    weights: Array
 
 
 class TemporalSampler(Sampler):
-    """Gives each seed a subgraph of its own, from the edges before its cut-off, at every hop.
+    """Temporal neighbour sampling, as PyG's ``NeighborLoader`` with ``time_attr``.
 
-    Degrees are as of the cut-off. An edge counts from its ``edge_time``, or from its source's
-    ``node_time`` if that is later. This is part of the model, so evaluation and prediction sample
-    too, with draws that depend on the seed alone. A seed without a cut-off sees all edges.
+    Each seed gets a subgraph of its own. At every hop, it sees only the edges with
+
+        cut-off - window <= max(edge_time, node_time of the source) < cut-off
+
+    Degrees are as of the cut-off too. This is part of the model, so evaluation and prediction also
+    sample, with draws that depend on the seed alone. A seed without a cut-off sees all edges.
+
+    Xu et al. 2020, "Inductive Representation Learning on Temporal Graphs".
 
     Args:
         fanouts: Edges drawn for each node, starting at the seeds; -1 takes all. By default 20,
@@ -36,6 +51,13 @@ class TemporalSampler(Sampler):
         inclusive: Also show edges at the very time of the cut-off, but for the target itself.
         window: Show only edges that are at most this much older than the cut-off.
         backend: ``pyg`` draws with pyg-lib, for ``recent`` without ``inclusive`` and ``window``.
+
+    Example:
+        >>> from lightning_gnn import Graph, Seeds
+        >>> from lightning_gnn.samplers import TemporalSampler
+        >>> graph = Graph([[1, 2, 3, 4], [0, 0, 0, 0]], edge_attrs={"edge_time": [10, 20, 30, 40]})
+        >>> TemporalSampler([2]).sample(graph, Seeds([0], time=[40])).edge_time
+        tensor([20, 30])
     """
 
     respects_time = True
@@ -61,77 +83,96 @@ class TemporalSampler(Sampler):
             )
         self.fanouts = checked_counts("fanouts", fanouts, DEFAULT_FANOUTS)
         self.batch_size: int = batch_size
-        self.strategy, self.inclusive, self.window = strategy, inclusive, window
+        self.strategy = strategy
+        self.inclusive = inclusive
+        self.window = window
         self._backend = backends.find(backend)
 
     def for_depth(self, hops: int | None) -> Sampler:
-        given = self._init_args.get("fanouts", self.fanouts)
-        fanouts = for_hops("fanouts", given, DEFAULT_FANOUTS, hops)
-        return self._with(fanouts=fanouts) if given is None else self
+        """The sampler with one fan-out for each of the encoder's hops."""
+        return with_fanouts(self, DEFAULT_FANOUTS, hops)
 
     def prepare(self, graph: Graph, reads: frozenset[str] = frozenset()) -> dict[str, Any]:
+        """Sort each node's edges by time."""
         History.of(graph)
         return {}
 
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
+        """A separate subgraph for each distinct seed, as of its cut-off."""
         roots = Roots.of(graph, seeds, self.inclusive, self.window)
-        native = self._backend.name == "native" or not (len(seeds) and graph.num_edges)
-        found = self._hops(roots, seed) if native else self._with_pyg(roots)
-        nodes, groups, rowptr, col, positions, reach, weights = found
+        if self._backend.name == "pyg" and len(seeds) and graph.num_edges:
+            drawn = _draw_with_pyg(roots, self.fanouts)
+        else:
+            drawn = _draw(roots, self.fanouts, self.strategy == "recent", backends.key(seed))
         return Batch.sampled(
             graph,
             seeds,
-            nodes=torch.from_numpy(nodes),
-            csr=CSR(torch.from_numpy(rowptr), torch.from_numpy(col), len(nodes)),
-            slots=torch.from_numpy(picked(roots.history.line.order, positions)),
+            nodes=torch.from_numpy(drawn.nodes),
+            csr=CSR(torch.from_numpy(drawn.rowptr), torch.from_numpy(drawn.col), len(drawn.nodes)),
+            slots=torch.from_numpy(gather(roots.history.line.order, drawn.positions)),
             seed_index=torch.from_numpy(roots.index),
-            reach=tuple(reach),
-            sample_weight=None if set(self.fanouts) <= {-1} else torch.from_numpy(weights),
-            groups=torch.from_numpy(groups),
+            reach=tuple(drawn.reach),
+            sample_weight=None if set(self.fanouts) <= {-1} else torch.from_numpy(drawn.weights),
+            groups=torch.from_numpy(drawn.groups),
             cutoffs=torch.from_numpy(roots.cutoffs),
-            totals=partial(roots.totals, nodes, groups, graph.block.totals.dtype),
+            totals=partial(roots.totals, drawn.nodes, drawn.groups, graph.block.totals.dtype),
         )
 
-    def _hops(self, roots: Roots, seed: int) -> Drawn:
-        count, recent = len(roots.nodes), self.strategy == "recent"
-        nodes, groups, firsts = roots.nodes, [np.arange(count)], np.arange(count + 1)[None]
-        frontier, states = nodes, np.empty(0, np.uint64)
-        hops = [tuple(np.empty(0, t) for t in (np.int64, np.int32, np.int64, np.float32))]
-        for fanout in self.fanouts:
-            own = groups[-1]
-            starts, ends = roots.visible(frontier, own)
-            if not recent:
-                times = roots.high[own].view(np.uint64)
-                states = kernels.states_of(backends.key(seed), roots.nodes[own], times, frontier)
-            offsets = roots.offsets[own]
-            counts, positions, weights = kernels.draw_between(
-                starts + offsets, ends + offsets, roots.hidden, states, fanout, recent
-            )
-            if len(roots.hidden):
-                positions -= np.repeat(offsets, counts)
-            edges = np.append(0, counts.cumsum())[firsts[-1] - firsts[-1, 0]]
-            sources = picked(roots.history.sources, positions)
-            col, frontier, following = kernels.renumber_apart(nodes, firsts, sources, edges)
-            nodes, firsts = np.append(nodes, frontier), np.vstack([firsts, following])
-            groups.append(np.repeat(groups[0], np.diff(following)))
-            hops.append((counts, col, positions, weights))
-        counts, col, positions, weights = map(np.concatenate, zip(*hops, strict=True))
-        rowptr = np.full(len(nodes) + 1, len(col), np.int64)
-        rowptr[: len(counts) + 1] = np.append(0, counts.cumsum())
-        reach = firsts[:, -1].tolist()
-        return nodes, np.concatenate(groups), rowptr, col, positions, reach, weights
 
-    def _with_pyg(self, roots: Roots) -> Drawn:
+def _draw(roots: Roots, fanouts: list[int], recent: bool, key: np.uint64) -> _Subgraphs:
+    nodes = frontier = roots.nodes
+    groups = [np.arange(len(nodes))]
+    firsts = np.arange(len(nodes) + 1)[None]  # where each root's nodes of each hop begin
+    states = np.empty(0, np.uint64)
+    hops = [NO_EDGES]
+    for fanout in fanouts:
+        group = groups[-1]
+        starts, ends = roots.visible(frontier, group)
+        if not recent:
+            times = roots.high[group].view(np.uint64)
+            states = kernels.random_states(key, roots.nodes[group], times, frontier)
+        offsets = roots.offsets[group]
+        counts, positions, weights = kernels.draw_between(
+            starts + offsets, ends + offsets, roots.hidden, states, fanout, False, recent
+        )
         if len(roots.hidden):
-            raise InputError("pyg-lib cannot hide edges before the cut-off. Leave backend out.")
-        history = roots.history
-        times, ranks = history.cached("ranks", lambda: np.unique(history.times, False, True))
-        col = history.cached("wide_sources", lambda: torch.from_numpy(history.sources).long())
-        bounds = times.searchsorted(roots.high)
-        nodes, groups, rowptr, *rest = backends.latest_with_pyg(
-            history.line.rowptr, col, torch.from_numpy(ranks), roots.nodes, bounds, self.fanouts
-        )
-        rows = np.flatnonzero(counts := np.diff(rowptr))
-        starts, ends = roots.visible(nodes[rows], groups[rows])
-        weights = np.repeat((ends - starts) / counts[rows], counts[rows]).astype(np.float32)
-        return nodes, groups, rowptr, *rest, weights  # type: ignore[return-value]
+            positions -= np.repeat(offsets, counts)
+        first_edges = np.append(0, counts.cumsum())[firsts[-1] - firsts[-1, 0]]
+        sources = gather(roots.history.sources, positions)
+        col, frontier, next_firsts = kernels.renumber_by_root(nodes, firsts, sources, first_edges)
+        nodes = np.append(nodes, frontier)
+        firsts = np.vstack([firsts, next_firsts])
+        groups.append(np.repeat(groups[0], np.diff(next_firsts)))
+        hops.append((counts, col, positions, weights))
+    counts, col, positions, weights = map(np.concatenate, zip(*hops, strict=True))
+    rowptr = row_pointers(counts, len(nodes))
+    reach = firsts[:, -1].tolist()
+    return _Subgraphs(nodes, np.concatenate(groups), reach, rowptr, col, positions, weights)
+
+
+def _draw_with_pyg(roots: Roots, fanouts: list[int]) -> _Subgraphs:
+    """pyg-lib needs integer times that are sorted within each row, and its bound is inclusive."""
+    from pyg_lib.sampler import neighbor_sample
+
+    if len(roots.hidden):
+        raise InputError("pyg-lib cannot hide edges before the cut-off. Leave backend out.")
+    history = roots.history
+    times, ranks = history.cached("ranks", lambda: np.unique(history.times, return_inverse=True))
+    row, col, roots_and_nodes, positions, hop_sizes, _ = neighbor_sample(
+        torch.from_numpy(history.line.rowptr),
+        history.cached("int64_sources", torch.from_numpy(history.sources).long),
+        torch.from_numpy(roots.nodes),
+        fanouts,
+        edge_time=torch.from_numpy(ranks),
+        seed_time=torch.from_numpy(times.searchsorted(roots.high) - 1),
+        disjoint=True,
+        temporal_strategy="last",
+    )
+    groups, nodes = array(roots_and_nodes.t())
+    rowptr = array(torch.searchsorted(row, torch.arange(len(nodes) + 1)))
+    counts = np.diff(rowptr)
+    rows = np.flatnonzero(counts)
+    starts, ends = roots.visible(nodes[rows], groups[rows])
+    weights = np.repeat((ends - starts) / counts[rows], counts[rows]).astype(np.float32)
+    reach = np.cumsum(hop_sizes).tolist()
+    return _Subgraphs(nodes, groups, reach, rowptr, array(col), array(positions), weights)

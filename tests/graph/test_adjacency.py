@@ -37,3 +37,14 @@ def test_matrices_that_are_unclear():
             Graph.from_pyg(data)
     with pytest.raises(InputError, match="direction"):
         Graph(matrix.to_sparse(), x)
+
+
+def test_an_uncoalesced_matrix_keeps_its_order_and_its_repeats():
+    pairs = torch.tensor([[1, 0, 1], [0, 1, 0]])
+    matrix = torch.sparse_coo_tensor(pairs, [2.0, 3, 4], check_invariants=True)
+    changed = "torch changed Tensor._indices() or _values(), which from_pyg/adjacency.py reads."
+    assert hasattr(matrix, "_indices") and hasattr(matrix, "_values"), changed
+    batch = Graph.from_pyg(Data(torch.ones(2, 1), adj_t=matrix)).as_batch()
+    order = batch.e_id.argsort()
+    assert torch.equal(batch.edge_index[:, order], pairs.flip(0)), changed
+    assert batch.edge_weight[order].tolist() == [2, 3, 4], changed

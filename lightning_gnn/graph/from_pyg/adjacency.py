@@ -13,7 +13,7 @@ from lightning_gnn.graph.validate import as_tensor
 
 def with_edge_index(data: Data) -> Data:
     """A copy with ``edge_index`` in place of ``adj_t``, whose values become weights or features."""
-    edges, values, shape = entries(data.adj_t)
+    edges, values, shape = edges_of(data.adj_t)
     size = len(data.x) if "x" in data else data.num_nodes
     if shape != (size, size):
         raise InputError(
@@ -38,8 +38,11 @@ def with_edge_index(data: Data) -> Data:
     return data
 
 
-def entries(matrix: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
-    """The edges in the stored order, which the edge attributes follow, and repeats kept."""
+def edges_of(matrix: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
+    """A sparse matrix's ``edge_index``, values and shape.
+
+    The edges keep their repeats and their stored order, which the edge attributes follow.
+    """
     if hasattr(matrix, "coo"):  # torch_sparse.SparseTensor
         row, col, values = matrix.cpu().coo()
         return torch.stack([col, row]), values, tuple(matrix.sparse_sizes())
@@ -47,4 +50,5 @@ def entries(matrix: Any) -> tuple[Tensor, Tensor | None, tuple[int, ...]]:
     if matrix.layout is torch.strided:
         raise InputError("adj_t is a dense matrix. Pass adj_t.to_sparse().")
     coo = matrix.to_sparse_coo()
+    # The public indices() needs a coalesced matrix, which would sort and merge the edges.
     return coo._indices().flip(0), coo._values(), tuple(matrix.shape[:2])

@@ -1,4 +1,4 @@
-"""Read PyG's containers."""
+"""Read PyG's ``Data``, or a collection of them, and pass other containers to their readers."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,12 @@ from lightning_gnn.errors import InputError, check_choice, warn
 from lightning_gnn.graph.from_pyg.adjacency import with_edge_index
 from lightning_gnn.graph.from_pyg.events import as_data
 from lightning_gnn.graph.from_pyg.hetero import hetero_arguments
-from lightning_gnn.graph.validate import as_indices, as_tensor, check_nodes, checked_edges
+from lightning_gnn.graph.validate import MASKS, as_indices, as_tensor, check_nodes, checked_edges
 
+# What PyG's usual attributes have one row for.
 _ROLES = {
-    **dict.fromkeys(["x", "y", "pos", "train_mask", "val_mask", "test_mask"], "node"),
-    **dict.fromkeys(["node_type", "node_time"], "node"),
-    **dict.fromkeys(["edge_weight", "edge_attr", "edge_type", "edge_time"], "edge"),
-    "edge_split": "edge",
+    **dict.fromkeys(["x", "y", "pos", "node_type", "node_time", *MASKS], "node"),
+    **dict.fromkeys(["edge_weight", "edge_attr", "edge_type", "edge_time", "edge_split"], "edge"),
 }
 
 
@@ -31,8 +30,9 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
     if isinstance(data, TemporalData):
         data = as_data(data)
         roles = {"edge_label": "edge", **roles} if "edge_label" in data else roles
-    parts = _parts(data)
-    first, sizes = parts[0], [_num_nodes(part) for part in parts]
+    parts = _data_list(data)
+    first = parts[0]
+    sizes = [_num_nodes(part) for part in parts]
     for name, role in roles.items():
         check_choice(f"roles[{name!r}]", role, ["node", "edge", "graph", None])
         if name not in first:
@@ -43,8 +43,8 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
     unknown = []
     for name in sorted({key for part in parts for key in part.keys()}):  # noqa: SIM118
         if role := declared.get(name):
-            attributes[role][name] = _joined(name, parts, role)
-        elif name not in (*declared, "edge_index") and isinstance(parts[0].get(name), Tensor):
+            attributes[role][name] = _concatenate(name, parts, role)
+        elif name not in (*declared, "edge_index") and isinstance(first.get(name), Tensor):
             unknown.append(name)
     if unknown:
         warn(
@@ -55,7 +55,7 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
 
     ptr = torch.tensor([0, *sizes]).cumsum(0)
     return {
-        "edge_index": first.edge_index if len(parts) == 1 else _joined_edges(parts, ptr),
+        "edge_index": first.edge_index if len(parts) == 1 else _concatenate_edges(parts, ptr),
         "x": attributes["node"].pop("x", None),
         "num_nodes": int(ptr[-1]),
         "node_attrs": attributes["node"],
@@ -65,17 +65,18 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
     }
 
 
-def _parts(data: Any) -> list[Data]:
+def _data_list(data: Any) -> list[Data]:
+    """Each graph as a ``Data`` that has an ``edge_index``."""
     if isinstance(data, Batch):
         data = data.to_data_list()
-    many = isinstance(data, Dataset | Sequence) and not isinstance(data, str)
-    parts = list(data) if many else [data]
+    is_collection = isinstance(data, Dataset | Sequence) and not isinstance(data, str)
+    parts = list(data) if is_collection else [data]
     if not parts:
         raise InputError("The data set holds no graph. Check its files and filters.")
     for i, part in enumerate(parts):
         if not isinstance(part, Data):
-            typed = isinstance(part, HeteroData)
-            remedy = "Pass one, and not a collection of them." if typed else "Pass a PyG Data."
+            is_hetero = isinstance(part, HeteroData)
+            remedy = "Pass one, and not a collection of them." if is_hetero else "Pass a PyG Data."
             raise InputError(f"A {type(part).__name__} cannot be read as a graph. {remedy}")
         if "adj_t" in part:
             parts[i] = with_edge_index(part)
@@ -90,8 +91,9 @@ def _parts(data: Any) -> list[Data]:
 
 
 def _with_masks(data: Data) -> Data:
-    """PyG's ``Entities`` lists the labelled nodes of each stage, and their labels apart."""
-    data, size = copy.copy(data), _num_nodes(data)
+    """PyG's ``Entities`` lists each stage's nodes and their labels. Make ``y`` and masks."""
+    data = copy.copy(data)
+    size = _num_nodes(data)
     data.y = torch.full((size,), -1)
     for stage in ("train", "val", "test"):
         if f"{stage}_idx" in data and f"{stage}_y" in data:
@@ -112,32 +114,31 @@ def _num_nodes(data: Data) -> int:
 
 
 def _label_role(parts: list[Data], sizes: list[int]) -> str:
-    """PyG calls both kinds ``y``. A graph's label is a single row, which PyG also goes by."""
+    """Whether ``y`` labels nodes or graphs. As in PyG, a graph's label is a single row."""
     labels = [as_tensor("y", part.y) for part in parts if "y" in part]
     single = all(y.dim() == 0 or len(y) == 1 for y in labels)
     return "graph" if single and (max(sizes) > 1 or any(y.dim() == 0 for y in labels)) else "node"
 
 
-def _joined(name: str, parts: list[Data], role: str) -> Tensor:
-    lacking = [i for i, part in enumerate(parts) if name not in part]
-    if lacking:
-        raise InputError(f"Graph {lacking[0]} has no {name}, unlike others. Give it to all.")
+def _concatenate(name: str, parts: list[Data], role: str) -> Tensor:
+    for i, part in enumerate(parts):
+        if name not in part:
+            raise InputError(f"Graph {i} has no {name}, unlike others. Give it to all.")
     tensors = [as_tensor(name, part[name]) for part in parts]
     if role == "graph":
         tensors = [t if t.dim() and len(t) == 1 else t[None] for t in tensors]
     for i, (tensor, part) in enumerate(zip(tensors, parts, strict=True)):
         rows = {"node": _num_nodes(part), "edge": part.edge_index.shape[-1], "graph": 1}[role]
         if len(parts) > 1 and tensor.shape != (rows, *tensors[0].shape[1:]):
+            hint = " A graph's own label has the shape [1, labels]." if name == "y" else ""
             raise InputError(
                 f"{name} of graph {i} has shape {list(tensor.shape)}, but needs "
-                f"{[rows, *tensors[0].shape[1:]]}. Correct it, or declare another role."
-                + " A graph's own label has the shape [1, labels]."
-                * (name == "y")
+                f"{[rows, *tensors[0].shape[1:]]}. Correct it, or declare another role.{hint}"
             )
     return tensors[0] if len(parts) == 1 else torch.cat(tensors)
 
 
-def _joined_edges(parts: list[Data], ptr: Tensor) -> Tensor:
+def _concatenate_edges(parts: list[Data], ptr: Tensor) -> Tensor:
     edges = []
     for i, part in enumerate(parts):
         try:
