@@ -1,4 +1,4 @@
-"""Finding pairs of nodes among edges, by other means than the task's own index."""
+"""Find pairs of nodes among edges by hashing, independently of the link task's own index."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.graph import Graph, Stage
-from lightning_gnn.tasks.link.index import spread as runs
+from lightning_gnn.tasks.link.index import equal_keys
 
 
 def hashed(*columns: Array) -> Array:
@@ -25,7 +25,7 @@ def hashed(*columns: Array) -> Array:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Links or edges under the user's node indices."""
+    """Links or edges under the node indices of the user's graph."""
 
     source: Array
     target: Array
@@ -36,15 +36,17 @@ class Pairs:
 
     @staticmethod
     def of_items(stage: Stage, items: Tensor) -> "Pairs":
+        """Some links of a stage."""
         source, target = stage.graph.n_id[stage.items[items]].t().numpy()
         relation = stage.targets.get("relation")
         return Pairs(source, target, 0 * source if relation is None else relation[items].numpy())
 
     @staticmethod
     def of_edges(graph: Graph, slots: Tensor) -> "Pairs":
-        """An added reverse counts as the edge that it was made from."""
+        """Some edges of a graph. An added reverse counts as the edge that it was made from."""
         ends = graph.n_id[torch.stack([graph.csr.col[slots], graph.csr.rows_of(slots)])]
-        types, added = (graph.edge_attrs.get(name) for name in ("edge_type", "edge_reversed"))
+        types = graph.edge_attrs.get("edge_type")
+        added = graph.edge_attrs.get("edge_reversed")
         relation = torch.zeros_like(slots) if types is None else types[slots]
         if added is not None:
             ends = torch.where(added[slots], ends.flip(0), ends)
@@ -53,18 +55,16 @@ class Pairs:
         return Pairs(ends[0].numpy(), ends[1].numpy(), relation.numpy())
 
     def slots_near(self, graph: Graph) -> Tensor:
-        """Those of all edges that could join one of these pairs."""
+        """The slots of all edges that could join one of these pairs."""
         ends = torch.isin(graph.n_id, torch.from_numpy(np.append(self.source, self.target)))
         rows, slots = graph.csr.take(ends.nonzero()[:, 0])
         return slots[ends[rows.col]]
 
     def among(self, edges: "Pairs") -> tuple[Array, Array, Array]:
-        """Each meeting of a pair and an edge: their positions, and whether one is turned."""
-        keys = hashed(edges.source, edges.target)
-        order = keys.argsort()
-        asked = np.append(hashed(self.source, self.target), hashed(self.target, self.source))
-        rows, places = runs(*(keys[order].searchsorted(asked, side) for side in ("left", "right")))  # type: ignore[call-overload]
-        return rows % len(self), order[places], rows >= len(self)
+        """For each match of a pair and an edge: their positions, and whether it is in reverse."""
+        both_ways = np.append(hashed(self.source, self.target), hashed(self.target, self.source))
+        pair, edge = equal_keys(both_ways, hashed(edges.source, edges.target))
+        return pair % len(self), edge, pair >= len(self)
 
 
 def is_link_stage(stage: Stage) -> bool:
@@ -91,5 +91,5 @@ def is_directed(trial: Trial) -> bool:
 
 def named(graph: Graph, *ids: int) -> str:
     """Nodes, given by the user's indices, under the user's ids."""
-    nodes = torch.cat([(graph.n_id == int(each)).nonzero()[:1, 0] for each in ids])
+    nodes = torch.cat([(graph.n_id == int(index)).nonzero()[:1, 0] for index in ids])
     return " - ".join(map(repr, graph.identify(nodes)["id"].tolist()))

@@ -1,4 +1,13 @@
-"""Link prediction, with its two kinds of plugin: negative samplers and scorers."""
+"""Link prediction, with its two kinds of plugin: negative samplers and scorers.
+
+The modules, in the order in which a run passes through them:
+
+- ``detection`` and ``relations`` find the ``Links`` among a graph's edges.
+- ``edge_split`` holds some out, and ``builder`` makes a ``LinkStage`` of each part.
+- ``LinkTask.seeds``, ``steps`` and ``prediction`` turn some links of a stage into the seeds of a
+  mini-batch and one of the ``records``.
+- ``objective`` reads that record and scores its pairs, and ``ranking`` computes the metrics.
+"""
 
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
 from lightning_gnn.tasks.link.negatives.degree import DegreeNegatives

@@ -1,4 +1,4 @@
-"""Rules without parameters, which a model should beat. They are ranked as any scorer is."""
+"""Heuristics without parameters, which a model should beat. They are ranked as any scorer is."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -11,22 +11,24 @@ from torch import Tensor
 
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import Graph
-from lightning_gnn.tasks.link.known import Known
+from lightning_gnn.tasks.link.known import KnownEdges
 from lightning_gnn.tasks.link.links import Links
 from lightning_gnn.tasks.link.neighbors import Neighbors
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer
 
 
 class Baseline(Scorer):
+    """A scorer that computes its scores from the graph in ``context``, and reads no embeddings."""
+
     name: str
 
-    def __init__(self, known: Known) -> None:
+    def __init__(self, known: KnownEdges) -> None:
         super().__init__()
         self.known = known
 
     @abstractmethod
     def scores(self, pairs: Pairs) -> Array:
-        """One for each pair."""
+        """One score for each pair."""
 
     def make_weights(self, width: int, relations: int, symmetric: bool) -> None:
         """There are none."""
@@ -46,18 +48,18 @@ class AdamicAdar(Baseline):
     name = "Adamic-Adar"
 
     def scores(self, pairs: Pairs) -> Array:
-        near = Neighbors.of(self.known.graph)
-        weights = near.cached("weights", lambda: 1 / np.log(np.diff(near.rowptr).clip(2)))
-        if len(pairs.target) == 1 and pairs.source.shape[1] == 1:
-            shape = (len(weights),) * 2
-            edges = near.cached(
+        graph = Neighbors.of(self.known.graph)
+        weights = graph.cached("weights", lambda: 1 / np.log(np.diff(graph.rowptr).clip(2)))
+        if len(pairs.target) == 1 and pairs.source.shape[1] == 1:  # a table: one sparse product
+            shape = len(weights), len(weights)
+            adjacency = graph.cached(
                 "matrix",
-                lambda: sparse.csr_array((np.ones(len(near.col)), near.col, near.rowptr), shape),
+                lambda: sparse.csr_array((np.ones(len(graph.col)), graph.col, graph.rowptr), shape),
             )
-            sums = edges[array(pairs.source[:, 0])].multiply(weights).tocsr() @ edges
+            sums = adjacency[array(pairs.source[:, 0])].multiply(weights).tocsr() @ adjacency
             return sums.toarray()[:, array(pairs.target[0])]
-        found = near.common(pairs.flat(pairs.source), pairs.flat(pairs.target), None, None)
-        return np.bincount(array(found.row), weights[array(found.col)], found.num_rows)
+        common = graph.common(pairs.flat(pairs.source), pairs.flat(pairs.target), None, None)
+        return np.bincount(array(common.row), weights[array(common.col)], common.num_rows)
 
 
 class Popularity(Baseline):
@@ -74,8 +76,8 @@ class Popularity(Baseline):
 
         keys, counts = known.cached("popularity", count)
         wanted = known.key(array(pairs.relation), array(pairs.target))
-        places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-        return counts[places] * (keys[places] == wanted)
+        positions = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+        return counts[positions] * (keys[positions] == wanted)
 
 
 class EdgeBank(Baseline):
@@ -85,15 +87,17 @@ class EdgeBank(Baseline):
 
     def scores(self, pairs: Pairs) -> Array:
         assert pairs.time is not None
-        keys = self.known.key(pairs.flat(pairs.relation), pairs.flat(pairs.target))
-        starts, ends = self.known.index.earlier(
-            pairs.flat(pairs.source), keys, pairs.flat(pairs.time)
-        )
+        source, target, time = map(pairs.flat, (pairs.source, pairs.target, pairs.time))
+        keys = self.known.key(pairs.flat(pairs.relation), target)
+        starts, ends = self.known.index.earlier(source, keys, time)
         return ends > starts
 
 
-def fitting(links: Links) -> type[Baseline]:
-    """Common neighbours say nothing between two types, and little of a relation."""
+def baseline_for(links: Links) -> type[Baseline]:
+    """The heuristic that suits these links.
+
+    Common neighbours say nothing between two types of nodes, and little about a relation.
+    """
     if links.timed:
         return EdgeBank
-    return Popularity if links.bipartite or len(links.targets) > 1 else AdamicAdar
+    return Popularity if links.bipartite or links.multi_relational else AdamicAdar

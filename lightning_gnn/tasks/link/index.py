@@ -1,53 +1,81 @@
-"""Number equal rows, and look pairs up."""
+"""Array operations on lists of edges, and an index in which to look pairs up."""
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 
+from lightning_gnn._cpu.jit import array
+from lightning_gnn.graph import Graph
 from lightning_gnn.tasks.link import kernels
 
 
-def numbered(*keys: Array | None) -> tuple[Array, Array]:
-    """A number for each row, rising with the keys, and the first row that has each number."""
-    given = [key for key in keys if key is not None]
-    order, fresh = np.lexsort(given[::-1]), np.arange(len(given[0])) == 0
-    for key in given:
-        fresh[1:] |= key[order[1:]] != key[order[:-1]]
-    numbers = np.empty(len(order), np.int64)
-    numbers[order] = fresh.cumsum() - 1
-    return numbers, order[fresh]
+def unique_rows(*columns: Array | None) -> tuple[Array, Array]:
+    """Each row's rank among the distinct rows, and the first occurrence of each distinct row.
+
+    Columns that are None are skipped. ``np.unique(axis=0)`` would need one type for all columns.
+    """
+    keys = [column for column in columns if column is not None]
+    order = np.lexsort(keys[::-1])
+    is_first = np.arange(len(order)) == 0
+    for key in keys:
+        is_first[1:] |= key[order[1:]] != key[order[:-1]]
+    inverse = np.empty_like(order)
+    inverse[order] = is_first.cumsum() - 1
+    return inverse, order[is_first]
 
 
-def spread(starts: Array, ends: Array) -> tuple[Array, Array]:
-    """All positions of some runs, each with the number of its run."""
-    runs = np.repeat(np.arange(len(starts)), counts := ends - starts)
-    return runs, np.arange(len(runs)) + (starts - counts.cumsum() + counts)[runs]
+def expand_ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
+    """For all positions in the ranges ``starts[i]:ends[i]``: their ``i``, and the positions."""
+    counts = ends - starts
+    rows = np.arange(len(starts)).repeat(counts)
+    return rows, np.arange(len(rows)) + (ends - counts.cumsum())[rows]
 
 
-def taken(values: Array | None, index: Array | slice) -> Array | None:
+def equal_keys(left: Array, right: Array) -> tuple[Array, Array]:
+    """All ``i`` and ``j`` with ``left[i] == right[j]``, sorted by ``i`` and then by ``j``."""
+    order = right.argsort(kind="stable")
+    right = right[order]
+    rows, positions = expand_ranges(right.searchsorted(left), right.searchsorted(left, "right"))
+    return rows, order[positions]
+
+
+def padded(rows: Array, values: Array, num_rows: int) -> Array:
+    """``[num_rows, most, ...]`` the values of each row, padded with -1. ``rows`` is sorted."""
+    columns = np.arange(len(rows)) - rows.searchsorted(rows)
+    table = np.full((num_rows, columns.max(initial=0) + 1, *values.shape[1:]), -1)
+    table[rows, columns] = values
+    return table
+
+
+def take(values: Any, index: Array | slice) -> Any:
+    """``values[index]``, or None for None."""
     return None if values is None else values[index]
 
 
-@dataclass(frozen=True, eq=False)
-class PairIndex:
-    """Entries sorted by row, key and time. Without times, ``times`` is empty."""
+def edge_ends(graph: Graph, slots: Array | slice) -> list[Array]:
+    """The sources and the targets of some edges, as int64."""
+    return [array(end)[slots].astype(np.int64) for end in (graph.csr.col, graph.csr.row)]
+
+
+class PairIndex(NamedTuple):
+    """A CSR whose entries are sorted by key and then by time. Without times, ``times`` is empty."""
 
     rowptr: Array
     keys: Array
     times: Array
 
     @staticmethod
-    def of(rows: Array, keys: Array, times: Array | None, size: int) -> "PairIndex":
+    def of(rows: Array, keys: Array, times: Array | None, num_rows: int) -> "PairIndex":
+        """Sort a list of entries into an index."""
         order = np.lexsort((keys, rows) if times is None else (times, keys, rows))
-        rowptr = np.append(0, np.bincount(rows, minlength=size).cumsum())
+        rowptr = np.append(0, np.bincount(rows, minlength=num_rows).cumsum())
         return PairIndex(rowptr, keys[order], rowptr[:0] if times is None else times[order])
 
     def contains(self, rows: Array, keys: Array, times: Array | None) -> Array:
-        """Whether each entry is there: at its time, or without one at any."""
-        when = self.times[:0] if times is None else times
-        return kernels.contains(self.rowptr, self.keys, self.times, rows, keys, when)
+        """Whether each entry is in the index: at exactly its time, or without times at any."""
+        return kernels.contains(*self, rows, keys, self.times[:0] if times is None else times)
 
     def earlier(self, rows: Array, keys: Array, times: Array) -> tuple[Array, Array]:
-        """The positions from and to which the entries before each time lie."""
-        return kernels.earlier(self.rowptr, self.keys, self.times, rows, keys, times)
+        """The range of positions of the entries with each row and key, before each time."""
+        return kernels.earlier(*self, rows, keys, times)

@@ -1,6 +1,7 @@
-"""The compiled searches among links. They share a file because Numba's cache sees no other.
+"""The compiled searches among links.
 
-An array of times that is empty stands for a graph without any.
+They share a file because Numba's cache misses changes to a callee in another file. ``rowptr``,
+``keys`` and ``times`` are a ``PairIndex``. Empty ``query_times`` stand for a static graph.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from lightning_gnn._cpu.jit import kernel
 
 
 @kernel
-def _lowest(values: Array, start: int, end: int, wanted: float) -> int:
+def _lower_bound(values: Array, start: int, end: int, wanted: float) -> int:
     while start < end:
         middle = (start + end) >> 1
         if values[middle] < wanted:
@@ -21,41 +22,42 @@ def _lowest(values: Array, start: int, end: int, wanted: float) -> int:
 
 
 @kernel
-def _known(
-    rowptr: Array, keys: Array, times: Array, row: int, key: int, when: Array, i: int
+def _has_entry(
+    rowptr: Array, keys: Array, times: Array, row: int, key: int, query_times: Array, i: int
 ) -> bool:
     end = rowptr[row + 1]
-    place = _lowest(keys, rowptr[row], end, key)
-    if place == end or keys[place] != key:
+    position = _lower_bound(keys, rowptr[row], end, key)
+    if position == end or keys[position] != key:
         return False
-    if not len(when):
+    if not len(query_times):
         return True
-    end = _lowest(keys, place, end, key + 1)
-    place = _lowest(times, place, end, when[i])
-    return place < end and times[place] == when[i]
+    end = _lower_bound(keys, position, end, key + 1)
+    position = _lower_bound(times, position, end, query_times[i])
+    return position < end and times[position] == query_times[i]
 
 
 @kernel
 def contains(
-    rowptr: Array, keys: Array, times: Array, rows: Array, wanted: Array, when: Array
+    rowptr: Array, keys: Array, times: Array, rows: Array, query_keys: Array, query_times: Array
 ) -> Array:
     """Whether each row has its key; with times, at exactly its time."""
     out = np.empty(len(rows), np.bool_)
-    for i in range(len(rows)):
-        out[i] = _known(rowptr, keys, times, rows[i], wanted[i], when, i)
+    for i, row in enumerate(rows):
+        out[i] = _has_entry(rowptr, keys, times, row, query_keys[i], query_times, i)
     return out
 
 
 @kernel
 def earlier(
-    rowptr: Array, keys: Array, times: Array, rows: Array, wanted: Array, when: Array
+    rowptr: Array, keys: Array, times: Array, rows: Array, query_keys: Array, query_times: Array
 ) -> tuple[Array, Array]:
     """Where each row's entries with its key begin, and where those before its time end."""
-    starts, ends = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    for i in range(len(rows)):
-        end = rowptr[rows[i] + 1]
-        starts[i] = _lowest(keys, rowptr[rows[i]], end, wanted[i])
-        ends[i] = _lowest(times, starts[i], _lowest(keys, starts[i], end, wanted[i] + 1), when[i])
+    starts = np.empty(len(rows), np.int64)
+    ends = np.empty_like(starts)
+    for i, row in enumerate(rows):
+        starts[i] = _lower_bound(keys, rowptr[row], rowptr[row + 1], query_keys[i])
+        key_end = _lower_bound(keys, starts[i], rowptr[row + 1], query_keys[i] + 1)
+        ends[i] = _lower_bound(times, starts[i], key_end, query_times[i])
     return starts, ends
 
 
@@ -64,46 +66,51 @@ def draw_allowed(
     rowptr: Array,
     keys: Array,
     times: Array,
-    when: Array,
-    asked: Array,
+    query_times: Array,
+    draws: Array,
     pool: Array,
-    numbers: Array,
+    uniform: Array,
 ) -> Array:
-    """For each of the uniform ``numbers`` one of its query's allowed nodes, by a scan; or -1.
+    """For each draw a uniform node among those that its query allows, or -1, by scanning them all.
 
-    A row of ``asked`` is: the query's number, its source, the offset of its keys (-1 if known
+    A row of ``draws`` holds the query's number, its source, the offset of its keys (-1 if known
     links are allowed), two nodes that are not allowed, and its start and end in ``pool``.
+    ``uniform`` has a random number from [0, 1) for each.
     """
-    out, allowed, count = np.full(len(asked), -1, np.int64), np.empty(len(pool), np.int64), 0
-    for i in range(len(asked)):
-        query, source, offset, first, second, start, end = asked[i]
-        if not i or query != asked[i - 1, 0]:
+    out = np.full(len(draws), -1, np.int64)
+    allowed = np.empty(len(pool), np.int64)
+    count = 0
+    for i in range(len(draws)):
+        query, source, offset, answer, self_loop, start, end = draws[i]
+        if not i or query != draws[i - 1, 0]:
             count = 0
             for node in pool[start:end]:
-                if node in (first, second):
+                if node in (answer, self_loop):
                     continue
-                if offset < 0 or not _known(rowptr, keys, times, source, offset + node, when, i):
+                key = offset + node
+                if offset < 0 or not _has_entry(rowptr, keys, times, source, key, query_times, i):
                     allowed[count] = node
                     count += 1
         if count:
-            out[i] = allowed[int(numbers[i] * count)]
+            out[i] = allowed[int(uniform[i] * count)]
     return out
 
 
 @kernel
 def common(rowptr: Array, col: Array, left: Array, right: Array) -> Array:
-    """``[found, 3]`` for each column that two sorted rows share: the pair, and its two slots."""
-    found, count = np.empty((len(left) + 16, 3), np.int64), 0
+    """``[matches, 3]`` for each column that two sorted rows share: the pair, and its two slots."""
+    matches = np.empty((len(left) + 16, 3), np.int64)
+    count = 0
     for i in range(len(left)):
-        a, b = left[i], right[i]
-        if rowptr[a + 1] - rowptr[a] > rowptr[b + 1] - rowptr[b]:
-            a, b = b, a
-        other, end = rowptr[b], rowptr[b + 1]
-        for slot in range(rowptr[a], rowptr[a + 1]):
-            other = _lowest(col, other, end, col[slot])
-            if other < end and col[other] == col[slot]:
-                if count == len(found):
-                    found = np.concatenate((found, np.empty_like(found)))
-                found[count, 0], found[count, 1], found[count, 2] = i, slot, other
+        short, long = left[i], right[i]
+        if rowptr[short + 1] - rowptr[short] > rowptr[long + 1] - rowptr[long]:
+            short, long = long, short
+        long_slot, end = rowptr[long], rowptr[long + 1]
+        for slot in range(rowptr[short], rowptr[short + 1]):
+            long_slot = _lower_bound(col, long_slot, end, col[slot])
+            if long_slot < end and col[long_slot] == col[slot]:
+                if count == len(matches):
+                    matches = np.concatenate((matches, np.empty_like(matches)))
+                matches[count] = i, slot, long_slot
                 count += 1
-    return found[:count]
+    return matches[:count]

@@ -1,7 +1,7 @@
-"""What a stage knows of the links."""
+"""The links that a stage knows of, and the nodes from which its negatives are drawn."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
@@ -9,41 +9,40 @@ from numpy import ndarray as Array
 from lightning_gnn.graph import Graph, timeline
 from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.timeline import Timeline
-from lightning_gnn.tasks.link.index import PairIndex, spread, taken
+from lightning_gnn.tasks.link.index import PairIndex, expand_ranges, take
 from lightning_gnn.tasks.link.links import Edges, Links
 
 
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """The nodes that can be drawn: by kind, and within it by the time from which they exist."""
+class NodePool(NamedTuple):
+    """The nodes that can be drawn as negatives.
+
+    Attributes:
+        line: A row for each kind of node, with the times from which its nodes exist.
+        nodes: The nodes in that order: by kind, and within a kind by time.
+    """
 
     line: Timeline
     nodes: Array
 
-    @staticmethod
-    def of(nodes: Array, kinds: Array, count: int, born: Array | None) -> "Pool":
-        line = Timeline.of(kinds[nodes], taken(born, nodes), count)
-        return Pool(line, nodes[line.order])
-
     def runs(self, kinds: Array, times: Array | None) -> tuple[Array, Array]:
-        """Where the nodes of each kind lie that exist at each time."""
-        if times is None or self.line.times is None:
-            return self.line.rowptr[kinds], self.line.ends(kinds, None)
-        bounds = timeline.span(self.line.times, times, True, None)[1]
+        """The range in ``nodes`` of those of each kind that exist at each time."""
+        bounds = None
+        if times is not None and self.line.times is not None:
+            bounds = timeline.span(self.line.times, times, True, None)[1]
         return self.line.rowptr[kinds], self.line.ends(kinds, bounds)
 
 
 @dataclass(frozen=True, eq=False)
-class Known(Cached):
-    """The links up to and including a stage. Those of later stages are not here.
+class KnownEdges(Cached):
+    """The links of a stage and of earlier stages. Those of later stages are not here.
 
-    A relation ``r`` is written ``2 r``, and ``2 r + 1`` where a directed link is read backwards.
+    A relation ``r`` is coded as ``2 r``, and as ``2 r + 1`` where a directed link is reversed.
 
     Attributes:
-        links: Only its facts about the nodes are read.
+        links: All links of the graph. Read only its options and what it says of the nodes.
         graph: The stage's message graph.
-        edges: The links, which are no negatives.
-        visible: ``[edges]`` those that are messages too, and so may guide a draw.
+        edges: The known links, which are filtered from the negatives.
+        visible: ``[edges]`` those that are in the message graph too, and so may guide a draw.
         since: The last time of the stage before, or None.
     """
 
@@ -54,15 +53,17 @@ class Known(Cached):
     since: Any = None
 
     def both_ways(self, visible: bool = False) -> tuple[Array, Array, Array, Array | None]:
-        """The source, relation, target and time of each link, read from either end."""
+        """The source, relation, target and time of each link, and then of each link reversed."""
         edges = self.edges[self.visible] if visible else self.edges
+        source = np.append(edges.source, edges.target)
         relation = np.append(2 * edges.relation, 2 * edges.relation + self.links.directed)
-        time = np.tile(edges.time, 2) if edges.time is not None and self.links.timed else None
-        ends = edges.source, edges.target
-        return np.concatenate(ends), relation, np.concatenate(ends[::-1]), time
+        time = np.tile(edges.time, 2) if self.links.timed else None
+        return source, relation, np.append(edges.target, edges.source), time
 
     @property
     def index(self) -> PairIndex:
+        """The links in both directions, with a row for each source."""
+
         def make() -> PairIndex:
             source, relation, target, time = self.both_ways()
             return PairIndex.of(source, self.key(relation, target), time, self.graph.num_nodes)
@@ -70,24 +71,30 @@ class Known(Cached):
         return self.cached("index", make)
 
     def key(self, relation: Array, target: Array | int) -> Array:
+        """The key in ``index`` for a relation and a target."""
         return relation * self.graph.num_nodes + target
 
     def targets_of(self, source: Array, relation: Array) -> tuple[Array, Array]:
-        """Each target that a source has in a relation, at any time, with the query's number."""
+        """All known targets of some queries, at any time: the query's number, and the target."""
         index = self.index
-        rows, places = spread(index.rowptr[source], index.rowptr[source + 1])
-        own, target = np.divmod(index.keys[places], self.graph.num_nodes)
-        return rows[own == relation[rows]], target[own == relation[rows]]
+        rows, positions = expand_ranges(index.rowptr[source], index.rowptr[source + 1])
+        known_relation, target = np.divmod(index.keys[positions], self.graph.num_nodes)
+        matches = known_relation == relation[rows]
+        return rows[matches], target[matches]
 
     @property
-    def born(self) -> Array | None:
-        """``[nodes]`` from when each exists, if that matters."""
+    def node_time(self) -> Array | None:
+        """``[nodes]`` from when each exists, if the links are events and the nodes have times."""
         return timeline.node_times(self.graph) if self.links.timed else None
 
-    def pool(self, region: Array | None = None) -> Pool:
+    def pool(self, region: Array | None = None) -> NodePool:
+        """The nodes of a step's region, or all nodes."""
         kinds = self.links.kinds
+
+        def make(nodes: Array, num_kinds: int) -> NodePool:
+            line = Timeline.of(kinds[nodes], take(self.node_time, nodes), num_kinds)
+            return NodePool(line, nodes[line.order])
+
         if region is not None:
-            return Pool.of(region, kinds, len(self.pool().line.rowptr) - 1, self.born)
-        return self.cached(
-            "pool", lambda: Pool.of(self.links.order, kinds, int(kinds.max()) + 1, self.born)
-        )
+            return make(region, len(self.pool().line.rowptr) - 1)
+        return self.cached("pool", lambda: make(self.links.order, int(kinds.max()) + 1))

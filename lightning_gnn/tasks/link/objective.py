@@ -1,4 +1,4 @@
-"""Scores, losses and metrics of links."""
+"""The scores, losses and metrics of a link step."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,71 +10,91 @@ from torch.nn.functional import softplus
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import CSR, Batch, Graph
 from lightning_gnn.tasks.base import Objective, Rows
-from lightning_gnn.tasks.link import ranking, tables
+from lightning_gnn.tasks.link import all_candidates, ranking
+from lightning_gnn.tasks.link.index import take
+from lightning_gnn.tasks.link.records import (
+    EvaluationStep,
+    GivenPairsStep,
+    PairGrid,
+    RankedLinks,
+    TopKStep,
+    TrainingStep,
+    flatten,
+    read_step,
+)
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer
 
-# The most numbers in the vectors of the pairs that evaluation scores at once.
+# The most numbers in the embeddings of the pairs that evaluation scores at once.
 CHUNK_ELEMENTS = 1 << 24
 
 
-def _mean(values: Tensor, valid: Tensor) -> Tensor:
+def _masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     return (values * valid).sum(-1) / valid.sum(-1).clamp(min=1)
 
 
-def _bce(link: Tensor, others: Tensor, valid: Tensor) -> Tensor:
+def _bce(positive: Tensor, negatives: Tensor, valid: Tensor) -> Tensor:
     """The link weighs as much as all its negatives."""
-    return (softplus(-link[..., 0]) + _mean(softplus(others), valid)) / 2
+    return (softplus(-positive[..., 0]) + _masked_mean(softplus(negatives), valid)) / 2
 
 
-def _bpr(link: Tensor, others: Tensor, valid: Tensor) -> Tensor:
-    return _mean(softplus(others - link), valid)
+def _bpr(positive: Tensor, negatives: Tensor, valid: Tensor) -> Tensor:
+    return _masked_mean(softplus(negatives - positive), valid)
 
 
-def _softmax(link: Tensor, others: Tensor, valid: Tensor) -> Tensor:
-    return (
-        torch.cat([link, others.masked_fill(~valid, -torch.inf)], -1).logsumexp(-1) - link[..., 0]
-    )
+def _softmax(positive: Tensor, negatives: Tensor, valid: Tensor) -> Tensor:
+    logits = torch.cat([positive, negatives.masked_fill(~valid, -torch.inf)], -1)
+    return logits.logsumexp(-1) - positive[..., 0]
 
 
 LOSSES = {"bce": _bce, "bpr": _bpr, "softmax": _softmax}
 
 
 class LinkObjective(Objective):
-    """Scores each link and its negatives.
+    """Scores each link and its negatives from the embeddings of their ends.
 
     Args:
         scorer: With its weights made.
         loss: A key of ``LOSSES``.
-        hardest: How many negatives training keeps of those that it is given; None for all.
-        monitor: The main metric.
+        hardest: Training keeps so many of each query's negatives, the best scored. None keeps all.
+        monitor: The metric that chooses the best epoch.
     """
+
+    _precision: Tensor  # empty; its dtype follows the module's, even if the scorer has no weights
 
     def __init__(self, scorer: Scorer, loss: str, hardest: int | None, monitor: str) -> None:
         super().__init__()
-        self.scorer, self.loss, self.hardest = scorer, loss, hardest
+        self.scorer = scorer
+        self.loss = loss
+        self.hardest = hardest
         self.monitors = (monitor, "auroc")
-        self._precision: Tensor
         self.register_buffer("_precision", torch.empty(0), persistent=False)
 
     def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
-        vectors, targets = encoder(batch).to(self._precision.dtype), batch.targets
-        with torch.autocast(vectors.device.type, enabled=False):  # few digits would make ties
-            vectors = self.scorer.transform(vectors)
-            if "top" in targets:
-                return tables.best(self.scorer, vectors, targets, batch.graph)
-            rows = scored(self.scorer, vectors, targets, batch.graph)
-        if "pair" in targets:
-            asked = {name: targets[name] for name in ("pair", "time") if name in targets}
-            return asked | {"output": rows["output"][:, 0, 0]}
-        link, others, valid = (
-            rows["output"][..., :1],
-            rows["output"][..., 1:],
-            rows["valid"][..., 1:],
-        )
-        if self.hardest is not None and "hits_at" not in targets:
-            best = others.detach().masked_fill(~valid, -torch.inf).topk(self.hardest).indices
-            others, valid = others.gather(2, best), valid.gather(2, best)
-        return rows | {"loss": LOSSES[self.loss](link, others, valid).mean(1)}
+        embeddings = encoder(batch).to(self._precision.dtype)
+        with torch.autocast(embeddings.device.type, enabled=False):  # few digits would make ties
+            embeddings = self.scorer.transform(embeddings)
+            match read_step(batch.targets):
+                case TrainingStep(grid):
+                    rows = {
+                        "output": score_grid(self.scorer, embeddings, grid),
+                        "valid": grid.valid,
+                    }
+                    return self._with_loss(rows, self.hardest)
+                case EvaluationStep() as step:
+                    return self._with_loss(evaluate(self.scorer, embeddings, step, batch.graph))
+                case GivenPairsStep(pair, grid, time):
+                    rows = {"pair": pair} if time is None else {"pair": pair, "time": time}
+                    return rows | {"output": score_grid(self.scorer, embeddings, grid)[:, 0, 0]}
+                case TopKStep() as step:
+                    return all_candidates.top_k(self.scorer, embeddings, step, batch.graph)
+
+    def _with_loss(self, rows: Rows, hardest: int | None = None) -> Rows:
+        positive, negatives = rows["output"][..., :1], rows["output"][..., 1:]
+        valid = rows["valid"][..., 1:]
+        if hardest is not None:
+            kept = negatives.detach().masked_fill(~valid, -torch.inf).topk(hardest).indices
+            negatives, valid = negatives.gather(2, kept), valid.gather(2, kept)
+        return rows | {"loss": LOSSES[self.loss](positive, negatives, valid).mean(1)}
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
         raise InputError(
@@ -92,48 +112,60 @@ class LinkObjective(Objective):
         return {"score": rows["output"]}
 
 
-def scored(scorer: Scorer, vectors: Tensor, targets: Rows, graph: Graph) -> Rows:
-    """The rows of a step, but for the loss."""
-    valid = targets["valid"]
-    output = _grid(scorer, vectors, targets).view(valid.shape)
-    output = output.to(torch.promote_types(output.dtype, torch.float32))
-    rows: Rows = {
-        name: targets[name] for name in ("hits_at", "recall_at", "query") if name in targets
-    }
-    if tables.KEY in targets:
-        found = tables.ranks(scorer, vectors, targets, graph)
-        rows["rank"], rows["ranked"] = (values.reshape(valid.shape[:2]) for values in found)
-    elif "sampled" in targets:  # all candidates follow the sampled ones
-        count = len(targets["sampled"])
-        among = valid & (torch.arange(valid.shape[2], device=valid.device) >= count)
-        rows["rank"], rows["ranked"] = ranking.own_ranks(output, among), output[..., 0]
-        # Another candidate's NaN would go unseen once its column is dropped.
-        output, valid = output[..., :count] + 0 * output.sum(2, keepdim=True), valid[..., :count]
-    elif "rank_against_own" in targets:
-        rows["rank"] = ranking.own_ranks(output, valid)
-    return rows | {"output": output, "valid": valid}
-
-
-def _grid(scorer: Scorer, vectors: Tensor, targets: Rows) -> Tensor:
-    queries, count = targets["target"].shape
-    step = max(1, CHUNK_ELEMENTS // (count * max(1, vectors.shape[1])))
-    step, parts = queries if torch.is_grad_enabled() else step, []
-    for first in range(0, queries, step):
-        own, related = slice(first, first + step), None
-        if "related" in targets:
-            rowptr, col = (
-                targets["related_ptr"][first * count : own.stop * count + 1],
-                targets["related"],
-            )
-            col = col if step >= queries else col[int(rowptr[0]) : int(rowptr[-1])]
-            related = CSR(rowptr - rowptr[0], col, len(vectors))
-        features = targets["features"][own] if "features" in targets else None
-        source, target, relation = (targets[name][own] for name in ("source", "target", "relation"))
-        pairs = Pairs(source, target, relation, features=features, related=related)
-        parts.append(scorer(vectors, pairs))
-        if parts[-1].shape != pairs.shape:
+def score_grid(scorer: Scorer, embeddings: Tensor, grid: PairGrid) -> Tensor:
+    """``[links, sides, columns]`` logits. Without gradients, they are computed in chunks."""
+    num_queries, width = grid.target.shape
+    size = num_queries
+    if not torch.is_grad_enabled():
+        size = max(1, CHUNK_ELEMENTS // (width * max(1, embeddings.shape[1])))
+    chunks = []
+    for start in range(0, num_queries, size):
+        rows = slice(start, start + size)
+        pairs = Pairs(
+            grid.source[rows],
+            grid.target[rows],
+            grid.relation[rows],
+            features=take(grid.features, rows),
+            related=_related(grid, start * width, rows.stop * width, len(embeddings)),
+        )
+        scores = scorer(embeddings, pairs)
+        if scores.shape != pairs.shape:
             raise InputError(
-                f"The scorer {scorer.plugin_name()} gave the shape {list(parts[-1].shape)}. Return "
+                f"The scorer {scorer.plugin_name()} gave the shape {list(scores.shape)}. Return "
                 f"one score for each pair: {list(pairs.shape)}."
             )
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+        chunks.append(scores)
+    scores = chunks[0] if len(chunks) == 1 else torch.cat(chunks)
+    return ranking.at_least_float32(scores.view(grid.valid.shape))
+
+
+def _related(grid: PairGrid, start: int, stop: int, num_seeds: int) -> CSR | None:
+    """The related nodes of the pairs ``start:stop``."""
+    if grid.related is None or grid.related_ptr is None:
+        return None
+    rowptr, col = grid.related_ptr[start : stop + 1], grid.related
+    if len(rowptr) < len(grid.related_ptr):  # reading the bounds waits for the device
+        col = col[int(rowptr[0]) : int(rowptr[-1])]
+    return CSR(rowptr - rowptr[0], col, num_seeds)
+
+
+def evaluate(scorer: Scorer, embeddings: Tensor, step: EvaluationStep, graph: Graph) -> Rows:
+    """The rows that the metrics read: a flattened ``RankedLinks``."""
+    scores = score_grid(scorer, embeddings, step.grid)
+    valid = step.grid.valid
+    rank = ranked = None
+    if step.table is not None and step.answers is not None:
+        results = all_candidates.ranks(scorer, embeddings, step.table, step.answers, graph)
+        rank, ranked = results.view(*valid.shape[:2], 2).unbind(2)
+    elif (sampled := step.sampled_columns) is not None:
+        is_candidate = torch.arange(valid.shape[2], device=valid.device) >= sampled
+        rank = ranking.ranks_in_row(scores, valid & is_candidate)
+        ranked = scores[..., 0]
+        # The sum keeps a candidate's NaN visible after its column is dropped.
+        scores = scores[..., :sampled] + 0 * scores.sum(2, keepdim=True)
+        valid = valid[..., :sampled]
+    elif step.rank_against_own:
+        rank = ranking.ranks_in_row(scores, valid)
+    return flatten(
+        RankedLinks(step.hits_at, step.recall_at, step.query, rank, ranked, scores, valid)
+    )

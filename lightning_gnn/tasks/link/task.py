@@ -1,6 +1,7 @@
-"""The link task."""
+"""The link prediction task."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,57 +14,84 @@ from lightning_gnn.errors import InputError, check_choice, check_count, check_ra
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, Task
-from lightning_gnn.tasks.link import baselines, named, protocol, questions, steps
-from lightning_gnn.tasks.link.division import Division, divide
-from lightning_gnn.tasks.link.links import Links, Reading, links_of
+from lightning_gnn.tasks.link import baselines, prediction, protocol, steps, user_ids
+from lightning_gnn.tasks.link.builder import RECALL_AT, StageBuilder, StageOptions
+from lightning_gnn.tasks.link.detection import LinkDefinition, find_links
+from lightning_gnn.tasks.link.edge_split import EdgeSplit, split_edges
+from lightning_gnn.tasks.link.links import Links
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
-from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective, scored
+from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective, evaluate
 from lightning_gnn.tasks.link.ranking import link_metrics
+from lightning_gnn.tasks.link.records import EvaluationStep, TrainingStep, flatten, unflatten
 from lightning_gnn.tasks.link.scorers.base import Scorer
-from lightning_gnn.tasks.link.stages import Builder
-from lightning_gnn.tasks.link.steps import LinkStage
+from lightning_gnn.tasks.link.stage import LinkStage
 
 REGION_SHARE = 0.3
-_EVALUATION = {"eval_negatives", "num_eval_negatives", "negatives_file"}
-_EVALUATION |= {"rank_against", "hits_at", "recall_at"}
+_EVALUATION_OPTIONS = {
+    "eval_negatives",
+    "num_eval_negatives",
+    "negatives_file",
+    "rank_against",
+    "hits_at",
+    "recall_at",
+}
 
 
 class LinkTask(Task):
-    """Predict edges. Held-out ones never reach training, and a step's own are hidden from it.
+    """Link prediction on static, bipartite, multi-relational and temporal graphs.
+
+    A scorer turns the embeddings of two nodes into a logit ``s``. With ``s`` for a link and ``n``
+    for each of its negatives, the losses are:
+
+        bce      (softplus(-s) + mean softplus(n)) / 2
+        bpr      mean softplus(n - s)
+        softmax  log(exp(s) + Σ exp(n)) - s
+
+    Held-out edges are removed from the graph that training sees, and the links of a training step
+    are hidden from that step's message passing. The metrics are AUROC, AP, MRR and Hits@K, and
+    Recall@K and NDCG@K when ranking against all candidates.
 
     Args:
-        scorer: By default ``history`` for events, ``distmult`` for several relations, else ``dot``.
+        scorer: Scores a pair of nodes. By default ``history`` for events, ``distmult`` for several
+            relations, else ``dot``.
         loss: Binary cross-entropy, Bayesian personalised ranking, or sampled softmax.
         negatives: The negative sampler of training.
-        num_negatives: For each link in training.
+        num_negatives: The number of negatives for each link in training.
         eval_negatives: The negative sampler of evaluation, which draws once, from ``split_seed``.
-        num_eval_negatives: For each link in evaluation.
+        num_eval_negatives: The number of negatives for each link in evaluation.
         negatives_file: ``{val: file, test: file}`` with the negatives of evaluation instead.
         rank_against: For MRR and Hits@K: a link's ``own`` negatives, the ``shared`` ones of all
-            links, or ``all`` candidates that are no known link. By default ``all`` on a small
-            static graph of two types or several relations, ``own`` if a link has several
-            negatives, and else ``shared``.
+            links, or ``all`` candidates that are no known link (filtered ranking). By default
+            ``all`` on a small static graph of two types or several relations, ``own`` if a link
+            has several negatives, and else ``shared``.
         hits_at: The K of Hits@K. By default 1, 10 and 100, if there are so many negatives.
         recall_at: The K of Recall@K and NDCG@K, which rank against all. By default 20.
-        both_ends: Also ask for each link's source, given its target. By default on a static graph
-            with several relations.
+        both_ends: Predict each link's head (its source) as well as its tail. By default on a
+            static graph with several relations.
         split: ``random`` by unordered pair, by ``time``, by time within each source
             (``per_source``), or as ``given`` in ``edge_split``. ``auto`` takes the first that the
             data allows of ``given``, ``time`` and ``random``.
-        fractions: Of training, validation and test. By default 0.85, 0.05 and 0.1 at random, and
-            0.7, 0.15 and 0.15 by time.
+        fractions: The shares of training, validation and test. By default 0.85, 0.05 and 0.1 at
+            random, and 0.7, 0.15 and 0.15 by time.
         split_seed: Fixes the split and the negatives of evaluation.
-        relation: The relations to predict; others only pass messages. By default all.
+        relation: The relations (edge types) to predict; others only pass messages. By default all.
         reverse_relations: Relations that repeat those backwards, and are held out and hidden with
-            them. By default those named ``rev_...``, and those whose edges mirror a target's.
+            them. By default those named ``rev_...``, and those whose edges mirror a predicted one.
         directed: Whether ``u -> v`` and ``v -> u`` are two links. By default they are, unless
             the data is undirected or lists every edge both ways.
         self_links: Whether a self-loop is a link, and a node its own candidate. By default only
             with several relations, as is usual for knowledge graphs.
-        hide_targets: Keep a training step's links, and their reverses, out of its messages.
+        hide_targets: Keep a training step's links, and their reverses, out of its message passing.
         region_share: The share of a region's links that a step trains on, under the samplers
             ``full``, ``cluster`` and ``subgraph``. By default 0.3, or all if none is hidden.
         val_messages: On a static graph, let validation edges pass messages in the test.
+
+    Example:
+        >>> from lightning_gnn import Graph
+        >>> from lightning_gnn.tasks import LinkTask
+        >>> path = Graph([list(range(100)), list(range(1, 101))], num_nodes=101)
+        >>> LinkTask("dot", "bpr", num_eval_negatives=20).split(path).counts
+        {'train': 85, 'val': 5, 'test': 10}
     """
 
     def __init__(
@@ -101,56 +129,58 @@ class LinkTask(Task):
         if region_share is not None:
             check_range("region_share", region_share, 0, 1, "()" if hide_targets else "(]")
         self.scorer = None if scorer is None else Scorer.create(scorer)
-        self.negatives, self.eval_negatives = map(
-            NegativeSampler.create, (negatives, eval_negatives)
-        )
-        self.num_negatives, self.num_eval_negatives = num_negatives, num_eval_negatives
+        self.loss = loss
+        self.negatives = NegativeSampler.create(negatives)
+        self.num_negatives = num_negatives
+        self.eval_negatives = NegativeSampler.create(eval_negatives)
+        self.num_eval_negatives = num_eval_negatives
         self.negatives_file = _checked_files(negatives_file)
-        self.hits_at, self.recall_at = (
-            _checked_ks("hits_at", hits_at),
-            _checked_ks("recall_at", recall_at),
-        )
+        self.rank_against = rank_against
+        self.hits_at = _checked_ks("hits_at", hits_at)
+        self.recall_at = _checked_ks("recall_at", recall_at)
+        self.both_ends = both_ends
+        self.method = split
+        self.fractions = fractions
+        self.split_seed = split_seed
+        self.relation = relation
+        self.reverse_relations = reverse_relations
+        self.directed = directed
+        self.self_links = self_links
+        self.hide_targets = hide_targets
+        self.region_share = region_share
+        self.val_messages = val_messages
         for name in ("scorer", "negatives", "eval_negatives", "negatives_file"):
             if name in self._init_args:
                 self._init_args[name] = getattr(self, name)
-        self.loss, self.rank_against, self.both_ends = loss, rank_against, both_ends
-        self.method, self.fractions, self.split_seed = split, fractions, split_seed
-        self.relation, self.reverse_relations = relation, reverse_relations
-        self.directed, self.self_links = directed, self_links
-        self.hide_targets, self.region_share, self.val_messages = (
-            hide_targets,
-            region_share,
-            val_messages,
-        )
+
         if recall_at is not None and rank_against not in (None, "all"):
             raise InputError("recall_at needs rank_against='all'. Leave one of them out.")
-        drawn = (self.eval_negatives.config(), num_eval_negatives)
-        if negatives_file and (
-            drawn != (NegativeSampler.create("uniform").config(), 1)
-            or recall_at
-            or rank_against == "all"
-            or both_ends
-        ):
+        default_sampler = self.eval_negatives.config() == NegativeSampler.create("uniform").config()
+        draws_negatives = not default_sampler or num_eval_negatives != 1
+        if negatives_file and (draws_negatives or recall_at or rank_against == "all" or both_ends):
             raise InputError(
                 "negatives_file takes the place of eval_negatives, num_eval_negatives, both_ends "
                 "and ranking against all. Leave those out."
             )
 
     def evaluating(self, **options: Any) -> Self:
-        """The same task with other negatives or metrics, for the data of a trained model."""
-        if other := options.keys() - _EVALUATION:
-            known = ", ".join(sorted(_EVALUATION))
-            raise InputError(f"{min(other)} is fixed by training. These can change: {known}.")
+        """The same task with other negatives or metrics, on which to evaluate a trained model."""
+        if fixed := options.keys() - _EVALUATION_OPTIONS:
+            changeable = ", ".join(sorted(_EVALUATION_OPTIONS))
+            raise InputError(f"{min(fixed)} is fixed by training. These can change: {changeable}.")
         return self._with(**options)
 
     def links_of(self, graph: Graph) -> Links:
-        """What the task takes for the graph's links."""
-        options = self.relation, self.reverse_relations, self.directed, self.self_links
-        return links_of(graph, Reading(self.method, *options))
+        """The edges of a graph that this task predicts, and whether they are directed or timed."""
+        definition = LinkDefinition(
+            self.method, self.relation, self.reverse_relations, self.directed, self.self_links
+        )
+        return graph.cached(repr(definition), lambda: find_links(graph, definition))
 
     def scorer_for(self, links: Links) -> Scorer:
-        """The scorer, unbuilt."""
-        default = "history" if links.timed else "distmult" if len(links.targets) > 1 else "dot"
+        """The task's scorer, or the default for these links. It has no weights yet."""
+        static_default = "distmult" if links.multi_relational else "dot"
+        default = "history" if links.timed else static_default
         scorer = Scorer.create(default) if self.scorer is None else self.scorer
         if scorer.needs_time and not links.timed:
             raise InputError(
@@ -160,9 +190,11 @@ class LinkTask(Task):
         return scorer
 
     def has_cutoffs(self, graph: Graph) -> bool:
+        """Whether the links are events, each of which sees only the edges before its time."""
         return self.links_of(graph).timed
 
     def split(self, graph: Graph) -> Split:
+        """Hold links out for validation and test, and draw their negatives."""
         if self.method == "given" and "edge_split" not in graph.edge_attrs:
             raise InputError(
                 "split='given', but the edges have no edge_split. Give it (for tables, a column "
@@ -175,60 +207,76 @@ class LinkTask(Task):
             raise InputError(
                 "val_messages has no effect, since events see all earlier ones. Leave it out."
             )
-        built = Builder(self, links, divide(links, self.fractions, self.split_seed))
-        stages: dict[str, Stage] = {name: built.stage(i) for i, name in enumerate(splits.STAGES)}
-        protocol.warn_of_easy_links(built)
-        monitor = "ap" if links.timed else "auroc"
-        if built.rank_against == "all":
-            listed = self.recall_at or (links.bipartite and len(links.targets) == 1)
-            monitor = f"recall@{stages['val'].ks['recall_at'][0]}" if listed else "mrr"  # type: ignore[attr-defined]
+        builder = self._builder(links, split_edges(links, self.fractions, self.split_seed))
+        stages: dict[str, Stage] = {name: builder.stage(i) for i, name in enumerate(splits.STAGES)}
+        protocol.warn_of_likely_mistakes(builder)
+        if builder.rank_against != "all":
+            monitor = "ap" if links.timed else "auroc"
+        elif self.recall_at or (links.bipartite and not links.multi_relational):
+            monitor = f"recall@{(self.recall_at or RECALL_AT)[0]}"
+        else:
+            monitor = "mrr"
         targets = {
-            "scorer": built.scorer.plugin_name(),
+            "scorer": builder.scorer.plugin_name(),
             "directed": links.directed,
-            "both_ends": built.both_ends,
+            "both_ends": builder.both_ends,
             "monitor": monitor,
         }
-        texts = protocol.summary_of(built), protocol.note_of(built)
-        return Split(stages, targets, protocol.protocol_of(built), *texts)
+        summary, note = protocol.summary_of(builder), protocol.note_of(builder)
+        return Split(stages, targets, protocol.protocol_of(builder), summary, note)
+
+    def _builder(self, links: Links, split: EdgeSplit) -> StageBuilder:
+        options = StageOptions(*(getattr(self, name) for name in StageOptions._fields))
+        return StageBuilder(links, split, self.scorer_for(links), options)
 
     def training_on_all(self, graph: Graph) -> Stage:
         """A stage of training from which nothing is held out."""
         links = self.links_of(graph)
-        nothing = (np.zeros(count, np.int8) for count in (len(links.chosen), graph.num_edges))
-        return Builder(self, links, Division(next(nothing), next(nothing), {})).stage(0)
+        split = EdgeSplit(np.zeros_like(links.chosen), np.zeros(graph.num_edges, np.int8), {})
+        return self._builder(links, split).stage(0)
 
     def predict_stage(self, graph: Graph, pairs: Any = None, top_k: int | None = None) -> Stage:
-        """Given pairs, or else each source's ``top_k`` best new links."""
+        """The stage that scores ``pairs``, or else finds each source's ``top_k`` best new links."""
         links = self.links_of(graph)
-        return questions.stage_of(links, self.scorer_for(links), pairs, top_k)
+        return prediction.predict_stage(links, self.scorer_for(links), pairs, top_k)
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
+        """The nodes of some links and of their negatives.
+
+        When pairs are scored, ``targets`` has ``source`` and ``target`` as positions among the
+        seeds, and ``relation``. They broadcast to ``[links * sides, 1 + negatives]``, with each
+        link in the first column. ``valid``, ``[links, sides, 1 + negatives]``, masks the padding.
+        """
         assert isinstance(stage, LinkStage)
         items = array(proposal.items)
         if stage.name == "predict":
-            return questions.seeds(stage, items)
+            return prediction.predict_seeds(stage, items)
         if stage.name != "train":
-            return steps.evaluation_seeds(stage, items, stage.scorer)
-        random, kept = np.random.default_rng([seed, 1]), None
+            return steps.evaluation_seeds(stage, items)
+
+        random = np.random.default_rng([seed, 1])
+        kept = None
         if proposal.region is not None or proposal.whole_graph:
+            # Train on a share of the region's links, so that the others still pass messages.
             share = self.region_share or (REGION_SHARE if self.hide_targets else 1)
             count = max(1, round(share * len(items)))
             kept = np.sort(random.choice(len(items), count, replace=False, shuffle=False))
             items = items[kept]
         region = None if proposal.region is None else array(proposal.region)
         queries = stage.queries(items, random.random(len(items)) < 0.5, region)
-        drawn = self.negatives.sample(queries, self.num_negatives * self.negatives.pool, seed).pairs
-        seeds = steps.scoring_seeds(
-            stage, items, queries, drawn, stage.scorer, self.hide_targets, {}
-        )
+        negatives = self.negatives.sample(queries, self.num_negatives * self.negatives.pool, seed)
+        seeds, grid = steps.grid_seeds(stage, items, queries, negatives.pairs, self.hide_targets)
+        seeds.targets = flatten(TrainingStep(grid))
         seeds.kept = None if kept is None else torch.from_numpy(kept)
         return seeds
 
     def training_nodes(self, stage: Stage) -> Tensor:
+        """The ends of the training links, in two columns if they are directed."""
         assert isinstance(stage, LinkStage)
         return stage.items if stage.known.links.directed else stage.items.flatten()
 
     def check_sampler(self, proposal: Proposal) -> None:
+        """Refuse ``region_share`` with a sampler that proposes no region."""
         if self.region_share is not None and proposal.region is None and not proposal.whole_graph:
             raise InputError(
                 "region_share has no effect, since this sampler starts from links and trains on "
@@ -236,13 +284,13 @@ class LinkTask(Task):
             )
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
+        """A copy of the scorer with new weights, and the loss."""
         if "scorer" not in spec.targets:
             raise InputError("The spec says nothing of links. Build from GraphDataModule.spec.")
-        scorer = (
-            Scorer.create(spec.targets["scorer"])
-            if self.scorer is None
-            else copy.deepcopy(self.scorer)
-        )
+        if self.scorer is None:
+            scorer = Scorer.create(spec.targets["scorer"])
+        else:
+            scorer = copy.deepcopy(self.scorer)
         scorer.make_weights(width, 2 * max(1, spec.num_relations), not spec.targets["directed"])
         hardest = self.num_negatives if self.negatives.pool > 1 else None
         return LinkObjective(scorer, self.loss, hardest, spec.targets["monitor"])
@@ -250,19 +298,24 @@ class LinkTask(Task):
     def references(self, stage: Stage) -> dict[str, float]:
         """The baseline's metrics, and the share of links with an end that has no training edge."""
         assert isinstance(stage, LinkStage)
-        baseline, parts = baselines.fitting(stage.known.links)(stage.known), []
+        baseline = baselines.baseline_for(stage.known.links)(stage.known)
+        stage = replace(stage, scorer=baseline)
+        parts = []
         for items in torch.arange(len(stage)).split(stage.step_items or len(stage)):
-            seeds = steps.evaluation_seeds(stage, array(items), baseline)
-            parts.append(scored(baseline, torch.empty(len(seeds), 0), seeds.targets, stage.graph))
-        found = link_metrics({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
-        unseen = float(stage.targets["unseen"].double().mean())
-        return {f"baseline/{name}": value for name, value in found.items()} | {"unseen": unseen}
+            seeds = steps.evaluation_seeds(stage, array(items))
+            step = unflatten(EvaluationStep, seeds.targets)
+            parts.append(evaluate(baseline, torch.empty(len(seeds), 0), step, stage.graph))
+        rows = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        metrics = {f"baseline/{name}": value for name, value in link_metrics(rows).items()}
+        return metrics | {"unseen": float(stage.columns.unseen.mean())}
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
-        columns = named.identify(self.links_of(graph), rows["pair"])
+        """``source`` and ``target`` under the user's ids, with the relation or time if needed."""
+        columns = user_ids.identify(self.links_of(graph), rows["pair"])
         return columns | ({"time": rows["time"]} if "time" in rows else {})
 
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
+        """Refuse links that the model's scorer was not built for."""
         for name in ("scorer", "directed", "both_ends"):
             if trained[name] != found[name]:
                 raise InputError(

@@ -19,7 +19,14 @@ from lightning_gnn import GraphDataModule, GraphModule, InputError
 from lightning_gnn.encoders import GCN, MLP
 from lightning_gnn.samplers import TemporalSampler
 from lightning_gnn.tasks import LinkTask
-from lightning_gnn.tasks.link import DotScorer, DynamicNegatives, Pairs, Scorer, objective, tables
+from lightning_gnn.tasks.link import (
+    DotScorer,
+    DynamicNegatives,
+    Pairs,
+    Scorer,
+    all_candidates,
+    objective,
+)
 from lightning_gnn.tasks.link.neighbors import Neighbors
 
 
@@ -136,7 +143,7 @@ def by_hand(stages, score, loops, both_ends, graph):
 @pytest.mark.parametrize("levels", [None, 2], ids=["distinct", "tied"])
 @pytest.mark.parametrize("kind", ["undirected", "shop", "triples", "events"])
 def test_metrics_against_all_candidates_and_the_baseline(kind, levels, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_ELEMENTS", 100)
+    monkeypatch.setattr(all_candidates, "CHUNK_ELEMENTS", 100)
     graph = {
         "undirected": undirected,
         "shop": shop,

@@ -16,24 +16,37 @@ UNIFORM_ROUNDS = 8
 
 
 class Negatives(NamedTuple):
-    """``[queries, count, 2]`` pairs, or -1; and how many were drawn uniformly instead."""
+    """What ``NegativeSampler.sample`` returns.
+
+    Attributes:
+        pairs: ``[queries, count, 2]`` sources and targets, or -1 where a query has no negative.
+        filled: How many were drawn uniformly, because the sampler's proposals were all refused.
+    """
 
     pairs: Array
     filled: int
 
 
 class NegativeSampler(Component, ABC):
-    """Draws pairs that are no link. A plugin implements :meth:`propose`.
+    """The base class of negative samplers, which draw pairs of nodes that are no link.
 
-    The base class keeps only proposals of the right node types that lie in the step's region and
-    exist at the query's time. Where a few rounds give none, it draws uniformly.
+    A plugin implements ``propose``, and need not check what it proposes. ``sample`` keeps only the
+    proposals that are no known link, have the right node types, lie in the step's region and exist
+    at the query's time. It asks again for the others, and after 12 rounds draws them uniformly.
 
     Attributes:
-        filtered: Whether known links are no negatives: those of the stage and of earlier ones, or
-            among events only those at the query's own time. Otherwise only the query's link is.
+        filtered: Whether known links are refused: those of the stage and of earlier ones, or among
+            events only those at the query's own time. Otherwise only the query's own link is.
         needs_time: True if the links must be events, False if they must not, None for either.
         stages: Whether it can serve ``training``, ``evaluation`` or both.
         pool: Draw this many times the negatives, of which the model keeps those it scores highest.
+
+    Example:
+        >>> from lightning_gnn.tasks.link import LinkTask, NegativeSampler
+        >>> class OtherSources(NegativeSampler):
+        ...     def propose(self, queries, random):
+        ...         return random.permutation(queries.source)
+        >>> task = LinkTask(negatives=OtherSources())
     """
 
     group = "negative_samplers"
@@ -46,34 +59,37 @@ class NegativeSampler(Component, ABC):
     def propose(self, queries: Queries, random: np.random.Generator) -> Array:
         """``[queries]`` a target for each source, or ``[queries, 2]`` whole pairs; -1 for none.
 
-        It must be a function of its arguments, and use nothing at or after a query's time.
+        It must take all randomness from ``random``, and use nothing at or after a query's time.
         """
 
     def sample(self, queries: Queries, count: int, seed: int) -> Negatives:
         """``count`` negatives for each query, drawn independently. The work is bounded."""
-        random, total = np.random.default_rng(seed), len(queries) * count
-        found, pending, filled = np.full((total, 2), -1), np.arange(total), 0
-        for attempt in range(ROUNDS + UNIFORM_ROUNDS):
+        random = np.random.default_rng(seed)
+        pending = np.arange(len(queries) * count)
+        pairs = np.full((len(pending), 2), -1)
+        filled = 0
+        for attempt in range(ROUNDS + UNIFORM_ROUNDS + 1):
             if not len(pending):
                 break
-            asked = queries[pending // count]
+            unserved = queries[pending // count]
+            source = unserved.source
             if attempt < ROUNDS:
-                source, target = self._proposed(asked, random)
-            else:
-                source, target = asked.source, asked.like(asked.target, random)
-            fits = asked.allows(source, target, self.filtered)
-            done, pending = pending[fits], pending[~fits]
-            found[done, 0], found[done, 1] = source[fits], target[fits]
-            filled += len(done) * (attempt >= ROUNDS)
-        if len(pending):
-            asked = queries[pending // count]
-            target = asked.scan(pending // count, self.filtered, random)
-            found[pending, 0], found[pending, 1] = np.where(target < 0, -1, asked.source), target
-            filled += int((target >= 0).sum())
-        return Negatives(found.reshape(len(queries), count, 2), filled)
+                source, target = self._checked_proposal(unserved, random)
+            elif attempt < ROUNDS + UNIFORM_ROUNDS:
+                target = unserved.like(unserved.target, random)
+            else:  # a source that links to nearly every node
+                target = unserved.scan(pending // count, self.filtered, random)
+            allowed = unserved.allows(source, target, self.filtered)
+            served, pending = pending[allowed], pending[~allowed]
+            pairs[served, 0], pairs[served, 1] = source[allowed], target[allowed]
+            if attempt >= ROUNDS:
+                filled += len(served)
+        return Negatives(pairs.reshape(len(queries), count, 2), filled)
 
-    def _proposed(self, queries: Queries, random: np.random.Generator) -> tuple[Array, Array]:
-        nodes, size = np.asarray(self.propose(queries, random)), queries.graph.num_nodes
+    def _checked_proposal(self, queries: Queries, random: np.random.Generator) -> tuple[Array, ...]:
+        """The sources and the targets that ``propose`` gives."""
+        nodes = np.asarray(self.propose(queries, random))
+        size = queries.graph.num_nodes
         fits = nodes.shape in ((len(queries),), (len(queries), 2)) and nodes.dtype.kind in "iu"
         if not fits or nodes.min() < -1 or nodes.max() >= size:
             raise InputError(
@@ -81,10 +97,16 @@ class NegativeSampler(Component, ABC):
                 f"{len(queries)} queries. Return a node or a pair for each, from -1 to {size - 1}."
             )
         nodes = nodes.astype(np.int64, copy=False)
-        return (queries.source, nodes) if nodes.ndim == 1 else tuple(nodes.T.copy())  # type: ignore[return-value]
+        return (queries.source, nodes) if nodes.ndim == 1 else tuple(nodes.T.copy())
 
     def check(self, option: str, stage: str, timed: bool) -> None:
-        """Refuse a use that cannot work."""
+        """Refuse a use that cannot work.
+
+        Args:
+            option: The task's option that holds this sampler, for the message.
+            stage: ``training`` or ``evaluation``.
+            timed: Whether the links are events.
+        """
         name = f"{option}={self.plugin_name()!r}"
         if stage not in self.stages or (stage == "evaluation" and self.pool > 1):
             reason = (

@@ -15,13 +15,19 @@ from lightning_gnn.tasks.link.neighbors import Neighbors
 
 
 class HardNegatives(NegativeSampler):
-    """A node near the source in the message graph, whose edges count in both directions.
+    """Replaces a link's target by a node near its source, which is hard to tell from a true one.
+
+    Nearness is measured in the message graph, whose edges count in both directions.
 
     Args:
         kind: ``two_hop`` takes the end of a random walk of two steps, or of three if that ends
             at another type than the target's, as in a bipartite graph. ``pagerank`` takes one of
             the best nodes by personalised PageRank, and is for static graphs.
-        top: For ``pagerank``: among how many of the best. By default 50.
+        top: For ``pagerank``: among how many of the best nodes to draw. By default 50.
+
+    Example:
+        >>> from lightning_gnn.tasks.link import HardNegatives, LinkTask
+        >>> task = LinkTask(eval_negatives=HardNegatives("pagerank"), num_eval_negatives=20)
     """
 
     def __init__(
@@ -32,25 +38,32 @@ class HardNegatives(NegativeSampler):
             check_count("top", top)
             if kind != "pagerank":
                 raise InputError(f"top has no effect with kind={kind!r}. Leave it out.")
-        self.kind, self.top = kind, top
+        self.kind = kind
+        self.top = top
         self.needs_time = False if kind == "pagerank" else None
 
     def propose(self, queries: Queries, random: np.random.Generator) -> Array:
-        near, time, size = Neighbors.of(queries.graph), queries.time, queries.graph.num_nodes
+        """A node near each query's source, or -1 if that has no neighbour."""
+        neighbors = Neighbors.of(queries.graph)
+        size = queries.graph.num_nodes
         if self.kind == "pagerank":
             top = self.top or 50
-            best = near.cached(("best", top), lambda: pagerank_top_k(near.csr, None, top)[0])
+            best = neighbors.cached(
+                ("best", top), lambda: pagerank_top_k(neighbors.csr, None, top)[0]
+            )
             rows = best.cached("line", lambda: Timeline.of(array(best.row), None, size))
             return looked_up(array(best.col), rows.pick(queries.source, None, random))
 
-        line = near.cached(
-            ("line", time is None),
-            lambda: Timeline.of(near.keys // size, None if time is None else near.since, size),
+        static = queries.time is None
+        rows = neighbors.cached(
+            ("line", static),
+            lambda: Timeline.of(neighbors.keys // size, None if static else neighbors.since, size),
         )
 
-        def step(nodes: Array) -> Array:
-            entries = line.pick(nodes.clip(0), time, random)
-            return looked_up(near.col, np.where(nodes < 0, -1, entries))
+        def walk(nodes: Array) -> Array:
+            entries = rows.pick(nodes.clip(0), queries.time, random)
+            return looked_up(neighbors.col, np.where(nodes < 0, -1, entries))
 
-        second, kinds = step(step(queries.source)), queries.known.links.kinds
-        return np.where(kinds[second] == kinds[queries.target], second, step(second))
+        two_hops = walk(walk(queries.source))
+        kinds = queries.known.links.kinds
+        return np.where(kinds[two_hops] == kinds[queries.target], two_hops, walk(two_hops))

@@ -8,22 +8,38 @@ from numpy import ndarray as Array
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.timeline import looked_up
 from lightning_gnn.tasks.link import kernels
-from lightning_gnn.tasks.link.index import taken
-from lightning_gnn.tasks.link.known import Known, Pool
+from lightning_gnn.tasks.link.index import take
+from lightning_gnn.tasks.link.known import KnownEdges, NodePool
 
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """Links, each read from one end: given ``source``, which node is the target?
+    """The links for which a negative sampler draws negatives.
+
+    A query is a link read from one of its ends: given ``source`` and ``relation``, which node is
+    the target? For tail prediction, ``(u, r, v)`` gives the query ``(u, 2 r, ?)``. For head
+    prediction it gives ``(v, 2 r + 1, ?)``, so a sampler only ever has to replace the target.
+    All arrays are NumPy arrays, and nodes are indices into ``graph``.
 
     Attributes:
-        source: ``[queries]``.
+        source: ``[queries]`` the end that is given.
         target: ``[queries]`` the true answer. A negative has its node type.
         relation: ``[queries]`` ``2 r`` for the relation ``r``, or ``2 r + 1`` if ``source`` is
             really the target of a directed link.
         time: ``[queries]`` if the links are events, else None.
-        region: The nodes that the step sees, or None for all.
-        step_targets: The targets of all queries of the step.
+        region: The nodes that the mini-batch is confined to, or None for all.
+        step_targets: The targets of all queries of the step, also after indexing.
+        known: The links of this stage and of earlier ones. ``known.cached(key, make)`` keeps what
+            a sampler computes once for a stage.
+        pool: The nodes of the region, sorted by type and time, from which ``like`` draws.
+
+    Example:
+        >>> import numpy as np
+        >>> from lightning_gnn import Graph, tasks
+        >>> path = Graph([list(range(40)), list(range(1, 41))], num_nodes=41)
+        >>> queries = tasks.LinkTask().split(path).stages["train"].queries(np.arange(3))
+        >>> queries.allows(queries.source, queries.target, filtered=True).tolist()
+        [False, False, False]
     """
 
     source: Array
@@ -32,15 +48,16 @@ class Queries:
     time: Array | None
     region: Array | None
     step_targets: Array
-    known: Known
-    pool: Pool
+    known: KnownEdges
+    pool: NodePool
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, index: Array) -> "Queries":
+        """Some of the queries, which may repeat."""
         names = ("source", "target", "relation", "time")
-        return replace(self, **{name: taken(getattr(self, name), index) for name in names})  # type: ignore[arg-type]
+        return replace(self, **{name: take(getattr(self, name), index) for name in names})
 
     @property
     def graph(self) -> Graph:
@@ -48,36 +65,53 @@ class Queries:
         return self.known.graph
 
     def like(self, nodes: Array, random: np.random.Generator) -> Array:
-        """For each query a uniform node of the region that exists, with the type of ``nodes``."""
+        """For each query a uniform node with the type of ``nodes``, or -1 if there is none.
+
+        It lies in the region, and exists at the query's time.
+        """
         starts, ends = self.pool.runs(self.known.links.kinds[nodes], self.time)
-        places = starts + (random.random(len(self)) * (ends - starts)).astype(np.int64)
-        return looked_up(self.pool.nodes, np.where(ends > starts, places, -1))
+        positions = starts + (random.random(len(self)) * (ends - starts)).astype(np.int64)
+        return looked_up(self.pool.nodes, np.where(ends > starts, positions, -1))
 
     def allows(self, source: Array, target: Array, filtered: bool) -> Array:
-        """Whether each pair may be its query's negative. -1 is no node."""
-        known, kinds, born = self.known, self.known.links.kinds, self.known.born
-        fits = (source != self.source) | (target != self.target)
+        """Whether each pair may be the negative of its query.
+
+        Args:
+            source: ``[queries]`` nodes, or -1 for none.
+            target: ``[queries]`` nodes, or -1 for none.
+            filtered: Whether to refuse all known links, and not only the query's own.
+        """
+        known = self.known
+        kinds, node_time = known.links.kinds, known.node_time
+        allowed = (source != self.source) | (target != self.target)
         if not known.links.loops:
-            fits &= source != target
-        for nodes, own in ((source, self.source), (target, self.target)):
-            if nodes is not own:
-                fits &= (nodes >= 0) & (kinds[nodes] == kinds[own])
-                if born is not None:
-                    fits &= born[nodes] <= self.time
+            allowed &= source != target
+        for nodes, replaced in ((source, self.source), (target, self.target)):
+            if nodes is not replaced:
+                allowed &= (nodes >= 0) & (kinds[nodes] == kinds[replaced])
+                if node_time is not None:
+                    allowed &= node_time[nodes] <= self.time
                 if self.region is not None:
-                    fits &= np.isin(nodes, self.region)
+                    allowed &= np.isin(nodes, self.region)
         if filtered:
             keys = known.key(self.relation, target)
-            fits &= ~known.index.contains(source.clip(0), keys, self.time)
-        return fits
+            allowed &= ~known.index.contains(source.clip(0), keys, self.time)
+        return allowed
 
     def scan(self, numbers: Array, filtered: bool, random: np.random.Generator) -> Array:
-        """A uniform target that is allowed, or -1. Queries with equal ``numbers`` are the same."""
-        known, index, none = self.known, self.known.index, np.full(len(self), -1)
-        offsets = known.key(self.relation, 0) if filtered else none
-        barred = self.target, none if known.links.loops else self.source
-        runs = self.pool.runs(known.links.kinds[self.target], self.time)
-        asked = np.stack([numbers, self.source, offsets, *barred, *runs], 1)
-        when = index.times[:0] if self.time is None else self.time
-        arrays = index.rowptr, index.keys, index.times, when, asked, self.pool.nodes
-        return kernels.draw_allowed(*arrays, random.random(len(self)))
+        """For each query a uniform target that is allowed, or -1, found by trying every node.
+
+        Args:
+            numbers: ``[queries]``. Equal for consecutive copies of a query, which share one scan.
+            filtered: As in ``allows``.
+            random: The source of randomness.
+        """
+        known = self.known
+        none = np.full(len(self), -1)
+        key_offsets = known.key(self.relation, 0) if filtered else none
+        self_loops = none if known.links.loops else self.source
+        ranges = self.pool.runs(known.links.kinds[self.target], self.time)
+        draws = np.stack([numbers, self.source, key_offsets, self.target, self_loops, *ranges], 1)
+        times = known.index.times[:0] if self.time is None else self.time
+        uniform = random.random(len(self))
+        return kernels.draw_allowed(*known.index, times, draws, self.pool.nodes, uniform)

@@ -1,1 +1,1 @@
-"""Scorers turn the vectors of two nodes into a score for their link."""
+"""Scorers turn the embeddings of two nodes into a score for their link."""

@@ -15,20 +15,31 @@ from lightning_gnn.graph import CSR, Graph
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """A grid of pairs: a row for each query, and a column for each candidate.
+    """The pairs of nodes that a scorer scores, as a grid: queries by candidates.
 
-    ``source``, ``target`` and ``relation`` broadcast to the grid. In ``Scorer.context`` nodes are
-    those of the graph; in ``Scorer.forward`` they are rows of the vectors.
+    A row is a query: a source with a relation. A column is a candidate for its target. ``source``,
+    ``target`` and ``relation`` broadcast to the grid, so that what a row or a column shares is
+    stored, and can be computed, once. In ``Scorer.context``, nodes are indices into the graph. In
+    ``Scorer.forward``, they are rows of the embeddings.
 
     Attributes:
         source: ``[queries, 1 or candidates]``.
         target: ``[queries or 1, candidates]``.
-        relation: ``2 r`` for the relation ``r``, or ``2 r + 1`` if ``source`` is really the target
-            of a directed link.
+        relation: ``[queries, 1 or candidates]`` ``2 r`` for the relation ``r``, or ``2 r + 1`` in
+            head prediction, where ``source`` is really the target of a directed link.
         time: In ``context``: ``[queries, 1]`` if the links are events.
         hide: In ``context``: the ids of the edges that the step hides.
-        features: ``[queries, candidates, ...]`` from ``context``.
-        related: From ``context``: a row for each pair, with more nodes whose vectors it needs.
+        features: ``[queries, candidates, ...]`` whatever ``context`` computed for each pair.
+        related: From ``context``: a CSR with a row for each pair, which lists further nodes whose
+            embeddings the pair needs, such as its common neighbours.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gnn.tasks.link import Pairs
+        >>> source, target = torch.tensor([[0], [1]]), torch.tensor([[5, 6, 7]])
+        >>> pairs = Pairs(source, target, relation=torch.zeros_like(source))
+        >>> pairs.shape, pairs.flat(pairs.source).tolist()
+        ((2, 3), [0, 0, 0, 1, 1, 1])
     """
 
     source: Tensor
@@ -41,22 +52,33 @@ class Pairs:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of queries and of candidates."""
         return len(self.source), self.target.shape[1]
 
     def flat(self, values: Tensor) -> Array:
-        """``[queries * candidates]`` one of the fields, for each pair."""
+        """One of the fields, broadcast to the grid, as a flat NumPy array with an entry a pair."""
         return np.ascontiguousarray(values.expand(self.shape).numpy()).ravel()
 
 
 class Scorer(Component, nn.Module, ABC):
-    """Scores pairs from their nodes' vectors. A task holds it unbuilt; a model builds a copy.
+    """The base class of scorers (decoders), which turn two nodes' embeddings into a logit.
 
-    A plugin implements :meth:`make_weights` and :meth:`forward`.
+    A plugin implements ``make_weights`` and ``forward``. It may add ``transform`` for work that is
+    done once for each node, and ``context`` for what a pair needs from the graph. The constructor
+    only takes options: the task holds a scorer without weights, and each model builds a copy.
 
     Attributes:
         reads_relations: Whether the relation changes the score.
         needs_time: Whether the links must be events.
         bilinear: Whether a pair costs one dot product, so that all candidates are cheap to rank.
+
+    Example:
+        >>> from lightning_gnn.tasks.link import Scorer
+        >>> class Distance(Scorer):
+        ...     def make_weights(self, width, relations, symmetric):
+        ...         pass
+        ...     def forward(self, vectors, pairs):
+        ...         return -(vectors[pairs.source] - vectors[pairs.target]).norm(dim=-1)
     """
 
     group = "scorers"
@@ -72,23 +94,24 @@ class Scorer(Component, nn.Module, ABC):
         """Create the parameters, once.
 
         Args:
-            width: Of the encoder's vectors.
-            relations: More than any value of ``Pairs.relation``.
+            width: The width of the encoder's embeddings.
+            relations: The number of relation codes, which exceeds any in ``Pairs.relation``.
             symmetric: Whether the links are undirected, so that both orders must score alike.
         """
 
     @abstractmethod
     def forward(self, vectors: Tensor, pairs: Pairs) -> Tensor:
-        """``[queries, candidates]`` logits."""
+        """``[queries, candidates]`` logits, from the ``[nodes, ...]`` output of ``transform``."""
 
     def transform(self, vectors: Tensor) -> Tensor:
-        """What is done once for each node, and then given to :meth:`forward`."""
+        """Map the ``[nodes, width]`` embeddings before ``forward``: once a node, not once a pair."""
         return vectors
 
     def context(self, graph: Graph, pairs: Pairs) -> Pairs:
-        """``pairs`` with ``features`` or ``related`` from the message graph, on the CPU.
+        """``pairs`` with ``features`` or ``related`` added from the message graph.
 
-        It reads no weights, and nothing in ``pairs.hide`` or from ``pairs.time`` on.
+        It runs on the CPU as a mini-batch is sampled, and must read no weights, nor any edge that
+        is in ``pairs.hide`` or from ``pairs.time`` on.
         """
         return pairs
 
@@ -98,14 +121,14 @@ def rows(vectors: Tensor, index: Tensor) -> Tensor:
     return vectors.index_select(0, index.flatten()).view(*index.shape, vectors.shape[1])
 
 
-def products(asking: Tensor, vectors: Tensor, target: Tensor) -> Tensor:
-    """The dot products of ``[queries, 1 or candidates, width]`` with the targets' vectors."""
-    if asking.shape[1] > 1:
-        return (asking * rows(vectors, target)).sum(2)
-    if len(target) == 1:
-        return asking[:, 0] @ rows(vectors, target[0]).t()
-    if len(vectors) <= 8 * target.shape[1]:  # a dense product is that much faster a pair
-        return (asking[:, 0] @ vectors.t()).gather(1, target)
+def products(query: Tensor, vectors: Tensor, target: Tensor) -> Tensor:
+    """The dot products of ``[queries, 1 or candidates, width]`` with the targets' embeddings."""
+    if query.shape[1] > 1:
+        return (query * rows(vectors, target)).sum(2)
+    if len(target) == 1:  # all queries share their candidates
+        return query[:, 0] @ rows(vectors, target[0]).t()
+    if len(vectors) <= 8 * target.shape[1]:  # a dense product is about 8 times as fast a pair
+        return (query[:, 0] @ vectors.t()).gather(1, target)
     rowptr = torch.arange(len(target) + 1, device=target.device) * target.shape[1]
     grid = CSR(rowptr, target.flatten(), len(vectors))
-    return ops.sddmm(grid, asking[:, 0], vectors).view(target.shape)
+    return ops.sddmm(grid, query[:, 0], vectors).view(target.shape)
