@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `lightning-gnn plugins` answers without importing torch.
-_HOMES = {
+_MODULES = {
     "checks": ("check",),
     "errors": ("GraphWarning", "InputError"),
     "graph": ("Batch", "Graph", "GraphSpec", "Seeds"),
@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         globals()[name] = import_module("importlib.metadata").version("lightning-gnn")
         return globals()[name]
-    for module, names in _HOMES.items():
+    for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,7 +16,17 @@ __all__ = ["Component"]
 
 
 class Component:
-    """A part that a name and plain arguments describe, alike in Python, YAML and checkpoints."""
+    """The base class of all plugins: encoders, samplers, tasks, datasets and the rest.
+
+    It records the constructor's arguments, so a name and plain data describe a plugin in the same
+    way in Python, in YAML and in checkpoints. A misspelled argument is refused with a suggestion.
+
+    Example:
+        >>> from lightning_gnn.samplers import Sampler
+        >>> sampler = Sampler.create({"class_path": "neighbor", "init_args": {"batch_size": 64}})
+        >>> sampler.config()["init_args"]["batch_size"]
+        64
+    """
 
     group: ClassVar[str]
     """The entry-point group, without ``lightning_gnn.``."""
@@ -45,7 +55,8 @@ class Component:
         Defaults are included, so a stored component does not change when a default does.
         Arguments that are not plain data are only named, under ``"unstored"``.
         """
-        arguments, unstored = {}, []
+        arguments = {}
+        unstored = []
         for name, value in self.__dict__.get("_init_args", {}).items():
             try:
                 arguments[name] = plain(value)
@@ -60,7 +71,7 @@ class Component:
 
     @classmethod
     def create(cls, source: "Component | str | Mapping[str, Any]") -> Self:
-        """Make a component of this kind from a name or a :meth:`config`; pass an instance on.
+        """Make a component of this kind from a name or a ``config()``; pass an instance on.
 
         Only registered or already imported classes are built, so stored data imports nothing.
         """
@@ -79,10 +90,11 @@ class Component:
                 f"{name} was given {', '.join(source['unstored'])} as Python objects, which are "
                 f"not stored. Make the {cls.__name__.lower()} again and pass it as an argument."
             )
-        found = _imported(name) if "." in name else registry.load(cls.group, name)
-        if not (isinstance(found, type) and issubclass(found, cls)):
+        plugin = _imported(name) if "." in name else registry.load(cls.group, name)
+        if not _is_subclass(plugin, cls):
             raise InputError(f"{name} is no subclass of {cls.__name__}. Derive it from that class.")
-        return found(**{key: _revived(v) for key, v in source.get("init_args", {}).items()})
+        arguments = source.get("init_args", {})
+        return plugin(**{option: _instantiated(value) for option, value in arguments.items()})
 
 
 def plain(value: Any) -> Any:
@@ -111,31 +123,34 @@ def check_stored(value: Any) -> None:
                 f"{path} was given {', '.join(value['unstored'])} as Python objects, which are "
                 "not stored. Load the checkpoint in Python, and pass that part as an argument."
             )
-        found = _imported(path) if "." in path else Component
-        if not (isinstance(found, type) and issubclass(found, Component)):
+        if "." in path and not _is_subclass(_imported(path), Component):
             raise InputError(f"The stored settings name {path}, which is no plugin.")
         value = list(value.values())
     for item in value if isinstance(value, list) else []:
         check_stored(item)
 
 
+def _is_subclass(value: Any, base: type) -> bool:
+    return isinstance(value, type) and issubclass(value, base)
+
+
 def _imported(path: str) -> Any:
     module, _, name = path.rpartition(".")
-    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
-    if found is None:
+    imported = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    if imported is None:
         raise InputError(
             f"The class {path} is neither a registered plugin nor imported. Install the package "
             "that registers it, or import its module before loading."
         )
-    return found
+    return imported
 
 
-def _revived(value: Any) -> Any:
+def _instantiated(value: Any) -> Any:
     """Build a nested component that is stored by its path; a name is the owner's to resolve."""
     if isinstance(value, Mapping) and "." in str(value.get("class_path", "")):
-        found = _imported(value["class_path"])
-        if isinstance(found, type) and issubclass(found, Component):
-            return found.create(value)
+        plugin = _imported(value["class_path"])
+        if _is_subclass(plugin, Component):
+            return plugin.create(value)
     return value
 
 
@@ -155,6 +170,7 @@ def options_of(cls: type) -> dict[str, Any]:
 
 
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
+    """A constructor that first checks the names of its arguments and records their values."""
     signature = inspect.signature(init)
 
     @functools.wraps(init)

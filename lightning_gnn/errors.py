@@ -23,11 +23,14 @@ class InputError(ValueError):
 
 
 class GraphWarning(UserWarning):
-    """The run goes on, but probably does not do what the user means."""
+    """The run goes on, but probably does not do what the user means.
+
+    To make these stop a program, call ``warnings.simplefilter("error", GraphWarning)``.
+    """
 
 
 def warn(message: str) -> None:
-    """Raise a :class:`GraphWarning`."""
+    """Issue a ``GraphWarning``."""
     warnings.warn(message, GraphWarning, stacklevel=3)
 
 
@@ -39,8 +42,8 @@ def printable(text: str) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to ``name``, or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}
-    swapped = [other for other in by_lower if sorted(other) == sorted(name.lower())]
-    near = swapped or difflib.get_close_matches(name.lower(), by_lower, n=3)
+    anagrams = [candidate for candidate in by_lower if sorted(candidate) == sorted(name.lower())]
+    near = anagrams or difflib.get_close_matches(name.lower(), by_lower, n=3)
     return f" Did you mean {' or '.join(repr(by_lower[n]) for n in near)}?" if near else ""
 
 

@@ -28,12 +28,17 @@ def package_of(point: EntryPoint) -> str:
 
 
 def names(group: str) -> list[str]:
-    """The names registered in a group such as ``"encoders"``."""
+    """The names that are registered in a group such as ``"encoders"``.
+
+    Example:
+        >>> "gcn" in names("encoders")
+        True
+    """
     return sorted({point.name for point in installed().get(group, [])})
 
 
 def load(group: str, name: str) -> type:
-    """Import the class registered under ``name``.
+    """Import the class that is registered under ``name`` in a group such as ``"encoders"``.
 
     Raises:
         InputError: The name is unknown or registered twice, or its package does not import.
@@ -71,7 +76,7 @@ def name_of(group: str, cls: type) -> str | None:
     """The name that stands for ``cls`` alone, if there is one. Imports nothing."""
     points = installed().get(group, [])
     for point in points:
-        found = getattr(sys.modules.get(point.module), point.attr or "", None)
-        if found is cls and sum(other.name == point.name for other in points) == 1:
+        registered = getattr(sys.modules.get(point.module), point.attr or "", None)
+        if registered is cls and sum(other.name == point.name for other in points) == 1:
             return point.name
     return None

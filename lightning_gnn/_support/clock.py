@@ -14,29 +14,32 @@ seconds: Any = Counter()
 
 
 class _Thread(threading.local):
-    inner = 0.0
-    beside = False
+    in_sections = 0.0
+    is_background = False
 
 
 _thread = _Thread()
 
 
-def work_beside() -> None:
+def mark_background_thread() -> None:
     """Mark this thread as one for which the training step need not wait."""
-    _thread.beside = True
+    _thread.is_background = True
 
 
 def counted() -> float:
     """The seconds that this thread has spent in sections, to be subtracted from a longer span."""
-    return _thread.inner
+    return _thread.in_sections
 
 
 @contextmanager
 def section(name: str) -> Iterator[None]:
-    before, start = _thread.inner, perf_counter()
+    """Count a block's time under ``name``, less that of the sections inside it."""
+    before = _thread.in_sections
+    start = perf_counter()
     try:
         yield
     finally:
         span = perf_counter() - start
-        seconds[(name,) if _thread.beside else name] += span - (_thread.inner - before)
-        _thread.inner = before + span
+        nested = _thread.in_sections - before
+        seconds[(name,) if _thread.is_background else name] += span - nested
+        _thread.in_sections = before + span

@@ -35,28 +35,28 @@ def replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
 
 
 def cached_array(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-    """``make()``, which one process runs while others wait, and all then map from the cache.
+    """``make()``, cached on disk. One process computes it while the others wait.
 
     ``name`` must hold a hash of all that the result depends on.
     """
     path = cache_folder() / f"{name}.npy"
-    if (found := _mapped(path)) is not None:
-        return found
-    made = None
+    if (cached := _mapped(path)) is not None:
+        return cached
+    computed = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            if (found := _mapped(path)) is not None:
-                return found
-            made = make()
+            if (cached := _mapped(path)) is not None:
+                return cached
+            computed = make()
             with replacing(path, "wb") as file:
-                np.save(file, made, allow_pickle=False)
+                np.save(file, computed, allow_pickle=False)
     except OSError as error:
         warn(
             f"The cache {path.parent} cannot be written ({error}), so each run repeats this work. "
             "Set LIGHTNING_GNN_CACHE to a writable folder."
         )
-    return make() if made is None else made
+    return make() if computed is None else computed
 
 
 def _mapped(path: Path) -> np.ndarray | None:

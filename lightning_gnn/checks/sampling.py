@@ -15,7 +15,7 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.graph import Batch, Graph, Seeds, Stage, features
 from lightning_gnn.samplers import NeighborSampler
 from lightning_gnn.training import embed
-from lightning_gnn.training.inference import evaluator, memory
+from lightning_gnn.training.inference import layerwise, memory
 from lightning_gnn.training.ranks import Ranks
 
 # A mini-batch with at most so many edges is never too large.
@@ -162,9 +162,11 @@ def _seed_degrees(batch: Batch) -> Tensor:
 def _exact_embeddings(encoder: Encoder, graph: Graph, nodes: Tensor) -> Tensor:
     budget = memory.budget(torch.device("cpu"), Ranks())
     if encoder.passes() is not None:
-        vectors = evaluator.Vectors(graph, nodes, evaluator.Limits(budget / 2), Ranks())
-        return encoder(Batch.looked_up(graph, Seeds(nodes), vectors))
-    if evaluator.whole_bytes(encoder, graph) > 2 * budget:
+        embeddings = layerwise.LayerwiseEmbeddings(
+            graph, nodes, layerwise.Limits(budget / 2), Ranks()
+        )
+        return encoder(Batch.looked_up(graph, Seeds(nodes), embeddings))
+    if layerwise.whole_bytes(encoder, graph) > 2 * budget:
         raise NotApplicable("This graph's exact embeddings do not fit in this machine's memory.")
     return encoder(graph.as_batch(Seeds(nodes)))
 

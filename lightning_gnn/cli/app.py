@@ -12,16 +12,19 @@ from jsonargparse import Namespace
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_gnn.cli import COMMANDS, commands, stored
+from lightning_gnn.cli import checkpoint_settings, commands
+from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.cli.names import short_names
 from lightning_gnn.cli.parser import Parser, instantiated
+from lightning_gnn.cli.usage import COMMANDS
 from lightning_gnn.datasets import DigitsDataset
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.errors import InputError
 from lightning_gnn.tasks import NodeTask
 from lightning_gnn.training import GraphDataModule, GraphModule
+from lightning_gnn.training.checkpoint import checkpoints, provenance
 from lightning_gnn.training.runs import console
-from lightning_gnn.training.runs.fitting import TRAINER_DEFAULTS
+from lightning_gnn.training.runs.fitting import TRAINER_DEFAULTS, as_list
 from lightning_gnn.training.runs.folder import CONFIG_FORMAT
 
 _DEFAULT_PLUGINS = {"model.encoder": GRAND, "model.task": NodeTask, "data.dataset": DigitsDataset}
@@ -36,11 +39,11 @@ def launch(command: str, arguments: list[str]) -> None:
         with short_names():
             cli = GraphCLI(command, arguments)
         try:
-            getattr(commands, command)(cli)
+            getattr(commands, command)(cli.invocation())
         except (MisconfigurationException, ValueError, RuntimeError) as error:
-            # What Lightning itself raises is its verdict on an option. All else is a fault.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            if not (place.filename.startswith(L.__path__[0]) and "raise" in (place.line or "")):
+            # What Lightning itself raises is about one of its options. All else is a bug.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            if not (frame.filename.startswith(L.__path__[0]) and "raise" in (frame.line or "")):
                 raise
             raise InputError(f"{error} (See the --trainer options.)") from error
 
@@ -49,7 +52,8 @@ class GraphCLI(LightningCLI):
     """One subcommand's parser. The commands make the Trainer, to which a run adds callbacks."""
 
     def __init__(self, command: str, arguments: list[str]) -> None:
-        self.command, self.arguments = command, arguments
+        self.command = command
+        self.arguments = arguments
         self.checkpoint: dict[str, Any] | None = None
         super().__init__(
             GraphModule,
@@ -68,32 +72,39 @@ class GraphCLI(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        about = _CHECKPOINT_HELP.get(self.command, _CHECKPOINT_HELP["test"])
-        parser.add_argument("--ckpt_path", type=str | None, help=about)
+        add = parser.add_argument
+        checkpoint_help = _CHECKPOINT_HELP.get(self.command, _CHECKPOINT_HELP["test"])
+        add("--ckpt_path", type=str | None, help=checkpoint_help)
         if self.command == "predict":
-            parser.add_argument(
-                "--output", default="predictions.csv", help="A .csv or .parquet file."
+            add("--output", default="predictions.csv", help="A .csv or .parquet file.")
+            add("--embeddings", type=bool, default=False, help="Also write the embeddings.")
+            add(
+                "--pairs",
+                type=str | None,
+                help="For links: a table of pairs to score, with the columns source and target.",
             )
-            parser.add_argument(
-                "--embeddings", type=bool, default=False, help="Also write the encoder's vectors."
+            add(
+                "--top_k",
+                type=int | None,
+                help="For links: write this many new links for each source. By default 10.",
             )
-            pairs = "For links: a table with the columns source and target, whose rows are scored."
-            parser.add_argument("--pairs", type=str | None, help=pairs)
-            best = "For links: write this many new links for each source. By default 10."
-            parser.add_argument("--top_k", type=int | None, help=best)
         elif self.command == "check":
-            parser.add_argument("--out", type=str | None, help="A folder for check.json.")
-            parser.add_argument("--batches", type=int, default=4, help="The steps to train.")
-            size = (
-                "The GB that the device of training has. By default that of --trainer.accelerator."
+            add("--out", type=str | None, help="A folder for check.json.")
+            add("--batches", type=int, default=4, help="The number of training steps.")
+            add(
+                "--memory",
+                type=float | None,
+                help="The GB of the training device. By default that of --trainer.accelerator.",
             )
-            parser.add_argument("--memory", type=float | None, help=size)
         else:
-            where = " By default a new one under runs/." if self.command == "fit" else ""
-            parser.add_argument("--out", type=str | None, help=f"A new or empty folder.{where}")
-        stop = "For fit: stop after this many validations without improvement."
-        parser.add_argument("--patience", type=int | None, help=stop)
-        parser.add_argument("--format", type=int, default=CONFIG_FORMAT, help="Of a config file.")
+            default = " By default a new one under runs/." if self.command == "fit" else ""
+            add("--out", type=str | None, help=f"A new or empty folder.{default}")
+        add(
+            "--patience",
+            type=int | None,
+            help="For fit: stop early, after this many validations without improvement.",
+        )
+        add("--format", type=int, default=CONFIG_FORMAT, help="The version of a config file.")
         parser.add_class_arguments(GraphModule, "model")
         parser.add_class_arguments(GraphDataModule, "data", skip={"task"})
         parser.add_lightning_class_args(L.Trainer, "trainer")
@@ -102,21 +113,26 @@ class GraphCLI(LightningCLI):
         parser.set_defaults(dict.fromkeys(_DEFAULT_PLUGINS))
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        def parse(*settings: dict[str, Any]) -> Namespace:
-            # Settings go first, so that flags override them and not the reverse.
-            first = [f"--config={json.dumps(each)}" for each in (_default_plugins(), *settings)]
-            return parser.parse_args([*first, *self.arguments])
+        def parse(*configs: dict[str, Any]) -> Namespace:
+            # Configs go first, so that flags override them and not the reverse.
+            flags = [f"--config={json.dumps(config)}" for config in (_default_plugins(), *configs)]
+            return parser.parse_args([*flags, *self.arguments])
 
-        path = stored.path_among(self.arguments)
-        if path is None:
-            # Typed or in a config, it names the encoder whose options other flags may change.
-            start = stored.path_among(self.arguments, "--model.pretrained")
-            if start := start or (config := parse())["model.pretrained"]:
-                config = parse(stored.pretrained_settings(start))
-            self.config, path = config, config["ckpt_path"]
-        if path is not None:
-            self.checkpoint, settings = stored.settings(path, self.command == "fit", self.arguments)
-            self.config = parse(settings)
+        # A checkpoint names the plugins whose options flags may change, so it is read first.
+        ckpt_path = checkpoint_settings.typed_value(self.arguments, "--ckpt_path")
+        if ckpt_path is None:
+            pretrained = checkpoint_settings.typed_value(self.arguments, "--model.pretrained")
+            if not pretrained:
+                self.config = parse()
+                pretrained = self.config["model.pretrained"]
+            if pretrained:
+                self.config = parse(checkpoint_settings.encoder_as_config(pretrained))
+            ckpt_path = self.config["ckpt_path"]
+        if ckpt_path is not None:
+            self.checkpoint = checkpoints.read(ckpt_path)
+            resuming = self.command == "fit"
+            stored = checkpoint_settings.as_config(self.checkpoint, resuming, self.arguments)
+            self.config = parse(stored)
             if self.config["model.pretrained"] and self.command != "fit":
                 raise InputError(
                     "--model.pretrained is for fit. Here --ckpt_path gives the weights."
@@ -163,11 +179,24 @@ class GraphCLI(LightningCLI):
         self.config_init = instantiated(self.parser, self.config)
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
 
-    def trainer_arguments(self) -> dict[str, Any]:
-        """The arguments of ``Trainer``, with callbacks and loggers made."""
-        return dict(vars(self.config_init["trainer"]))
+    def invocation(self) -> Invocation:
+        """The parsed command. Except for a resumed fit, the model has its checkpoint's weights."""
+        trainer_arguments = dict(vars(self.config_init["trainer"]))
+        trainer_arguments["callbacks"] = as_list(trainer_arguments["callbacks"])
+        model, data = self.config_init["model"], self.config_init["data"]
+        if self.checkpoint is not None:
+            same_data = checkpoint_settings.SameData(self.checkpoint, self.arguments)
+            same_data.check_dataset_is_known(data)
+            trainer_arguments["callbacks"].append(same_data)
+            if self.command != "fit":
+                stored = self.checkpoint[checkpoints.KEY]["model"]
+                provenance.check_options(stored, model.config(), resuming=False)
+                model.restore(self.checkpoint)
+        return Invocation(
+            self.config, model, data, trainer_arguments, self._settings(), self.checkpoint
+        )
 
-    def run_config(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         """The settings besides model and data, with the trainer's defaults left out."""
         defaults = inspect.signature(L.Trainer).parameters
         trainer = {
@@ -175,8 +204,8 @@ class GraphCLI(LightningCLI):
             for name, value in vars(self.config["trainer"]).items()
             if name in defaults and value != TRAINER_DEFAULTS.get(name, defaults[name].default)
         }
-        own = {name: self.config[name] for name in ("seed_everything", "patience")}
-        return own | {"trainer": trainer}
+        seed, patience = self.config["seed_everything"], self.config["patience"]
+        return {"seed_everything": seed, "patience": patience, "trainer": trainer}
 
 
 _CHECKPOINT_HELP = {

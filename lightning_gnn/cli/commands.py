@@ -2,107 +2,96 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import lightning as L
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_gnn.cli import stored
+from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError
-from lightning_gnn.training import GraphDataModule, GraphModule
-from lightning_gnn.training.checkpoint import checkpoints, provenance
+from lightning_gnn.training import PredictionWriter
 from lightning_gnn.training.inference import memory
-from lightning_gnn.training.inference.predictions import PredictionWriter
 from lightning_gnn.training.runs import fitting, folder, results
 from lightning_gnn.training.runs.interruption import Stoppable, supervising
 
-if TYPE_CHECKING:
-    from lightning_gnn.cli.app import GraphCLI
 
-
-def fit(cli: "GraphCLI") -> None:
-    model, data = _parts(cli)
-    run = fitting.Run(cli.config["out"], cli.config["patience"], cli.config["ckpt_path"])
-    run.fit(
-        fitting.make_trainer(run.trainer_arguments(_arguments(cli))), model, data, cli.run_config()
+def fit(call: Invocation) -> None:
+    fitting.fit_and_test(
+        call.model,
+        call.data,
+        call.trainer_arguments,
+        call.settings,
+        call.options["out"],
+        call.options["ckpt_path"],
+        call.checkpoint,
     )
 
 
-def check(cli: "GraphCLI") -> None:
+def check(call: Invocation) -> None:
     from lightning_gnn import checks  # which imports more of SciPy than the other commands need
 
-    (model, data), options = _parts(cli), cli.config
+    options = call.options
     # The checks run on the CPU, and the accelerator only says how much memory a run would have.
     on_gpu = options["trainer.accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-    size = options["memory"]
-    if size is None and on_gpu:
-        size = memory.total(torch.device("cuda")) / 1e9
-    if unused := cli.run_config()["trainer"].keys() - {"accelerator"}:
+    gigabytes = options["memory"]
+    if gigabytes is None and on_gpu:
+        gigabytes = memory.total(torch.device("cuda")) / 1e9
+    if unused := call.settings["trainer"].keys() - {"accelerator"}:
         flags = ", ".join(f"--trainer.{name}" for name in sorted(unused))
         print(f"The checks take a few steps in one process, and so do not use {flags}.")
-    seed, batches = options["seed_everything"], options["batches"]
-    if not checks.check(
-        model, data, options["out"], seed=seed, batches=batches, memory=size
-    ).passed:
+    findings = checks.check(
+        call.model,
+        call.data,
+        options["out"],
+        seed=options["seed_everything"],
+        batches=options["batches"],
+        memory=gigabytes,
+    )
+    if not findings.passed:
         raise SystemExit(1)
 
 
-def validate(cli: "GraphCLI") -> None:
-    _score(cli, "val")
+def validate(call: Invocation) -> None:
+    _score(call, "val")
 
 
-def test(cli: "GraphCLI") -> None:
-    _score(cli, "test")
+def test(call: Invocation) -> None:
+    _score(call, "test")
 
 
-def predict(cli: "GraphCLI") -> None:
-    writer = PredictionWriter(cli.config["output"], cli.config["embeddings"])
+def predict(call: Invocation) -> None:
+    writer = PredictionWriter(call.options["output"], call.options["embeddings"])
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         folder.check_writable(writer.path.parent)
-    model, data = _parts(cli)
-    data.ask(pairs=(pairs := cli.config["pairs"]), top_k=cli.config["top_k"])
-    read = [data.config(), model.task.config(), pairs and str(Path(pairs).expanduser().resolve())]
-    if json.dumps(str(writer.path.resolve())) in json.dumps(read):
+    pairs = call.options["pairs"]
+    call.data.ask(pairs=pairs, top_k=call.options["top_k"])
+    inputs = [call.data.config(), call.model.task.config()]
+    pairs_file = pairs and str(Path(pairs).expanduser().resolve())
+    if json.dumps(str(writer.path.resolve())) in json.dumps([inputs, pairs_file]):
         raise InputError(f"--output {writer.path} is one of the data's files. Choose another name.")
-    trainer = _trainer(cli, writer)
+    trainer = _trainer(call, writer)
     if trainer.limit_predict_batches == 0:
         raise InputError("Nothing would be predicted. Leave --trainer.limit_predict_batches out.")
     with supervising(trainer):
-        trainer.predict(model, datamodule=data, return_predictions=False)
+        trainer.predict(call.model, datamodule=call.data, return_predictions=False)
 
 
-def _score(cli: "GraphCLI", stage: str) -> None:
-    model, data = _parts(cli)
-    trainer, out = _trainer(cli, reporter := Reporter()), None
-    if cli.config["out"] is not None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-        out = reporter.folder = folder.claim(cli.config["out"], stage, Path())
-    source = {"ckpt_path": str(Path(cli.config["ckpt_path"]).resolve())}
+def _score(call: Invocation, stage: str) -> None:
+    reporter = Reporter()
+    trainer = _trainer(call, reporter)
+    if call.options["out"] is not None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+        reporter.folder = folder.claim(call.options["out"], stage, Path())
+    out = reporter.folder
+    weights = {"ckpt_path": str(Path(call.options["ckpt_path"]).resolve())}
     with folder.held(out):
-        results.evaluate(trainer, model, data, [stage], out, source)
+        results.evaluate(trainer, call.model, call.data, [stage], out, weights)
     if out is not None:
-        described = {"model": model.config(), "data": data.config()}
-        folder.write_config(out, cli.run_config() | source | described)
+        parts = {"model": call.model.config(), "data": call.data.config()}
+        folder.write_config(out, call.settings | weights | parts)
 
 
-def _parts(cli: "GraphCLI") -> tuple[GraphModule, GraphDataModule]:
-    model: GraphModule = cli.config_init["model"]
-    data: GraphDataModule = cli.config_init["data"]
-    if cli.checkpoint is not None:
-        stored.check_data_is_named(data, cli.checkpoint, cli.arguments)
-        if cli.command != "fit":
-            then = cli.checkpoint[checkpoints.KEY]["model"]
-            provenance.check_options(then, model.config(), resuming=False)
-            model.restore(cli.checkpoint)
-    return model, data
-
-
-def _trainer(cli: "GraphCLI", *callbacks: L.Callback) -> L.Trainer:
-    return fitting.make_trainer(fitting.with_progress(_arguments(cli, Stoppable(), *callbacks)))
-
-
-def _arguments(cli: "GraphCLI", *callbacks: L.Callback) -> dict[str, Any]:
-    arguments = cli.trainer_arguments()
-    checks = [] if cli.checkpoint is None else [stored.SameData(cli.checkpoint, cli.arguments)]
-    return arguments | {"callbacks": [*fitting.listed(arguments["callbacks"]), *checks, *callbacks]}
+def _trainer(call: Invocation, callback: L.Callback) -> L.Trainer:
+    callbacks = [*call.trainer_arguments["callbacks"], Stoppable(), callback]
+    arguments = call.trainer_arguments | {"callbacks": callbacks}
+    return fitting.make_trainer(fitting.with_progress_bar(arguments))

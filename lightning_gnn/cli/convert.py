@@ -4,9 +4,9 @@ import warnings
 from pathlib import Path
 from typing import Literal
 
-from lightning_gnn.cli import COMMANDS
 from lightning_gnn.cli.names import short_names
 from lightning_gnn.cli.parser import Parser, instantiated
+from lightning_gnn.cli.usage import COMMANDS
 from lightning_gnn.datasets import Dataset, StoreDataset
 from lightning_gnn.errors import InputError
 from lightning_gnn.training.runs import console
@@ -47,7 +47,8 @@ def convert(arguments: list[str]) -> None:
             config["overwrite"],
             config["data.add_reverse_edges"],
         )
-    graph, size = store.load(), sum(file.stat().st_size for file in Path(store.path).iterdir())
+    graph = store.load()
+    size = sum(file.stat().st_size for file in Path(store.path).iterdir())
     console.console().print(
         f"Wrote {graph.num_nodes:,} nodes, {graph.num_edges:,} edges and "
         f"{graph.spec.num_features:,} features to {config['out']} ({size / 1e6:,.1f} MB). Use it "

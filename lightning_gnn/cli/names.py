@@ -17,17 +17,18 @@ def short_names() -> Iterator[None]:
 
     A failed look-up replaces the error of the parser, which buries its message.
     """
-    original, failures = _typehints.resolve_class_path_by_name, []
+    original = _typehints.resolve_class_path_by_name
+    failures = []
 
     def resolve(cls: Any, name: str) -> str:
         for base in cls if isinstance(cls, tuple) else (cls,):
             if isinstance(base, type) and issubclass(base, Component) and "." not in name:
                 try:
-                    found = registry.load(base.group, name)
+                    plugin = registry.load(base.group, name)
                 except InputError as error:
                     failures.append(error)
                     raise
-                return f"{found.__module__}.{found.__qualname__}"
+                return f"{plugin.__module__}.{plugin.__qualname__}"
         return original(cls, name)
 
     _typehints.resolve_class_path_by_name = resolve

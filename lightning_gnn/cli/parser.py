@@ -38,7 +38,7 @@ class Parser(LightningArgumentParser):
             return f"{text}.{near} See: {self.prog} --help"
         if empty := re.search(r"argument (?:-\w/)?(--[\w.]+)(\S*): expected one argument", text):
             # The options of a plugin all belong to its own flag, which is all that argparse names.
-            or_option = ", or an option of it," * bool(empty[2])
+            or_option = ", or an option of it," if empty[2] else ""
             return (
                 f"{empty[1]}{or_option} has no value. Give one, as FLAG=VALUE if it starts with -."
             )
@@ -49,18 +49,20 @@ class Parser(LightningArgumentParser):
             return f"{text}. See: {self.prog} --help"
         flag = f"--{plugin[1]}"
         if abstract := re.search(r"(\w+) is abstract", text):
-            what, option = _NESTED.get(abstract[1], (abstract[1].lower(), ""))
-            return f"Name the {what} before its options: {flag}{option} NAME"
+            kind, option = _NESTED.get(abstract[1], (abstract[1].lower(), ""))
+            return f"Name the {kind} before its options: {flag}{option} NAME"
         if re.search(r"'class_path' is not", text):
             return f"In the config, put the options of {plugin[1]} under the key init_args."
-        see = f"See: {self.prog} {flag}.help NAME"
+        see_help = f"See: {self.prog} {flag}.help NAME"
         if unknown := re.search(r"'([\w.]+)\.(\w+)': Option '(\w+)' is not accepted$", text):
             module, name, option = unknown.groups()
             near = suggest(option, options_of(getattr(sys.modules[module], name)))
-            other = f" If you mean another plugin, name it first: {flag} NAME."
-            return f"{name} has no option {option!r}.{near or other} {see}"
+            hint = f" If you mean another plugin, name it first: {flag} NAME."
+            return f"{name} has no option {option!r}.{near or hint} {see_help}"
         text = re.sub(r"Problem with given class_path '[\w.]*\.(\w+)'", r"In \1", text)
-        return f"{text.replace('Parser key ', '').replace('a typing.Literal', 'one of ')}. {see}"
+        return (
+            f"{text.replace('Parser key ', '').replace('a typing.Literal', 'one of ')}. {see_help}"
+        )
 
 
 def instantiated(parser: LightningArgumentParser, config: Any) -> Any:

@@ -4,10 +4,10 @@ import argparse
 from collections import Counter
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from lightning_gnn import registry
+from lightning_gnn._support.terminal import console
 
 
 def list_plugins(arguments: list[str]) -> None:
@@ -21,6 +21,6 @@ def list_plugins(arguments: list[str]) -> None:
     for group, points in installed.items():
         counts = Counter(point.name for point in points)
         for i, point in enumerate(points if only in (None, group) else []):
-            name = point.name + " (duplicate: unusable)" * (counts[point.name] > 1)
+            name = f"{point.name} (duplicate: unusable)" if counts[point.name] > 1 else point.name
             table.add_row("" if i else group, name, point.attr, registry.package_of(point))
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    console().print(table)

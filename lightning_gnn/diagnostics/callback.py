@@ -1,6 +1,7 @@
-"""The callback that watches every run."""
+"""The callback that measures every fit."""
 
 from contextlib import suppress
+from statistics import fmean
 from time import perf_counter
 from typing import Any
 
@@ -14,178 +15,188 @@ from lightning_gnn.diagnostics.batches import BatchStatistics
 from lightning_gnn.diagnostics.bottleneck import PARTS, Setting, bottleneck
 from lightning_gnn.diagnostics.mapping import mapping_failures
 from lightning_gnn.diagnostics.smoothness import energies
+from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import warn
 from lightning_gnn.graph import Batch, Graph
 
-# A batch is looked at only while the looking has taken less than this share of the time.
+# A batch is inspected only while inspecting has taken less than this share of the time.
 SHARE = 0.01
-# The seeds, nodes and edges of a batch whose ids are checked.
-SPOTS = 64
+# How many of a batch's seeds, nodes and edges have their ids checked.
+SPOT_CHECKS = 64
 
 
 class Diagnostics(L.Callback):
-    """Measures the batches, the time and the smoothness on rank 0, and tells every logger.
+    """Measures the batches, the time and the oversmoothing on rank 0, and tells every logger.
 
     No rank waits for it, and it draws from no generator, so it changes no result.
 
     Attributes:
         latest: The figures of the latest epoch, by their names in a logger.
-        found: What the latest fit has shown, as plain data.
+        found: What the latest fit has shown, as ``diagnostics.json`` stores it.
     """
 
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}
         self.found: dict[str, Any] = {}
-        self._watching, self._measures_energy = False, True
+        self._active = False
+        self._measures_energy = True
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        self._watching, self.latest, self.found = trainer.is_global_zero, {}, {}
-        self._batches, self._failures, self._checked = BatchStatistics(), 0, 0
-        self._machine: dict[str, list[float]] = {}
+        self._active = trainer.is_global_zero
+        self.latest = {}
+        self.found = {}
+        self._batches = BatchStatistics()
+        self._mapping_failures = 0
+        self._mapping_checked = 0
+        self._machine_samples: dict[str, list[float]] = {}
         self._seconds = dict.fromkeys(("compute", "validation", "warm_up"), 0.0)
-        self._start, self._before = perf_counter(), clock.seconds.copy()
-        self._steps, self._fresh, self._by_hops, self._energy_due = 0, False, False, 0.0
+        self._start = perf_counter()
+        self._excluded = clock.seconds.copy()  # the clock's time that is not the training steps'
+        self._warmed_up = False
+        self._has_new_batches = False
+        self._samples_by_hops = False
+        self._energy_due = 0.0
 
     def on_train_batch_start(
         self, trainer: L.Trainer, pl_module: L.LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        if not self._watching:
+        if not self._active:
             return
         if isinstance(batch, Batch) and batch.loss_share and self._has_time():
             with clock.section("diagnostics"):
-                self._look_at(batch, trainer)
-        self._began = perf_counter() - clock.counted()
+                self._inspect(batch, trainer.strategy.root_device)
+        self._step_start = perf_counter() - clock.counted()
 
     def on_train_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
-        if self._watching:
-            self._seconds["compute"] += perf_counter() - clock.counted() - self._began
-            self._steps += 1
-            if self._steps == 1:
-                self._count_as("warm_up", self._start, self._before.copy())
-                self._seconds["compute"] = 0
+        if self._active and self._warmed_up:
+            self._seconds["compute"] += perf_counter() - clock.counted() - self._step_start
+        elif self._active:
+            self._count_as("warm_up", self._start, self._excluded.copy())
+            self._warmed_up = True
 
     def on_validation_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        self._validation = perf_counter(), clock.seconds.copy()
+        self._validation_start = perf_counter(), clock.seconds.copy()
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        if self._watching:
-            self._count_as("validation", *self._validation)
-
-    def _count_as(self, part: str, start: float, before: Any) -> None:
-        """All time since ``start``, whatever sections it had."""
-        self._seconds[part] += perf_counter() - start
-        self._before += clock.seconds - before
-
-    def _has_time(self) -> bool:
-        spent = clock.seconds["diagnostics"] - self._before["diagnostics"]
-        return not self._batches.count or spent < SHARE * (perf_counter() - self._start)
-
-    def _look_at(self, batch: Batch, trainer: L.Trainer) -> None:
-        self._batches.add(batch)
-        self._fresh, self._by_hops = True, batch.reach is not None
-        failures, checked = mapping_failures(batch, SPOTS)
-        if failures and not self._failures:
-            warn(
-                f"A training batch has {next(iter(failures))}, so the model learns from a wrong "
-                "graph. lightning-gnn check, with the same flags, tells more."
-            )
-        self._failures, self._checked = (
-            self._failures + sum(failures.values()),
-            self._checked + checked,
-        )
-        for name, value in _machine(trainer.strategy.root_device).items():
-            self._machine.setdefault(name, []).append(value)
+        if self._active:
+            self._count_as("validation", *self._validation_start)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if not self._watching:
+        if not self._active:
             return
         with clock.section("diagnostics"):
-            self.latest = {f"time/{name}": value for name, value in self._times()[0].items()}
-            if not self._fresh:
+            self.latest = _prefixed("time", self._times()[0])
+            if not self._has_new_batches:
                 return
-            self._fresh, split = False, pl_module._data and pl_module._data.split
+            self._has_new_batches = False
+            split = None if pl_module._data is None else pl_module._data.split
             if split is not None and perf_counter() >= self._energy_due:
-                self.measure_energy(trainer, pl_module, split.stages["train"].graph)
+                self.measure_energy(trainer, pl_module.encoder, split.stages["train"].graph)
                 self.latest |= _prefixed("energy", self.found.get("energy", {}))
             self._summarise(trainer, pl_module)
             self._log(trainer, {} if split is None else split.protocol.get("time_ranges", {}))
 
     def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if self._watching and self._batches.count:
+        if self._active and self._batches.count:
             self._summarise(trainer, pl_module)
-        self._watching = False
+        self._active = False
 
     def on_exception(self, *args: Any) -> None:
-        self._watching = False
+        self._active = False
 
-    def measure_energy(self, trainer: L.Trainer, model: Any, graph: Graph) -> None:
-        """Note the energy of the model's present weights."""
+    def measure_energy(self, trainer: L.Trainer, encoder: Encoder, graph: Graph) -> None:
+        """Record the Dirichlet energy of each layer under the encoder's present weights."""
         # A strategy that shards the weights would need all ranks for a forward pass.
-        alone = trainer.world_size == 1 or type(trainer.strategy) is DDPStrategy
-        if not (alone and self._measures_energy):
+        has_all_weights = trainer.world_size == 1 or type(trainer.strategy) is DDPStrategy
+        if not (has_all_weights and self._measures_energy):
             return
         start = perf_counter()
         try:
             with torch.random.fork_rng(devices=[]):
-                self.found["energy"] = energies(model.encoder, graph)
+                self.found["energy"] = energies(encoder, graph)
         except Exception as error:  # a plugin's trouble with another batch must not end the run
             self._measures_energy = False
             warn(f"The Dirichlet energy is left out: on a subgraph, the encoder raised {error!r}.")
         self._energy_due = start + 2 * (perf_counter() - start) / SHARE
 
+    def _count_as(self, part: str, start: float, clock_at_start: Any) -> None:
+        """Count all time since ``start`` for one part, whatever sections it had."""
+        self._seconds[part] += perf_counter() - start
+        self._excluded += clock.seconds - clock_at_start
+
+    def _has_time(self) -> bool:
+        spent = clock.seconds["diagnostics"] - self._excluded["diagnostics"]
+        return not self._batches.count or spent < SHARE * (perf_counter() - self._start)
+
+    def _inspect(self, batch: Batch, device: torch.device) -> None:
+        self._batches.add(batch)
+        self._has_new_batches = True
+        self._samples_by_hops = batch.reach is not None
+        failures, checked = mapping_failures(batch, SPOT_CHECKS)
+        if failures and not self._mapping_failures:
+            warn(
+                f"A training batch has {next(iter(failures))}, so the model learns from a wrong "
+                "graph. lightning-gnn check, with the same flags, tells more."
+            )
+        self._mapping_failures += sum(failures.values())
+        self._mapping_checked += checked
+        for name, value in _machine(device).items():
+            self._machine_samples.setdefault(name, []).append(value)
+
     def _times(self) -> tuple[dict[str, float], dict[str, float]]:
         """The seconds that training has waited for each part, and those of the loader's threads."""
-        own = clock.seconds - self._before
-        beside = {key[0]: value for key, value in own.items() if isinstance(key, tuple)}
-        found = {name: own[name] + self._seconds.get(name, 0) for name in PARTS}
-        for name, value in beside.items():
-            found[name] += own["waiting"] * value / sum(beside.values())
-        found["other"] = max(0, perf_counter() - self._start - sum(found.values()))
-        return found, beside
+        sections = clock.seconds - self._excluded
+        background = {key[0]: value for key, value in sections.items() if isinstance(key, tuple)}
+        waited = {name: sections[name] + self._seconds.get(name, 0) for name in PARTS}
+        for name, value in background.items():
+            waited[name] += sections["waiting"] * value / sum(background.values())
+        waited["other"] = max(0, perf_counter() - self._start - sum(waited.values()))
+        return waited, background
 
     def _summarise(self, trainer: L.Trainer, model: Any) -> None:
-        (seconds, beside), data = self._times(), model._data
-        workers = None if data is None or not data.sampler.threadsafe else data._workers
+        waited, background = self._times()
+        data = model._data
+        workers = data._latest()._workers if data is not None and data.sampler.threadsafe else None
         setting = Setting(
             on_cpu=model.device.type == "cpu",
             whole_graph=data is not None and data.sampler.whole_graph,
-            by_hops=self._by_hops,
+            by_hops=self._samples_by_hops,
             workers=workers,
             spare_cores=((workers or 0) + 1) * trainer.num_devices < (psutil.cpu_count() or 1),
             integrates="evaluations" in model.encoder.statistics(),
         )
-        machine = {
-            name: max(values) if "memory" in name else sum(values) / len(values)
-            for name, values in self._machine.items()
-        }
         self.found |= {
-            "seconds": seconds,
-            "seconds_beside": beside,
-            "bottleneck": bottleneck(seconds, setting),
+            "seconds": waited,
+            "seconds_beside": background,
+            "bottleneck": bottleneck(waited, setting),
             "batches": self._batches.count,
             "batch": self._batches.means(),
             "degrees": self._batches.layers(),
-            "mapping_failures": self._failures,
-            "mapping_checked": self._checked,
-            "machine": machine,
+            "mapping_failures": self._mapping_failures,
+            "mapping_checked": self._mapping_checked,
+            "machine": {
+                name: max(samples) if "memory" in name else fmean(samples)
+                for name, samples in self._machine_samples.items()
+            },
         }
 
-    def _log(self, trainer: L.Trainer, ranges: dict[str, Any]) -> None:
-        found, more = self.found, dict[str, float]()
-        self.latest |= _prefixed("batch", found["batch"]) | _prefixed("machine", found["machine"])
-        self.latest["batch/mapping_failures"] = found["mapping_failures"]
-        for name, layer in found["degrees"].items():
+    def _log(self, trainer: L.Trainer, time_ranges: dict[str, Any]) -> None:
+        self.latest |= _prefixed("batch", self.found["batch"])
+        self.latest |= _prefixed("machine", self.found["machine"])
+        self.latest["batch/mapping_failures"] = self._mapping_failures
+        loggers_only: dict[str, float] = {"epoch": trainer.current_epoch}
+        for name, layer in self.found["degrees"].items():
             means = {key: value for key, value in layer.items() if isinstance(value, float)}
             self.latest |= _prefixed(f"degree/{name}", means)
             for kind in ("sampled", "true"):
                 shares = dict(zip(layer["bins"], layer[kind], strict=True))
-                more |= _prefixed(f"degree_histogram/{name}/{kind}", shares)
-        for name, (first, last) in ranges.items():
-            more |= _prefixed(f"time_range/{name}", {"first": first, "last": last})
-        # Past LightningModule.log, whose bookkeeping would cost more than the measuring.
+                loggers_only |= _prefixed(f"degree_histogram/{name}/{kind}", shares)
+        for name, (first, last) in time_ranges.items():
+            loggers_only |= _prefixed(f"time_range/{name}", {"first": first, "last": last})
+        # This bypasses LightningModule.log, whose bookkeeping would cost more than the measuring.
         step = trainer.fit_loop.epoch_loop._batches_that_stepped - 1
         for logger in trainer.loggers:
-            logger.log_metrics(self.latest | more | {"epoch": trainer.current_epoch}, max(0, step))
+            logger.log_metrics(self.latest | loggers_only, max(0, step))
 
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, float]:
@@ -193,11 +204,11 @@ def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, float]:
 
 
 def _machine(device: torch.device) -> dict[str, float]:
-    found = {"memory_gb": psutil.Process().memory_info().rss / 1e9}
+    sample = {"memory_gb": psutil.Process().memory_info().rss / 1e9}
     if device.type == "cuda":
-        found["gpu_memory_gb"] = torch.cuda.max_memory_allocated(device) / 1e9
+        sample["gpu_memory_gb"] = torch.cuda.max_memory_allocated(device) / 1e9
         with suppress(Exception):  # some drivers do not tell, and NVML has its own error classes
-            found["gpu_use_percent"] = torch.cuda.utilization(device)
+            sample["gpu_use_percent"] = torch.cuda.utilization(device)
     elif device.type == "mps":
-        found["gpu_memory_gb"] = torch.mps.driver_allocated_memory() / 1e9
-    return found
+        sample["gpu_memory_gb"] = torch.mps.driver_allocated_memory() / 1e9
+    return sample

@@ -14,77 +14,91 @@ from torch import Tensor
 from lightning_gnn._support.files import replacing
 from lightning_gnn.diagnostics import outcomes, report
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.graph import Batch, Stage
+from lightning_gnn.graph import Batch, Graph
 from lightning_gnn.tasks.base import Rows
 
 FORMAT = 1
 
 
 class Reporter(L.Callback):
-    """Keeps a run's diagnostics in its folder, since the ranks may be other processes."""
+    """Writes a run's diagnostics to its folder, since the ranks may be other processes."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder, self._hook = folder, None
-        self._vectors: Tensor | None = None
+    def __init__(self) -> None:
+        self.folder: Path | None = None
+        self._hook: Any = None
+        self._embeddings: Tensor | None = None
         self._points: list[Rows] = []
 
     def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if trainer.is_global_zero and (own := pl_module.diagnostics):
-            own.on_train_end(trainer, pl_module)  # a model's own callbacks come after the others
-            self._add(own.found)
+        if trainer.is_global_zero and (diagnostics := pl_module.diagnostics):
+            diagnostics.on_train_end(trainer, pl_module)  # a model's callbacks run after this one
+            self._update_file(diagnostics.found)
 
     def on_test_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        self._points, self._vectors = [], None
+        self._points = []
+        self._embeddings = None
         if trainer.is_global_zero and self.folder is not None and pl_module.diagnostics:
-            self._hook = pl_module.encoder.register_forward_hook(self._note)
+            self._hook = pl_module.encoder.register_forward_hook(self._keep_first_output)
 
-    def _note(self, encoder: Any, given: Any, vectors: Tensor) -> None:
-        self._vectors = vectors if self._vectors is None else self._vectors
+    def _keep_first_output(self, encoder: Any, inputs: Any, embeddings: Tensor) -> None:
+        if self._embeddings is None:
+            self._embeddings = embeddings
 
     def on_test_batch_end(  # type: ignore[override]
         self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Batch, index: int
     ) -> None:
-        vectors, self._vectors = self._vectors, None
-        if vectors is None or batch.asked is None or batch.asked.items is None:
+        """Keep a few of the batch's embeddings for the map: those of its items, or of its nodes."""
+        embeddings, self._embeddings = self._embeddings, None
+        if embeddings is None or batch.asked is None or batch.asked.items is None:
             return
-        stage, items = pl_module._data.split.stages["test"], batch.asked.items
-        found = {"vector": vectors, "node": batch.asked.nodes}
-        single = stage.items.dim() == 1 and len(items) == len(vectors)
-        with _optional():
-            if (stage.of_graphs or single) and not stage.needs_edges:
-                found = {"vector": pl_module.objective.embeddings(vectors, batch), "item": items}
-        if len(set(map(len, found.values()))) == 1:
-            count = len(found["vector"])
-            room = min(count, max(1, outcomes.POINTS // int(trainer.num_test_batches[0])))
-            kept = torch.arange(room) * count // max(1, room)
-            self._points.append({name: values[kept].cpu() for name, values in found.items()})
+        stage = pl_module._data.split.stages["test"]
+        items = batch.asked.items
+        points = {"embedding": embeddings, "node": batch.asked.nodes}
+        one_seed_an_item = stage.kind == "node" and len(items) == len(embeddings)
+        if (stage.kind == "graph" or one_seed_an_item) and not stage.needs_edges:
+            with _optional():
+                of_items = pl_module.objective.embeddings(embeddings, batch)
+                points = {"embedding": of_items, "item": items}
+        count = len(points["embedding"])
+        if all(len(column) == count for column in points.values()):
+            quota = min(count, max(1, outcomes.POINTS // int(trainer.num_test_batches[0])))
+            kept = torch.arange(quota) * count // max(1, quota)
+            self._points.append({name: column[kept].cpu() for name, column in points.items()})
 
     def on_test_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        watched, rows, pl_module.test_rows = self._hook is not None, pl_module.test_rows, None
-        self.on_exception()
-        if not watched or rows is None:
+        rows, pl_module.test_rows = pl_module.test_rows, None
+        was_recording = self._hook is not None
+        self._remove_hook()
+        if not was_recording or rows is None:
             return
-        stages, names = pl_module._data.split.stages, pl_module.spec.targets.get("classes")
+        stages = pl_module._data.split.stages
+        classes = pl_module.spec.targets.get("classes")
         figures: dict[str, Any] = {}
         with _optional():
-            found = pl_module.objective.outcomes(rows)
-            figures = outcomes.figures(found, stages["test"], stages["train"].graph, names)
-            if parts := [each for each in self._points if each.keys() == self._points[0].keys()]:
-                points = {name: torch.cat([each[name] for each in parts]) for name in parts[0]}
-                figures["map"] = _map(points, found, stages["test"], names)
-        pl_module.diagnostics.measure_energy(trainer, pl_module, stages["train"].graph)
-        self._add({"test": figures, "energy": pl_module.diagnostics.found.get("energy")})
+            scored = pl_module.objective.outcomes(rows)
+            figures = outcomes.figures(scored, stages["test"], stages["train"].graph, classes)
+            if parts := [part for part in self._points if part.keys() == self._points[0].keys()]:
+                points = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+                if "node" in points:
+                    figures["map"] = _map_of_nodes(points, stages["test"].graph)
+                else:
+                    figures["map"] = _map_of_items(points, scored, classes)
+        pl_module.diagnostics.measure_energy(trainer, pl_module.encoder, stages["train"].graph)
+        self._update_file({"test": figures, "energy": pl_module.diagnostics.found.get("energy")})
 
     def on_exception(self, *args: Any) -> None:
+        self._remove_hook()
+
+    def _remove_hook(self) -> None:
         if self._hook is not None:
             self._hook.remove()
         self._hook = None
 
-    def _add(self, found: dict[str, Any]) -> None:
-        if self.folder is not None and found:
-            whole = {"format": FORMAT} | read(self.folder) | found
+    def _update_file(self, entries: dict[str, Any]) -> None:
+        if self.folder is not None and entries:
+            contents = {"format": FORMAT} | read(self.folder) | entries
             with replacing(self.folder / "diagnostics.json") as file:
-                file.write(json.dumps(whole) + "\n")
+                file.write(json.dumps(contents) + "\n")
 
 
 @contextmanager
@@ -96,49 +110,53 @@ def _optional() -> Iterator[None]:
         warn(f"The report lacks a figure, since the objective's rows raised {error!r}.")
 
 
-def _map(points: Rows, found: Rows, stage: Stage, names: list[str] | None) -> dict[str, Any] | None:
-    vectors, graph = points["vector"], stage.graph
-    if "node" in points:
-        if graph.schema.node_types and "node_type" in graph.node_attrs:
-            types = graph.node_attrs["node_type"][points["node"]]
-            return outcomes.embedding_map(
-                vectors, types, list(graph.schema.node_types), "node type"
-            )
-        groups = outcomes.quantile_groups(graph.csr.counts[points["node"]])
-        return outcomes.embedding_map(vectors, *groups, "degree")
-    scored = found.get("item", torch.arange(len(next(iter(found.values()), ()))))
-    kept = torch.isin(points["item"], scored)  # a probe's stage holds its training items too
-    vectors, rows = vectors[kept], torch.searchsorted(scored, points["item"][kept])
+def _map_of_nodes(points: Rows, graph: Graph) -> dict[str, Any] | None:
+    """Coloured by node type, or else by degree."""
+    embeddings, nodes = points["embedding"], points["node"]
+    if graph.schema.node_types and "node_type" in graph.node_attrs:
+        types = graph.node_attrs["node_type"][nodes]
+        return outcomes.embedding_map(embeddings, types, list(graph.schema.node_types), "node type")
+    groups = outcomes.quantile_groups(graph.csr.counts[nodes])
+    return outcomes.embedding_map(embeddings, *groups, "degree")
+
+
+def _map_of_items(points: Rows, scored: Rows, classes: list[str] | None) -> dict[str, Any] | None:
+    """Coloured by the true label. ``scored`` is the result of ``Objective.outcomes``."""
+    scored_items = scored.get("item", torch.arange(len(next(iter(scored.values()), ()))))
+    kept = torch.isin(points["item"], scored_items)  # a probe's stage holds its training items too
+    embeddings = points["embedding"][kept]
+    rows = torch.searchsorted(scored_items, points["item"][kept])
     if not len(rows):
         return None
-    if "class" in found:
-        return outcomes.embedding_map(vectors, found["class"][rows], names, "true class")
-    if "value" in found and not found["value"][rows, 0].isnan().any():
-        groups = outcomes.quantile_groups(found["value"][rows, 0])
-        return outcomes.embedding_map(vectors, *groups, "true value")
-    if "flags" in found:
-        groups = outcomes.quantile_groups((found["flags"][rows] > 0).sum(1))
-        return outcomes.embedding_map(vectors, *groups, "number of labels")
-    return outcomes.embedding_map(vectors, None, None, "")
+    if "class" in scored:
+        return outcomes.embedding_map(embeddings, scored["class"][rows], classes, "true class")
+    if "value" in scored and not scored["value"][rows, 0].isnan().any():
+        groups = outcomes.quantile_groups(scored["value"][rows, 0])
+        return outcomes.embedding_map(embeddings, *groups, "true value")
+    if "flags" in scored:
+        groups = outcomes.quantile_groups((scored["flags"][rows] > 0).sum(1))
+        return outcomes.embedding_map(embeddings, *groups, "number of labels")
+    return outcomes.embedding_map(embeddings, None, None, "")
 
 
 def read(folder: Path) -> dict[str, Any]:
     """``diagnostics.json``, if there is one."""
     path = folder / "diagnostics.json"
-    found = json.loads(path.read_text()) if path.exists() else {}
-    if found.get("format", FORMAT) > FORMAT:
+    diagnostics = json.loads(path.read_text()) if path.exists() else {}
+    if diagnostics.get("format", FORMAT) > FORMAT:
         raise InputError(f"{path} has a format that this lightning-gnn does not know. Upgrade it.")
-    return found
+    return diagnostics
 
 
 def write(
     folder: Path, result: dict[str, Any], model: dict[str, Any], notes: Sequence[str]
 ) -> dict[str, Any]:
     """Write ``report.html`` from the folder's other files, and return the diagnostics."""
-    epochs, found = [], read(folder)
+    diagnostics = read(folder)
+    epochs = []
     if (folder / "metrics.csv").exists():
         with (folder / "metrics.csv").open(newline="", encoding="utf-8") as file:
             epochs = list(csv.DictReader(file))
     with replacing(folder / "report.html") as file:
-        file.write(report.page(result, model, notes, epochs, found))
-    return found
+        file.write(report.page(result, model, notes, epochs, diagnostics))
+    return diagnostics

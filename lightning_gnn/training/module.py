@@ -13,20 +13,19 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-import lightning_gnn
-from lightning_gnn._cpu.buffers import release_memory
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import GraphWarning, InputError, check_range, warn
+from lightning_gnn.errors import GraphWarning, InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.ops import release_memory
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
-from lightning_gnn.training import optimizers
 from lightning_gnn.training.checkpoint import checkpoints, provenance
-from lightning_gnn.training.checkpoint.pretrained import encoder_of
+from lightning_gnn.training.checkpoint.pretrained import pretrained_encoder
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.inference import predictions, scoring
+from lightning_gnn.training.optimizers import Optimization
 from lightning_gnn.training.ranks import Ranks
 
 
@@ -34,8 +33,8 @@ class GraphModule(L.LightningModule):
     """Trains an encoder on a task. The weights are made once the data's widths are known.
 
     Args:
-        encoder: Turns nodes into vectors. By default ``grand``.
-        task: What is learned. By default the data's, or else ``node``.
+        encoder: Turns nodes into embeddings. By default ``grand``.
+        task: What is learned. By default the data's task, or else ``node``.
         lr: The learning rate.
         weight_decay: Passed to the optimizer, for all parameters.
         optimizer: A class of ``torch.optim``, such as ``adam``, ``adamw``, ``adamax`` or ``sgd``.
@@ -45,9 +44,19 @@ class GraphModule(L.LightningModule):
         scheduler_args: Arguments of the scheduler.
         monitor: The validation metric that chooses the best epoch, such as ``loss`` or ``f1``.
             By default the task's main one. The loss breaks ties.
-        pretrained: A checkpoint of any task, whose encoder and its weights are the start.
+        pretrained: A checkpoint of any task, whose encoder is fine-tuned.
         freeze: Train only the task's head, with the encoder in evaluation mode.
         diagnostics: Measure batches, time and oversmoothing, for the loggers and the report.
+
+    Attributes:
+        objective: The task's head, loss and metrics, which exist once the model is built.
+        spec: What the model was built for; None before that.
+
+    Example:
+        >>> data = GraphDataModule("synthetic")
+        >>> model = GraphModule("gcn", "node", lr=0.005).build(data.spec)
+        >>> model(data.transformed.as_batch()).shape
+        torch.Size([2000, 64])
     """
 
     def __init__(
@@ -66,41 +75,88 @@ class GraphModule(L.LightningModule):
         diagnostics: bool = True,
     ) -> None:
         super().__init__()
-        check_range("lr", lr)
-        check_range("weight_decay", weight_decay, ends="[)")
-        optimizers.find("optimizer", optimizer, optimizers.OPTIMIZERS)
-        if scheduler is not None:
-            optimizers.find("scheduler", scheduler, optimizers.SCHEDULERS)
-        elif scheduler_args:
-            raise InputError("scheduler_args has no effect alone. Set scheduler too.")
-        if twice := {"lr", "weight_decay"} & set(optimizer_args or ()):
-            raise InputError(f"optimizer_args holds {min(twice)}. Pass it as its own option.")
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.optimizer = optimizer
+        self.optimizer_args = optimizer_args
+        self.scheduler = scheduler
+        self.scheduler_args = scheduler_args
+        self._optimization().check()
+        self.monitor = monitor
+        self.frozen = freeze
         self.pretrained = pretrained and str(Path(pretrained).expanduser().resolve())
         if self.pretrained:
-            self.encoder = encoder_of(self.pretrained, encoder)
+            self.encoder = pretrained_encoder(self.pretrained, encoder)
         else:
             self.encoder = Encoder.create("grand" if encoder is None else encoder)
-        self.frozen = freeze
         self._task = None if task is None else Task.create(task)
-        self.lr, self.weight_decay, self.monitor = lr, weight_decay, monitor
-        self.optimizer, self.optimizer_args = optimizer, optimizer_args
-        self.scheduler, self.scheduler_args = scheduler, scheduler_args
+        self.diagnostics = Diagnostics() if diagnostics else None
+
         self.objective: Objective
         self.spec: GraphSpec | None = None
-        self.latest: dict[str, scoring.Score] = {}
-        self._rows: list[Rows] = []
-        self._lookup: Any = None
         self.tally = scoring.Tally()
-        self.predicts_embeddings = False
-        self.diagnostics = Diagnostics() if diagnostics else None
+        self.latest: dict[str, scoring.Score] = {}
         self.test_rows: Rows | None = None
+        self.predicts_embeddings = False
+        self._stage_rows: list[Rows] = []
+        self._layerwise_embeddings: Any = None
 
     @property
     def task(self) -> Task:
+        """The model's own task, or else that of the data that it has met, or else ``node``."""
         return self._task or NodeTask()
 
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments as plain data."""
+        return {
+            "encoder": self.encoder.config(),
+            "task": self.task.config(),
+            **self._optimization().config(),
+            "monitor": self.monitor,
+            "pretrained": self.pretrained,
+            "freeze": plain(self.frozen),
+            "diagnostics": self.diagnostics is not None,
+        }
+
+    def forward(self, batch: Batch) -> Tensor:
+        """``[seeds, out_dim]``: the encoder's embedding of each seed node."""
+        return self.encoder(batch)
+
+    # Set-up
+
+    def setup(self, stage: str) -> None:
+        # Lightning trips a deprecation in torch for every loader, also in spawned processes.
+        warnings.filterwarnings("ignore", message=r".*LeafSpec.*")
+        if self._data is not None:
+            self._set_up(self._data, stage)
+        elif self.spec is None:
+            raise InputError(
+                "The model has no weights yet. Pass a GraphDataModule to the Trainer, or call "
+                "model.build(data.spec) first."
+            )
+
+    def _set_up(self, data: GraphDataModule, stage: str) -> None:
+        """All that happens between a new model and its first batch."""
+        training = stage == "fit"
+        labelled = stage != "predict" or self.spec is None
+        trained_spec = self.spec
+        if trained_spec is None and self.encoder.spec is not None:
+            # A pretrained encoder fixes the inputs, and its new head takes this data's classes.
+            trained_spec = replace(self.encoder.spec, targets={})
+
+        self.share_task(data, training)
+        prepared = data.prepare_for(self.task, trained_spec, labelled)
+        self.build(prepared.spec if labelled else prepared.input_spec)
+        prepared = prepared.for_encoder(self.encoder, training, data.trainer)
+        provenance.warn_of_other_data(self.encoder, prepared, scored=labelled)
+        data._serve(prepared, training)
+
+    def share_task(self, data: GraphDataModule, training: bool) -> None:
+        """Let whichever side was given no task take the other's."""
+        self._task = data.agree_on_task(self._task, training)
+
     def build(self, spec: GraphSpec) -> Self:
-        """Make the weights for ``GraphDataModule.spec``, or check that they fit it."""
+        """Make the weights for ``GraphDataModule.spec``. If they exist, check that they fit it."""
         self.encoder.build(spec)
         if self.frozen:
             self.encoder.requires_grad_(False).eval()
@@ -112,13 +168,22 @@ class GraphModule(L.LightningModule):
             self.task.check_targets(self.spec.targets, spec.targets)
         return self
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode).encoder.train(mode and not self.frozen)
-        return self
+    def configure_callbacks(self) -> list[L.Callback]:
+        if self.diagnostics is None or self.diagnostics in self.trainer.callbacks:  # type: ignore[attr-defined]
+            return []
+        return [self.diagnostics]
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The encoder's vector for each seed."""
-        return self.encoder(batch)
+    def configure_optimizers(self) -> Any:
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise InputError("The encoder is frozen and the task has no weights. Leave freeze out.")
+        return self._optimization().configure(self.parameters(), self.trainer)
+
+    def teardown(self, stage: str) -> None:
+        release_memory()
+
+    def _optimization(self) -> Optimization:
+        """Made anew each time, since Lightning's ``lr_find`` changes the attribute ``lr``."""
+        return Optimization(**{name: getattr(self, name) for name in Optimization.__annotations__})
 
     @property
     def _data(self) -> GraphDataModule | None:
@@ -127,137 +192,90 @@ class GraphModule(L.LightningModule):
 
     @property
     def _ranks(self) -> Ranks:
-        """Only our own data is known to be sharded."""
+        """Only our own loaders are known to give each rank other items."""
         return Ranks.of(self._trainer if self._data else None)
 
-    def share_task(self, data: GraphDataModule, training: bool) -> None:
-        """Let whichever side was given no task take the other's."""
-        self._task = data.agree_on_task(self._task, training)
+    # Training
 
-    def setup(self, stage: str) -> None:
-        # Lightning trips a deprecation in torch for every loader, also in spawned processes.
-        warnings.filterwarnings("ignore", message=r".*LeafSpec.*")
-        if (data := self._data) is None:
-            if self.spec is None:
-                raise InputError(
-                    "The model has no weights yet. Pass a GraphDataModule to the Trainer, or call "
-                    "model.build(data.spec) first."
-                )
-            return
-        self._set_up(data, stage)
-
-    def _set_up(self, data: GraphDataModule, stage: str) -> None:
-        self.share_task(data, training=stage == "fit")
-        unlabelled = stage == "predict" and self.spec is not None
-        # A pretrained encoder fixes the inputs, and a new head takes this data's classes.
-        inputs = self.encoder.spec and replace(self.encoder.spec, targets={})
-        data.follow(self.spec or inputs, labelled=not unlabelled)
-        self.build(data.input_spec if unlabelled else data.spec)
-        data.pair(self.encoder, training=stage == "fit")
-        provenance.warn_of_other_data(self.encoder, data, scored=not unlabelled)
-
-    def teardown(self, stage: str) -> None:
-        release_memory()
-
-    def configure_callbacks(self) -> list[L.Callback]:
-        own = self.diagnostics
-        return [] if own is None or own in self.trainer.callbacks else [own]  # type: ignore[attr-defined]
-
-    def configure_optimizers(self) -> Any:
-        arguments = {
-            "lr": self.lr,
-            "weight_decay": self.weight_decay,
-            **(self.optimizer_args or {}),
-        }
-        if not any(parameter.requires_grad for parameter in self.parameters()):
-            raise InputError("The encoder is frozen and the task has no weights. Leave freeze out.")
-        optimizer = optimizers.make_optimizer(self.optimizer, self.parameters(), **arguments)
-        if self.scheduler is None:
-            return optimizer
-        epochs, arguments = self.trainer.max_epochs, self.scheduler_args or {}
-        scheduler = optimizers.make_scheduler(self.scheduler, optimizer, epochs, arguments)
-        every = self.trainer.check_val_every_n_epoch or 1
-        plateau = isinstance(scheduler, ReduceLROnPlateau)
-        config = {
-            "scheduler": scheduler,
-            "monitor": "val/loss",
-            "frequency": every if plateau else 1,
-        }
-        return {"optimizer": optimizer, "lr_scheduler": config}
-
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if self.scheduler is None or not isinstance(scheduler, ReduceLROnPlateau):
-            super().lr_scheduler_step(scheduler, metric)
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.encoder.train(mode and not self.frozen)
+        return self
 
     def on_train_start(self) -> None:
         self.train()
         self.encoder.adopt(None)
         if data := self._data:
-            start = self.pretrained or self.encoder.origin.get("training", {}).get("pretrained")
-            if self.frozen and not self.encoder.origin:
+            earlier = self.encoder.origin
+            if self.frozen and not earlier:
                 warn(
                     "freeze keeps the encoder at its random start. Set pretrained to a checkpoint."
                 )
-            self.encoder.origin = provenance.origin_of(data, self.encoder.origin)
-            if start:
-                self.encoder.origin["training"] |= {"pretrained": start, "freeze": self.frozen}
+            origin = provenance.origin_of(data._latest(), data.seed, self._ranks.size, earlier)
+            if pretrained := self.pretrained or earlier.get("training", {}).get("pretrained"):
+                origin["training"] |= {"pretrained": pretrained, "freeze": self.frozen}
+            self.encoder.origin = origin
         for logger in self.loggers:
             logger.log_hyperparams(self.config())
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         # Lightning does not restore random state, so a resumed run would get other dropout.
         if batch.step_seed is not None:
-            on_cpu = self.device.type == "cpu"
-            (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(batch.step_seed)
+            generators: Any = torch.default_generator if self.device.type == "cpu" else torch
+            generators.manual_seed(batch.step_seed)
         losses = self.objective(self.encoder, batch)["loss"]
         weights = batch.loss_weights
         loss = (losses if weights is None else losses * weights).mean()
+
         count = len(losses) if batch.loss_share else 0
-        mass = count if weights is None else count * weights.mean()
-        self.tally.add(count * loss.detach(), mass, self.encoder.statistics())
+        weighted_count = count if weights is None else count * weights.mean()
+        self.tally.add(count * loss.detach(), weighted_count, self.encoder.statistics())
         if self.trainer.world_size > 1:  # a parameter that one rank does not use would hang all
             loss = loss + 0 * sum(p.flatten()[:1].sum() for p in self.parameters())
         return loss * batch.loss_share
 
     def on_train_epoch_end(self) -> None:
-        if not (means := self.tally.close(Ranks.of(self.trainer))):
-            return
-        scoring.check_finite(
-            torch.tensor(means["loss"]), f"training loss of epoch {self.current_epoch}"
-        )
-        self._log("train", means)
+        if means := self.tally.close(Ranks.of(self.trainer)):
+            what = f"training loss of epoch {self.current_epoch}"
+            scoring.check_finite(torch.tensor(means["loss"]), what)
+            self._log("train", means)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        # Our own plateau scheduler steps in on_validation_epoch_end.
+        if self.scheduler is None or not isinstance(scheduler, ReduceLROnPlateau):
+            super().lr_scheduler_step(scheduler, metric)
 
     def on_train_end(self) -> None:
         if data := self._data:
             self.choose_on_validation(data)
 
+    def choose_on_validation(self, data: GraphDataModule) -> bool:
+        """Adopt the best of the encoder's alternatives, such as GRAND's times, if it has any."""
+        was_training = self.training
+        self.eval()
+        batches = (batch.to(self.device) for batch in data.val_dataloader())
+        adopted = scoring.adopt_best_alternative(
+            self.encoder, self.objective, self.monitor, batches, self._ranks
+        )
+        self.train(was_training)
+        return adopted
+
+    # Evaluation and inference
+
     def validation_step(self, batch: Batch, index: int) -> None:
-        self._rows.append(self._gathered(self.objective(self.encoder, batch), batch))
+        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
 
     def test_step(self, batch: Batch, index: int) -> None:
-        self._rows.append(self._gathered(self.objective(self.encoder, batch), batch))
+        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
 
     def predict_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        """The columns of the prediction file: tensors, and Arrow arrays for text.
-
-        Every rank returns the rows of all ranks.
-        """
-        rows = predictions.rows_of(self.encoder, self.objective, batch, self.predicts_embeddings)
-        rows = scoring.joined([self._gathered(rows, batch)])
+        """The prediction file's columns, as tensors and Arrow text. Each rank has all the rows."""
+        if self.predicts_embeddings:
+            rows = predictions.rows_with_embeddings(self.encoder, self.objective, batch)
+        else:
+            rows = self.objective(self.encoder, batch)
+        rows = scoring.joined([self._gather(rows, batch)])
         return predictions.columns_of(self.task, self.objective, batch.graph, rows)
-
-    def _gathered(self, rows: Rows, batch: Batch) -> Rows:
-        self._lookup = batch.lookup
-        return self._ranks.rows(rows, batch.loss_share)
-
-    def _release(self) -> None:
-        """Vectors that were computed layer by layer belong to the weights of that moment."""
-        if self._lookup is not None:
-            self._lookup.release()
-        self._lookup = None
-
-    def on_predict_end(self) -> None:
-        self._release()
 
     def on_validation_epoch_end(self) -> None:
         fitting = self.trainer.state.fn == TrainerFn.FITTING
@@ -271,73 +289,61 @@ class GraphModule(L.LightningModule):
     def on_test_epoch_end(self) -> None:
         self._score("test", calibrate=False)
 
-    def choose_on_validation(self, data: GraphDataModule) -> bool:
-        """Adopt the best of the encoder's alternatives, such as GRAND's times, if it has any."""
-        was_training = self.training
-        chosen = scoring.choose(self.eval(), data.val_dataloader(), self._ranks)
-        self.train(was_training)
-        return chosen
+    def on_predict_end(self) -> None:
+        self._release_embeddings()
 
-    def _score(self, stage: str, calibrate: bool) -> None:
-        parts, self._rows = self._rows, []
-        self._release()
-        if parts:
-            rows = scoring.joined(parts)
-            score = self.latest[stage] = scoring.score(
-                self.objective, rows, self.monitor, calibrate
-            )
-            self.test_rows = rows if stage == "test" else None
-            if not calibrate and (data := self._data):
-                own = data.split.stages[stage]
-                score.metrics.update(own.cached("references", lambda: data.task.references(own)))
-            self._log(stage, score.metrics)
+    def _gather(self, rows: Rows, batch: Batch) -> Rows:
+        self._layerwise_embeddings = batch.lookup
+        return self._ranks.gather_rows(rows, batch.loss_share)
 
-    def _log(self, stage: str, values: dict[str, float]) -> None:
-        named = {f"{stage}/{name}": value for name, value in values.items()}
+    def _release_embeddings(self) -> None:
+        """Embeddings that were computed layer by layer belong to the weights of that moment."""
+        if self._layerwise_embeddings is not None:
+            self._layerwise_embeddings.release()
+        self._layerwise_embeddings = None
+
+    def _score(self, stage_name: str, calibrate: bool) -> None:
+        parts, self._stage_rows = self._stage_rows, []
+        self._release_embeddings()
+        if not parts:
+            return
+        rows = scoring.joined(parts)
+        score = scoring.score(self.objective, rows, self.monitor, calibrate)
+        if not calibrate and (data := self._data):
+            stage = data.split.stages[stage_name]
+            score.metrics.update(stage.cached("references", lambda: data.task.references(stage)))
+        self.latest[stage_name] = score
+        self.test_rows = rows if stage_name == "test" else None
+        self._log(stage_name, score.metrics)
+
+    def _log(self, stage_name: str, metrics: dict[str, float]) -> None:
+        named = {f"{stage_name}/{name}": value for name, value in metrics.items()}
         self.log_dict(named, batch_size=1, sync_dist=self.trainer.world_size > 1)
 
-    def config(self) -> dict[str, Any]:
-        """The constructor's arguments as plain data."""
-        names = ("lr", "weight_decay", "optimizer", "optimizer_args", "scheduler", "scheduler_args")
-        options = {name: getattr(self, name) for name in (*names, "monitor", "pretrained")}
-        options |= {"freeze": self.frozen, "diagnostics": self.diagnostics is not None}
-        try:
-            return plain({"encoder": self.encoder, "task": self.task, **options})
-        except TypeError as error:
-            raise InputError(
-                f"optimizer_args or scheduler_args cannot be stored: {error}. Use numbers and "
-                "lists, or override configure_optimizers."
-            ) from error
+    # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
-        checkpoint[checkpoints.KEY] = {
-            "format": checkpoints.FORMAT,
-            "version": lightning_gnn.__version__,
-            "spec": plain(asdict(self.spec)),
-            # The checkpoint has the weights, and must open without the file that they began as.
-            "model": {k: v for k, v in self.config().items() if k != "pretrained"},
-            "origin": self.encoder.origin,
-        }
+        checkpoints.describe(checkpoint, self.spec, self.config(), self.encoder.origin)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.description(checkpoint)
-        spec, data = GraphSpec(**stored["spec"]), self._data
+        stored_spec = GraphSpec(**stored["spec"])
         if self.spec is None:
-            self.build(spec)
+            self.build(stored_spec)
         checkpoints.check_shapes(checkpoint["state_dict"], self.state_dict())
         self.encoder.origin = stored["origin"]
+        data = self._data
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
-            provenance.check_same_data(self.encoder.origin, data.fingerprints())
-            provenance.check_options(stored["model"], self.config(), resuming=True)
-            provenance.warn_of_other_batches(self.encoder.origin, data)
-            for state in checkpoint.get("lr_schedulers", []):
-                optimizers.check_span(state, self.trainer.max_epochs, self.scheduler_args or {})
-        elif self.spec != spec:  # built from other data, but the weights need their own scaling
-            self.spec, self.encoder.spec = None, spec
-            self.build(spec)
+            provenance.check_resumable(stored, self.config(), data.fingerprints(), self._ranks.size)
+            self._optimization().check_resumable(checkpoint, self.trainer.max_epochs)
+        elif self.spec != stored_spec:  # built from other data, but the weights need their scaling
+            self.spec = None
+            self.encoder.spec = stored_spec
+            self.build(stored_spec)
             if data is not None:
-                data.follow(spec, labelled=self.trainer.state.fn != TrainerFn.PREDICTING)
+                data.follow(stored_spec, labelled=self.trainer.state.fn != TrainerFn.PREDICTING)
+                data.pair(self.encoder, training=False)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -355,27 +361,27 @@ class GraphModule(L.LightningModule):
             checkpoint_path: The file.
             map_location: The device for the model.
             strict: Whether the checkpoint must hold exactly the model's weights.
-            weights_only: The file is always read with ``weights_only=True``.
+            weights_only: Has no effect: the file is always read with ``weights_only=True``.
             overrides: Constructor arguments that replace the stored ones.
         """
         checkpoint = checkpoints.read(checkpoint_path)
-        stored = checkpoints.description(checkpoint)["model"]
+        arguments = checkpoints.description(checkpoint)["model"]
         # A subclass may take fewer of the arguments, and its own through save_hyperparameters().
-        takes = inspect.signature(cls).parameters
-        if not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
-            stored = {name: value for name, value in stored.items() if name in takes}
-        model = cls(**checkpoint.get("hyper_parameters", {}) | stored | overrides)
+        accepted = inspect.signature(cls).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+            arguments = {name: value for name, value in arguments.items() if name in accepted}
+        model = cls(**checkpoint.get("hyper_parameters", {}) | arguments | overrides)
         return model.restore(checkpoint, strict).to(map_location or "cpu").eval()
 
     def restore(self, checkpoint: dict[str, Any], strict: bool = True) -> Self:
-        """Build as a loaded checkpoint says, and take its weights."""
+        """Build the model as a loaded checkpoint describes it, and take its weights."""
         weights = checkpoint["state_dict"]
         with warnings.catch_warnings(action="ignore", category=GraphWarning):  # given at training
             self.build(GraphSpec(**checkpoints.description(checkpoint)["spec"]))
         if any(value.dtype is torch.float64 for value in weights.values()):
             self.double()
         if not strict:
-            weights = {name: weights.get(name, own) for name, own in self.state_dict().items()}
+            weights = {name: weights.get(name, new) for name, new in self.state_dict().items()}
         self.on_load_checkpoint(checkpoint | {"state_dict": weights})
         self.load_state_dict(weights)
         return self
@@ -383,14 +389,14 @@ class GraphModule(L.LightningModule):
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         weights = super().state_dict(*args, **kwargs)
         if self.spec is not None and hasattr(weights, "_metadata"):
-            built = {"spec": asdict(self.spec), "task": self.task.config()}
-            weights._metadata[checkpoints.KEY] = plain(built)
+            built_from = {"spec": asdict(self.spec), "task": self.task.config()}
+            weights._metadata[checkpoints.KEY] = plain(built_from)
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         # After ddp_spawn the launching process gets only weights, for a model it never built.
-        built = getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)
-        if self.spec is None and built:
-            self._task = self._task or Task.create(built["task"])
-            self.build(GraphSpec(**built["spec"]))
+        built_from = getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)
+        if self.spec is None and built_from:
+            self._task = self._task or Task.create(built_from["task"])
+            self.build(GraphSpec(**built_from["spec"]))
         return super().load_state_dict(state_dict, *args, **kwargs)

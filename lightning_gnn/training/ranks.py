@@ -1,4 +1,4 @@
-"""The processes of a run, and what they tell each other."""
+"""The processes of a distributed run, and the collectives between them."""
 
 import socket
 from dataclasses import dataclass
@@ -11,30 +11,43 @@ from torch import distributed
 from lightning_gnn.tasks.base import Rows
 
 T = TypeVar("T")
+CPU = torch.device("cpu")
+
+
+def is_distributed() -> bool:
+    """Whether this process is in a process group. The one that launches ``ddp_spawn`` is not."""
+    return distributed.is_available() and distributed.is_initialized()
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process among all. Every rank must make the same calls in the same order.
+    """This process's place in a run. Every rank must make the same calls in the same order.
 
     Attributes:
-        rank: Among all ``size`` processes.
+        rank: This process's number among all.
+        size: The number of processes.
         machine: The number of this process's machine.
-        devices: How many processes each machine is said to have.
+        devices: How many processes each machine has, according to the Trainer.
+        device: Where this process computes.
     """
 
     rank: int = 0
     size: int = 1
     machine: int = 0
     devices: int = 1
+    device: torch.device = CPU
 
     @staticmethod
     def of(trainer: L.Trainer | None) -> "Ranks":
-        """The process that launches ``ddp_spawn`` is alone, whatever its trainer says."""
-        if trainer is None or not (distributed.is_available() and distributed.is_initialized()):
+        """The place that a Trainer gives this process. Without one, it is alone on the CPU."""
+        if trainer is None:
             return Ranks()
-        place = trainer.node_rank, trainer.num_devices
-        return Ranks(trainer.global_rank, trainer.world_size, *place)
+        device = trainer.strategy.root_device
+        if not is_distributed():
+            return Ranks(device=device)
+        return Ranks(
+            trainer.global_rank, trainer.world_size, trainer.node_rank, trainer.num_devices, device
+        )
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks."""
@@ -45,13 +58,17 @@ class Ranks:
             distributed.all_gather_object(values, value)
         return values
 
-    def on_this_machine(self) -> list[int]:
-        """The ranks that are really here, whatever the flags say."""
-        places = self.gather((self.machine, socket.gethostname()))
-        return [rank for rank, place in enumerate(places) if place == places[self.rank]]
+    def barrier(self) -> None:
+        """Wait until every rank has come this far."""
+        self.gather(None)
 
-    def rows(self, own: Rows, share: float) -> Rows:
-        """All ranks' rows of a step, on the CPU, without those that only kept a rank in time."""
-        count = None if share else 0
-        parts = self.gather({name: rows.detach()[:count].cpu() for name, rows in own.items()})
-        return {name: torch.cat([part[name] for part in parts]) for name in own}
+    def on_this_machine(self) -> list[int]:
+        """The ranks that share this machine, by host name as well as by the Trainer's flags."""
+        machines = self.gather((self.machine, socket.gethostname()))
+        return [rank for rank, machine in enumerate(machines) if machine == machines[self.rank]]
+
+    def gather_rows(self, rows: Rows, loss_share: float) -> Rows:
+        """All ranks' rows of a step, on the CPU. A padding batch, of share 0, contributes none."""
+        count = None if loss_share else 0
+        parts = self.gather({name: column.detach()[:count].cpu() for name, column in rows.items()})
+        return {name: torch.cat([part[name] for part in parts]) for name in rows}

@@ -95,7 +95,7 @@ def test_diagnostics_change_no_weight(monkeypatch):
 class Slow(NeighborSampler):
     def draw(self, graph, seeds, seed):
         with clock.section("sampling"):
-            clock.seconds[("sampling",) if clock._thread.beside else "sampling"] += 1000
+            clock.seconds[("sampling",) if clock._thread.is_background else "sampling"] += 1000
         return super().draw(graph, seeds, seed)
 
 

@@ -24,7 +24,7 @@ from lightning_gnn.samplers import (
 from lightning_gnn.tasks import ContrastiveTask, GraphTask, LinkTask, MaskedTask
 from lightning_gnn.testing.base import example
 from lightning_gnn.training.checkpoint import checkpoints
-from lightning_gnn.training.inference import evaluation, evaluator
+from lightning_gnn.training.inference import evaluation, layerwise
 
 RANKS, RANK = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
 DEVICES = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -148,7 +148,7 @@ def without_labels():
 
 
 def main():
-    evaluator.CHUNK_ELEMENTS, evaluation.LOOKUP_ITEMS = 700, 2
+    layerwise.CHUNK_ELEMENTS, evaluation.LOOKUP_ITEMS = 700, 2
     found = {way: eleven(way) for way in ("whole", "layerwise", "sampled")}
     torch.manual_seed(RANK)
     found["split"] = GraphDataModule(Noted()).split.fingerprint

@@ -1,26 +1,30 @@
 """The checkpoint format: Lightning's, plus one block of plain data that describes the model."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
+import lightning_gnn
 from lightning_gnn._support.files import replacing
+from lightning_gnn.component import plain
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph import GraphSpec
 
 KEY = "lightning_gnn"
 FORMAT = 1
 
 
-def read(path: Any, map_location: Any = "cpu") -> dict[str, Any]:
+def read(path: Any) -> dict[str, Any]:
     """Load a checkpoint without running any code from it."""
     if isinstance(path, str | os.PathLike) and not Path(path).is_file():
         inside = Path(path) / "best.ckpt"
         remedy = f"Use {inside}." if inside.is_file() else "Give the path of a run's best.ckpt."
         raise InputError(f"There is no checkpoint file at {path}. {remedy}")
     try:
-        checkpoint = torch.load(path, map_location=map_location, weights_only=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # each kind of damage raises something else
         raise InputError(
             f"{path} is not a checkpoint that loads safely: it is another kind of file, is cut "
@@ -31,8 +35,22 @@ def read(path: Any, map_location: Any = "cpu") -> dict[str, Any]:
     return checkpoint
 
 
+def describe(
+    checkpoint: dict[str, Any], spec: GraphSpec, config: dict[str, Any], origin: dict[str, Any]
+) -> None:
+    """Add the block from which the model can be rebuilt."""
+    checkpoint[KEY] = {
+        "format": FORMAT,
+        "version": lightning_gnn.__version__,
+        "spec": plain(asdict(spec)),
+        # The checkpoint has the weights, and must open without the file that they began as.
+        "model": {name: value for name, value in config.items() if name != "pretrained"},
+        "origin": origin,
+    }
+
+
 def description(checkpoint: Any, path: Any = "The file") -> dict[str, Any]:
-    """The checked block of a loaded checkpoint."""
+    """The block that ``describe`` added, once its format has been checked."""
     block = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(block, dict) or not isinstance(block.get("format"), int):
         raise InputError(
@@ -49,14 +67,15 @@ def description(checkpoint: Any, path: Any = "The file") -> dict[str, Any]:
     return block
 
 
-def check_shapes(stored: dict[str, torch.Tensor], own: dict[str, torch.Tensor]) -> None:
+def check_shapes(stored: dict[str, torch.Tensor], expected: dict[str, torch.Tensor]) -> None:
     """Refuse weights that were made for another model or other widths."""
-    for name in sorted(stored.keys() | own.keys()):
-        then, now = (list(s[name].shape) if name in s else "absent" for s in (stored, own))
-        if then != now:
+    for name in sorted(stored.keys() | expected.keys()):
+        stored_shape = list(stored[name].shape) if name in stored else "absent"
+        expected_shape = list(expected[name].shape) if name in expected else "absent"
+        if stored_shape != expected_shape:
             raise InputError(
-                f"The checkpoint does not fit this model and data: {name} is {then} there and "
-                f"{now} here. Use the options and data that it was trained with, or "
+                f"The checkpoint does not fit this model and data: {name} is {stored_shape} there "
+                f"and {expected_shape} here. Use the options and data that it was trained with, or "
                 "GraphModule.load_from_checkpoint(path) alone."
             )
 

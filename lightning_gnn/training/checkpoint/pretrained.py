@@ -1,8 +1,7 @@
-"""Start from the encoder of a checkpoint."""
+"""Fine-tuning starts from the encoder of a checkpoint."""
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError
@@ -10,16 +9,17 @@ from lightning_gnn.graph import GraphSpec
 from lightning_gnn.training.checkpoint import checkpoints
 
 
-def encoder_of(path: str, given: Any) -> Encoder:
-    """The checkpoint's encoder; or ``given``, which may have other options, with its weights."""
+def pretrained_encoder(path: str, replacement: Encoder | str | None) -> Encoder:
+    """The checkpoint's encoder, or its weights in a ``replacement`` that has other options."""
     checkpoint = checkpoints.read(path)
     stored = checkpoint[checkpoints.KEY]
-    then = stored["model"]["encoder"]
-    encoder = Encoder.create(then if given is None else given)
-    if encoder.plugin_name() != then["class_path"] or encoder.spec is not None:
+    config = stored["model"]["encoder"]
+    encoder = Encoder.create(config if replacement is None else replacement)
+    if encoder.plugin_name() != config["class_path"] or encoder.spec is not None:
+        built = "" if encoder.spec is None else "built "
         raise InputError(
-            f"{path} holds the weights of a {then['class_path']}, which cannot go into a "
-            f"{'built ' * (encoder.spec is not None)}{encoder.plugin_name()}. Leave that out."
+            f"{path} holds the weights of a {config['class_path']}, which cannot go into a "
+            f"{built}{encoder.plugin_name()}. Leave that out."
         )
     with warnings.catch_warnings(action="ignore", category=GraphWarning):  # given at training
         encoder.build(replace(GraphSpec(**stored["spec"]), targets={}))

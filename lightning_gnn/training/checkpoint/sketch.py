@@ -14,42 +14,51 @@ from lightning_gnn.graph.features import SparseRows
 SIZE = 512
 
 
-def sketch(graph: Graph, graphs: Tensor, earlier: list[int]) -> list[int]:
-    """A sample of the hashes of some graphs of a collection, and of an earlier sample."""
-    return np.union1d(hashes(graph)[array(graphs)], np.array(earlier, np.int64))[:SIZE].tolist()
+def sketch(collection: Graph, graphs: Tensor, earlier: list[int]) -> list[int]:
+    """The lowest hashes among some graphs of a collection and an earlier sketch."""
+    merged = np.union1d(hashes(collection)[array(graphs)], np.array(earlier, np.int64))
+    return merged[:SIZE].tolist()
 
 
-def overlap(graph: Graph, graphs: Tensor, sample: list[int]) -> tuple[int, int]:
-    """Of those graphs that the sample can speak for, how many are in it; and their number."""
-    own = hashes(graph)[array(graphs)]
-    own = own[own <= sample[-1]] if len(sample) == SIZE else own
-    return int(np.isin(own, sample).sum()), len(own)
+def overlap(collection: Graph, graphs: Tensor, sample: list[int]) -> tuple[int, int]:
+    """How many of these graphs are in a sketch, and how many of them it could have held."""
+    candidates = hashes(collection)[array(graphs)]
+    if len(sample) == SIZE:
+        candidates = candidates[candidates <= sample[-1]]
+    return int(np.isin(candidates, sample).sum()), len(candidates)
 
 
-def hashes(graph: Graph) -> Array:
-    """``[graphs]`` from the features and two rounds of colour refinement."""
+def hashes(collection: Graph) -> Array:
+    """``[graphs]`` Weisfeiler-Leman hashes, from the features and two rounds of refinement."""
 
-    def mixed(values: Array) -> Array:
-        values = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        return (values ^ (values >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-
-    def summed(values: Array, pointers: Tensor) -> Array:
-        return np.diff(np.append(np.uint64(0), values.cumsum())[array(pointers)])
-
-    def make() -> Array:
-        colours, x = np.zeros(graph.num_nodes, np.uint64), graph.features
-        if x is not None:
-            weights = torch.arange(2.0, x.shape[1] + 2, dtype=torch.float64).sqrt()[:, None]
-            if isinstance(x, SparseRows):
-                sums = ops.spmm(x.csr, weights, x.values.double())
-            else:
-                sums = torch.cat([part.double() @ weights for part in x.split(1 << 14)])
-            colours = array(sums[:, 0].float()).view(np.uint32).astype(np.uint64)
+    def compute() -> Array:
+        assert collection.graph_ptr is not None
+        csr = collection.csr
+        colours = _initial_colours(collection)
         for _ in range(2):
-            colours = mixed(
-                colours + summed(mixed(colours)[array(graph.csr.col)], graph.csr.rowptr)
-            )
-        assert graph.graph_ptr is not None
-        return (summed(mixed(colours), graph.graph_ptr) >> np.uint64(1)).astype(np.int64)
+            colours = _mix(colours + _segment_sums(_mix(colours)[array(csr.col)], csr.rowptr))
+        return (_segment_sums(_mix(colours), collection.graph_ptr) >> np.uint64(1)).astype(np.int64)
 
-    return graph.cached("hashes", make)
+    return collection.cached("hashes", compute)
+
+
+def _initial_colours(graph: Graph) -> Array:
+    """The bits of a weighted sum of each node's features."""
+    x = graph.features
+    if x is None:
+        return np.zeros(graph.num_nodes, np.uint64)
+    weights = torch.arange(2.0, x.shape[1] + 2, dtype=torch.float64).sqrt()[:, None]
+    if isinstance(x, SparseRows):
+        sums = ops.spmm(x.csr, weights, x.values.double())
+    else:
+        sums = torch.cat([chunk.double() @ weights for chunk in x.split(1 << 14)])
+    return array(sums[:, 0].float()).view(np.uint32).astype(np.uint64)
+
+
+def _mix(values: Array) -> Array:
+    values = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return (values ^ (values >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def _segment_sums(values: Array, pointers: Tensor) -> Array:
+    return np.diff(np.append(np.uint64(0), values.cumsum())[array(pointers)])

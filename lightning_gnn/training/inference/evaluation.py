@@ -1,11 +1,12 @@
-"""Choose how a stage is evaluated: whole, layer by layer, or through the model's own sampler."""
+"""The three strategies of evaluation, and the choice among them."""
 
 import math
 import os
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
-import lightning as L
 import torch
 
 from lightning_gnn.encoders import Encoder
@@ -13,19 +14,19 @@ from lightning_gnn.errors import InputError, check_choice, check_range, warn
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.samplers import FullSampler, GraphsSampler, NeighborSampler, Sampler
 from lightning_gnn.tasks import Task
-from lightning_gnn.training.inference import evaluator, memory
+from lightning_gnn.training.inference import layerwise, memory
 from lightning_gnn.training.loader import EVALUATION_SEED, EvaluationLoader
-from lightning_gnn.training.ranks import Ranks
+from lightning_gnn.training.ranks import CPU, Ranks
 
-# Items in a step once their vectors are known.
+# The items in a step whose embeddings only need to be looked up.
 LOOKUP_ITEMS = 1 << 16
 # The mean number of nodes in a step of whole graphs.
 STEP_NODES = 1 << 13
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """The options of ``GraphDataModule`` that concern evaluation."""
+class EvaluationOptions:
+    """The arguments ``evaluation``, ``memory_limit`` and ``spill_dir`` of ``GraphDataModule``."""
 
     mode: str
     memory_limit: float | None
@@ -36,83 +37,132 @@ class Evaluation:
         if self.memory_limit is not None:
             check_range("memory_limit", self.memory_limit)
 
-    def choose(
-        self,
-        graph: Graph,
-        sampler: Sampler,
-        encoder: Encoder | None,
-        trainer: L.Trainer | None,
-        of_graphs: bool,
-    ) -> str:
-        """``sampled``, ``graphs``, ``whole`` or ``layerwise``, the same on all ranks."""
-        if sampler.defines_model:
-            if self.mode != "auto":
-                raise InputError(
-                    f"The sampler {sampler.plugin_name()} is part of the model with these options, "
-                    f"so evaluation={self.mode!r} would score another model. Leave it out."
-                )
-            return "sampled"
-        if self.mode == "auto" and of_graphs:
-            return "graphs"
-        if self.mode == "whole" or encoder is None:
-            return "layerwise" if self.mode == "layerwise" else "whole"
-        if self.spill_dir is not None and not os.access(self.spill_dir, os.W_OK | os.X_OK):
-            raise InputError(f"spill_dir={self.spill_dir!r} is no writable folder. Choose another.")
-        ranks, needed = Ranks.of(trainer), evaluator.whole_bytes(encoder, graph)
-        if self.mode == "auto" and all(ranks.gather(needed <= self._budget(trainer, ranks))):
-            return "whole"
-        if encoder.passes() is not None:
-            return "layerwise"
-        cannot = f"{encoder.plugin_name()} with these options cannot be evaluated layer by layer"
-        if self.mode == "layerwise":
-            raise InputError(f"The encoder {cannot}. Leave evaluation out, or change the encoder.")
-        warn(
-            f"Evaluating the whole graph takes about {needed / 1e9:.2g} GB and may not fit, but "
-            f"the encoder {cannot}. gcn, gat, sage, gin and grand's defaults can. "
-            "evaluation='whole' silences this."
-        )
-        return "whole"
+    def budget(self, device: torch.device, ranks: Ranks) -> float:
+        """The bytes that one rank may plan to use on a device."""
+        if self.memory_limit is None:
+            return memory.budget(device, ranks)
+        return self.memory_limit * 1e9
 
-    def loader(
-        self,
-        way: str,
-        stage: Stage,
-        task: Task,
-        sampler: Sampler,
-        trainer: L.Trainer | None,
-        hops: int | None,
-    ) -> EvaluationLoader:
-        """The batches of a stage, in the way that :meth:`choose` gave."""
-        ranks, graph = Ranks.of(trainer), stage.graph
-        if way != "layerwise" or stage.needs_edges:
-            if way == "graphs":
-                nodes = graph.num_nodes / len(stage) if stage.of_graphs else 1
-                sampler = GraphsSampler(math.ceil(STEP_NODES / nodes))
-            elif way != "sampled":
-                sampler = FullSampler() if way == "whole" else NeighborSampler().for_depth(hops)
-            cut = partial(sampler.sample, graph, seed=EVALUATION_SEED)
-            size = stage.step_items or sampler.batch_size or len(stage)
-            return EvaluationLoader(stage, task, cut, size, ranks)
-        everything = task.seeds(stage, Proposal(torch.arange(len(stage))), EVALUATION_SEED)
-        if everything.hide is not None or everything.time is not None:
+
+class Evaluation(ABC):
+    """How validation, test and prediction get their batches."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The value of ``GraphDataModule.evaluated``."""
+
+    @abstractmethod
+    def sampler(self, stage: Stage) -> Sampler:
+        """The sampler that gives a stage's seeds all the edges that evaluation uses."""
+
+    def loader(self, stage: Stage, task: Task, ranks: Ranks, workers: int) -> EvaluationLoader:
+        """The batches of a stage. Only sampled evaluation has work for ``workers``."""
+        sampler = self.sampler(stage)
+        sample = partial(sampler.sample, stage.graph, seed=EVALUATION_SEED)
+        step_items = stage.step_items or sampler.batch_size or len(stage)
+        return EvaluationLoader(stage, task, sample, step_items, ranks)
+
+
+@dataclass(frozen=True)
+class WholeGraphEvaluation(Evaluation):
+    """The encoder runs on all of the graph at once, or on a few graphs of a collection."""
+
+    in_collection: bool = False
+
+    @property
+    def name(self) -> str:
+        return "graphs" if self.in_collection else "whole"
+
+    def sampler(self, stage: Stage) -> Sampler:
+        if not self.in_collection:
+            return FullSampler()
+        nodes_per_item = stage.graph.num_nodes / len(stage) if stage.kind == "graph" else 1
+        return GraphsSampler(math.ceil(STEP_NODES / nodes_per_item))
+
+
+@dataclass(frozen=True)
+class LayerwiseEvaluation(Evaluation):
+    """The embeddings are computed one layer at a time, in chunks, and then looked up."""
+
+    name: ClassVar[str] = "layerwise"
+    hops: int | None
+    options: EvaluationOptions
+
+    def sampler(self, stage: Stage) -> Sampler:
+        return NeighborSampler().for_depth(self.hops)
+
+    def loader(self, stage: Stage, task: Task, ranks: Ranks, workers: int) -> EvaluationLoader:
+        if stage.needs_edges:
+            return super().loader(stage, task, ranks, workers)
+        all_seeds = task.seeds(stage, Proposal(torch.arange(len(stage))), EVALUATION_SEED)
+        if all_seeds.hide is not None or all_seeds.time is not None:
             raise InputError(
                 f"The task {task.plugin_name()} hides edges from some seeds in evaluation, so "
-                "their vectors cannot be shared layer by layer. Set evaluation='whole'."
+                "their embeddings cannot be shared layer by layer. Set evaluation='whole'."
             )
-        limits = evaluator.Limits(self._budget(None, ranks) / 2, self.spill_dir)
-        vectors = evaluator.Vectors(graph, everything.nodes, limits, ranks)
+        limits = layerwise.Limits(self.options.budget(CPU, ranks) / 2, self.options.spill_dir)
+        embeddings = layerwise.LayerwiseEmbeddings(stage.graph, all_seeds.nodes, limits, ranks)
 
         def look_up(seeds: Seeds) -> Batch:
-            return Batch.looked_up(graph, seeds, vectors)
+            return Batch.looked_up(stage.graph, seeds, embeddings)
 
-        return EvaluationLoader(
-            stage, task, look_up, min(LOOKUP_ITEMS, stage.step_items or LOOKUP_ITEMS), ranks
-        )
+        step_items = min(LOOKUP_ITEMS, stage.step_items or LOOKUP_ITEMS)
+        return EvaluationLoader(stage, task, look_up, step_items, ranks)
 
-    def _budget(self, trainer: L.Trainer | None, ranks: Ranks) -> float:
-        """On the trainer's device, or else on the host."""
-        if self.memory_limit is not None:
-            return self.memory_limit * 1e9
-        return memory.budget(
-            trainer.strategy.root_device if trainer else torch.device("cpu"), ranks
-        )
+
+@dataclass(frozen=True)
+class SampledEvaluation(Evaluation):
+    """The training sampler is part of the model, as ``temporal`` is, and samples here too."""
+
+    name: ClassVar[str] = "sampled"
+    training_sampler: Sampler
+
+    def sampler(self, stage: Stage) -> Sampler:
+        return self.training_sampler
+
+    def loader(self, stage: Stage, task: Task, ranks: Ranks, workers: int) -> EvaluationLoader:
+        loader = super().loader(stage, task, ranks, workers)
+        loader.workers = workers
+        return loader
+
+
+def choose_evaluation(
+    options: EvaluationOptions,
+    graph: Graph,
+    sampler: Sampler,
+    scores_graphs: bool,
+    encoder: Encoder | None,
+    ranks: Ranks,
+) -> Evaluation:
+    """The strategy for a built encoder, or for any encoder. All ranks choose the same one."""
+    if sampler.defines_model:
+        if options.mode != "auto":
+            raise InputError(
+                f"The sampler {sampler.plugin_name()} is part of the model with these options, "
+                f"so evaluation={options.mode!r} would score another model. Leave it out."
+            )
+        return SampledEvaluation(sampler)
+    if options.mode == "whole":
+        return WholeGraphEvaluation()
+    if options.mode == "auto" and (scores_graphs or encoder is None):
+        return WholeGraphEvaluation(in_collection=scores_graphs)
+    if encoder is None:
+        return LayerwiseEvaluation(None, options)
+
+    if options.spill_dir is not None and not os.access(options.spill_dir, os.W_OK | os.X_OK):
+        raise InputError(f"spill_dir={options.spill_dir!r} is no writable folder. Choose another.")
+    needed = layerwise.whole_bytes(encoder, graph)
+    if options.mode == "auto" and all(ranks.gather(needed <= options.budget(ranks.device, ranks))):
+        return WholeGraphEvaluation()
+    if encoder.passes() is not None:
+        return LayerwiseEvaluation(encoder.hops, options)
+    reason = f"{encoder.plugin_name()} with these options cannot be evaluated layer by layer"
+    if options.mode == "layerwise":
+        raise InputError(f"The encoder {reason}. Leave evaluation out, or change the encoder.")
+    warn(
+        f"Evaluating the whole graph takes about {needed / 1e9:.2g} GB and may not fit, but "
+        f"the encoder {reason}. gcn, gat, sage, gin and grand's defaults can. "
+        "evaluation='whole' silences this."
+    )
+    return WholeGraphEvaluation()

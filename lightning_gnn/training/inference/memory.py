@@ -1,4 +1,4 @@
-"""How much memory there is, and tables that go to disk when it is too little."""
+"""How much memory there is, and matrices that live on disk when it is too little."""
 
 import os
 import tempfile
@@ -12,60 +12,69 @@ from torch import Tensor
 from lightning_gnn.errors import InputError
 from lightning_gnn.training.ranks import Ranks
 
-# The share of the memory that evaluation plans to use.
-SHARE = 0.25
+# The shares of the memory that evaluation plans to use. The ranks of a machine divide the host's.
+GPU_SHARE = 0.5
+HOST_SHARE = 0.25
+# By controller, the file with the limit in versions 2 and 1 of Linux's control groups.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def budget(device: torch.device, ranks: Ranks) -> float:
     """The bytes that one rank may plan with. It follows the machine's size, not its load."""
-    return SHARE * total(device) * (2 if device.type == "cuda" else 1 / ranks.devices)
+    share = GPU_SHARE if device.type == "cuda" else HOST_SHARE / ranks.devices
+    return share * total(device)
 
 
 def total(device: torch.device) -> float:
     """The bytes of a GPU, or those that this process's machine or job has."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return min([psutil.virtual_memory().total, *_group_limits()])
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
 
 
-def _group_limits() -> list[int]:
-    """What a container or a batch job is granted, in either version of Linux's control groups."""
+def _cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits of this process's container or batch job, and of the groups above it."""
     limits: list[int] = []
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controller, name = line.split(":", 2)
-            file = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+            if controller not in _LIMIT_FILES:
+                continue
             group = Path(name.lstrip("/"))
-            for folder in (group, *group.parents) if file else ():
+            for folder in (group, *group.parents):
+                path = root / "sys/fs/cgroup" / controller / folder / _LIMIT_FILES[controller]
                 with suppress(OSError, ValueError):  # absent, or "max"
-                    path = Path("/sys/fs/cgroup", controller, folder, str(file))
                     limits.append(int(path.read_text()))
     return limits
 
 
-def table(rows: int, width: int, dtype: torch.dtype, folder: str | None, ranks: Ranks) -> Tensor:
-    """``[rows, width]`` in a file that the ranks of a machine share, and that has no name."""
-    count, path, failure = max(1, rows * width), None, None
-    owner = ranks.on_this_machine()[0]
+def shared_matrix(
+    rows: int, width: int, dtype: torch.dtype, folder: str | None, ranks: Ranks
+) -> Tensor:
+    """``[rows, width]`` in a temporary file that the ranks of a machine map, and then unlink."""
+    count = max(1, rows * width)
+    size = count * dtype.itemsize
+    creator = ranks.on_this_machine()[0]
+    path = failure = None
     try:
-        if ranks.rank == owner:
+        if ranks.rank == creator:
             try:
                 handle, path = tempfile.mkstemp(prefix="lightning-gnn-", dir=folder)
                 with open(handle, "wb") as file:
-                    file.truncate(count * dtype.itemsize)
+                    file.truncate(size)
                     if hasattr(os, "posix_fallocate"):  # else a full disk is a crash later
-                        os.posix_fallocate(handle, 0, count * dtype.itemsize)
+                        os.posix_fallocate(handle, 0, size)
             except OSError as error:
                 failure = str(error)
-        told = ranks.gather((path, failure))
-        if failure := next((each[1] for each in told if each[1]), None):
+        paths, failures = zip(*ranks.gather((path, failure)), strict=True)
+        if any(failures):
             raise InputError(
-                f"Evaluation needs {count * dtype.itemsize / 1e9:.2f} GB in "
-                f"{folder or tempfile.gettempdir()} for a layer's vectors ({failure}). Set "
-                "spill_dir (--data.spill_dir) to a folder on a local disk with room."
+                f"Evaluation needs {size / 1e9:.2f} GB in {folder or tempfile.gettempdir()} for a "
+                f"layer's output ({next(filter(None, failures))}). Set spill_dir "
+                "(--data.spill_dir) to a folder on a local disk with room."
             )
-        values = torch.from_file(str(told[owner][0]), shared=True, size=count, dtype=dtype)
-        ranks.gather(None)  # all have mapped it
+        values = torch.from_file(paths[creator], shared=True, size=count, dtype=dtype)
+        ranks.barrier()  # all have mapped it
     finally:
         if path is not None:
             with suppress(OSError):  # Windows keeps the name of a mapped file

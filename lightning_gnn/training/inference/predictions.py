@@ -1,4 +1,4 @@
-"""Predictions under the user's ids, and their file."""
+"""Predictions under the user's ids, and the file that holds them."""
 
 import csv
 import io
@@ -16,42 +16,39 @@ import torch
 from torch import Tensor
 
 from lightning_gnn._support.files import replacing
+from lightning_gnn._support.terminal import console
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch, Graph
 from lightning_gnn.tasks.base import Objective, Rows, Task
-from lightning_gnn.training.runs import console
 
 # What a spreadsheet would run, also behind escapes that were there before. A number is safe.
 _FORMULA = r"^'*[=+\-@\t\r\n＝＋－＠]"  # noqa: RUF001
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def rows_of(encoder: Encoder, objective: Objective, batch: Batch, embeddings: bool) -> Rows:
-    """A step's rows, if asked with an ``embedding`` each."""
-    vectors: list[Tensor] = []
+def rows_with_embeddings(encoder: Encoder, objective: Objective, batch: Batch) -> Rows:
+    """The objective's rows for a batch, with an ``embedding`` for each."""
+    outputs: list[Tensor] = []
 
-    def noting(view: Batch) -> Tensor:
-        vectors.append(encoder(view))
-        return vectors[-1]
+    def recording_encoder(view: Batch) -> Tensor:
+        outputs.append(encoder(view))
+        return outputs[-1]
 
-    rows = objective(noting, batch)
-    if embeddings:
-        found = objective.embeddings(vectors[0], batch)
-        rows["embedding"] = found.to(torch.promote_types(found.dtype, torch.float32))
-    return rows
+    rows = objective(recording_encoder, batch)
+    embeddings = objective.embeddings(outputs[0], batch)
+    return rows | {"embedding": embeddings.to(torch.promote_types(embeddings.dtype, torch.float32))}
 
 
 def columns_of(task: Task, objective: Objective, graph: Graph, rows: Rows) -> dict[str, Any]:
-    """The columns of the file. A row that is marked ``missing`` has only its id."""
-    parts = rows["embedding"].unbind(1) if "embedding" in rows else ()
-    columns = objective.predictions(rows) | {f"embedding_{i}": v for i, v in enumerate(parts)}
+    """The columns of the prediction file. A row that is marked ``missing`` has only its id."""
+    dimensions = rows["embedding"].unbind(1) if "embedding" in rows else ()
+    embedding_columns = {f"embedding_{i}": values for i, values in enumerate(dimensions)}
+    columns = objective.predictions(rows) | embedding_columns
     if "missing" in rows and rows["missing"].any():
-        kept = pa.array(np.arange(len(rows["missing"])), mask=rows["missing"].numpy())
-        columns = {
-            name: column.take(kept)
-            for name, column in zip(columns, as_table(columns).columns, strict=True)
-        }
+        index_or_null = pa.array(np.arange(len(rows["missing"])), mask=rows["missing"].numpy())
+        table = as_table(columns).take(index_or_null)
+        columns = dict(zip(columns, table.columns, strict=True))
     return task.identify(graph, rows) | columns
 
 
@@ -65,25 +62,39 @@ def as_table(columns: dict[str, Any]) -> pa.Table:
     )
 
 
-def escaped(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With an apostrophe before each cell that a spreadsheet could take for a formula."""
-    risky = pc.match_substring_regex(text, _FORMULA)
+def escape_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before each text that a spreadsheet could take for a formula."""
+    if column.type not in (pa.string(), pa.large_string()):
+        return column
+    risky = pc.match_substring_regex(column, _FORMULA)
     if not pc.any(risky).as_py():
-        return text
-    risky = pc.and_not(risky, pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+        return column
+    risky = pc.and_not(risky, pc.match_substring_regex(column, _NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
 
 
 class PredictionWriter(L.Callback):
-    """Writes what ``trainer.predict`` gives to one file, step by step. It appears when complete.
+    """A callback that streams the results of ``trainer.predict`` into one file.
+
+    The file appears only when it is complete. In a CSV file, text that a spreadsheet would take
+    for a formula gets a leading apostrophe.
 
     Args:
-        path: Ends in ``.csv`` or ``.parquet``.
-        embeddings: Add the encoder's vectors as the columns ``embedding_0`` and so on.
+        path: A file name that ends in ``.csv`` or ``.parquet``.
+        embeddings: Add the encoder's embeddings, as the columns ``embedding_0`` and so on.
+
+    Attributes:
+        count: The number of rows written.
+
+    Example:
+        >>> writer = PredictionWriter("predictions.parquet", embeddings=True)
+        >>> L.Trainer(callbacks=[writer]).predict(model, data)  # doctest: +SKIP
     """
 
     def __init__(self, path: str | Path, embeddings: bool = False) -> None:
-        self.path, self.embeddings, self.count = Path(path).expanduser(), embeddings, 0
+        self.path = Path(path).expanduser()
+        self.embeddings = embeddings
+        self.count = 0
         if self.path.suffix.lower() not in (".csv", ".parquet") or self.path.is_dir():
             raise InputError(
                 f"--output {path} is not the name of a CSV or Parquet file. "
@@ -92,27 +103,39 @@ class PredictionWriter(L.Callback):
         self._files = ExitStack()
         self._writer: Any = None
 
+    @property
+    def _is_csv(self) -> bool:
+        return self.path.suffix.lower() == ".csv"
+
     def on_predict_start(self, trainer: L.Trainer, module: Any) -> None:
-        self.count, self._writer, module.predicts_embeddings = 0, None, self.embeddings
+        self.count = 0
+        self._writer = None
+        module.predicts_embeddings = self.embeddings
 
     def on_predict_batch_end(  # type: ignore[override]
         self, trainer: L.Trainer, module: Any, columns: dict[str, Any], *args: Any
     ) -> None:
         if not trainer.is_global_zero:
             return
-        table, verbatim = as_table(columns), self.path.suffix.lower() == ".parquet"
+        table = as_table(columns)
         if self._writer is None:
-            self._writer = self._files.enter_context(self._open(table.schema, verbatim))
-        if not verbatim:
-            texts = (pa.string(), pa.large_string())
-            safe = [escaped(column) if column.type in texts else column for column in table.columns]
-            table = pa.table(safe, schema=table.schema)
+            self._writer = self._files.enter_context(self._open(table.schema))
+        if self._is_csv:
+            table = pa.table(list(map(escape_formulas, table.columns)), schema=table.schema)
         self._writer.write_table(table)
         self.count += len(table)
 
-    def _open(self, schema: pa.Schema, verbatim: bool) -> Any:
+    def on_predict_end(self, trainer: L.Trainer, module: Any) -> None:
+        self._close(module, None)
+        if trainer.is_global_zero and self.count:
+            console().print(f"Wrote {self.count:,} predictions to {self.path}", soft_wrap=True)
+
+    def on_exception(self, trainer: L.Trainer, module: Any, error: BaseException) -> None:
+        self._close(module, error)
+
+    def _open(self, schema: pa.Schema) -> Any:
         file = self._files.enter_context(replacing(self.path, "wb"))
-        if verbatim:
+        if not self._is_csv:
             return pyarrow.parquet.ParquetWriter(file, schema)
         header = io.StringIO()
         csv.writer(header).writerow(schema.names)  # pyarrow would quote every name
@@ -120,14 +143,11 @@ class PredictionWriter(L.Callback):
         options = pyarrow.csv.WriteOptions(include_header=False)
         return pyarrow.csv.CSVWriter(file, schema, write_options=options)
 
-    def on_predict_end(self, trainer: L.Trainer, module: Any) -> None:
-        self._files.close()
-        module.predicts_embeddings, self._writer = False, None
-        if trainer.is_global_zero and self.count:
-            console.console().print(
-                f"Wrote {self.count:,} predictions to {self.path}", soft_wrap=True
-            )
-
-    def on_exception(self, trainer: L.Trainer, module: Any, error: BaseException) -> None:
-        self._files.__exit__(type(error), error, error.__traceback__)
-        module.predicts_embeddings, self._writer = False, None
+    def _close(self, module: Any, error: BaseException | None) -> None:
+        """Keep the file, or after an error discard it."""
+        module.predicts_embeddings = False
+        self._writer = None
+        if error is None:
+            self._files.close()
+        else:
+            self._files.__exit__(type(error), error, error.__traceback__)

@@ -1,20 +1,18 @@
-"""Metrics of a whole stage, and choices made by them."""
+"""The metrics of a whole stage, and the choices that are made by them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, suggest
 from lightning_gnn.graph import Batch
 from lightning_gnn.tasks.base import Objective, Rows
 from lightning_gnn.training.ranks import Ranks
-
-if TYPE_CHECKING:
-    from lightning_gnn.training.module import GraphModule
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,8 @@ class Score:
 
     Attributes:
         metrics: By name, with ``loss``.
-        monitor: The name of the one that decides.
-        rank: Greater for a better score.
+        monitor: The name of the metric that chooses the best epoch.
+        rank: A sort key that is greater for a better score. The loss breaks ties.
     """
 
     metrics: dict[str, float]
@@ -39,9 +37,9 @@ class Tally:
         self.sums: dict[str, Any] = {}
 
     def add(self, loss: Tensor, items: Tensor | int, statistics: dict[str, float]) -> None:
-        """Note a step's summed loss, for so many items. Nothing waits for the device."""
-        step = {name: items * value for name, value in statistics.items()}
-        for name, value in {"loss": loss, "items": items, **step}.items():
+        """Add a step's summed loss and its number of items, without waiting for the device."""
+        weighted = {name: items * value for name, value in statistics.items()}
+        for name, value in {"loss": loss, "items": items, **weighted}.items():
             self.sums[name] = self.sums.get(name, 0) + value
 
     def pool(self, ranks: Ranks) -> dict[str, float]:
@@ -53,14 +51,15 @@ class Tally:
         return pooled
 
     def close(self, ranks: Ranks) -> dict[str, float]:
-        """The epoch's means, or none if it had no item."""
-        pooled, self.sums = self.pool(ranks), {}
+        """End the epoch and return its means, or nothing if it had no item."""
+        pooled = self.pool(ranks)
+        self.sums = {}
         items = pooled.pop("items", 0)
         return {name: total / items for name, total in pooled.items()} if items else {}
 
 
 def check_finite(values: Tensor, what: str) -> None:
-    """A diverged model must not produce scores or predictions that look like results."""
+    """Keep a diverged model from giving scores or predictions that look like results."""
     if values.is_floating_point() and not values.isfinite().all():
         raise InputError(
             f"The {what} is NaN or infinite, so training has diverged. Lower the learning rate, "
@@ -69,7 +68,7 @@ def check_finite(values: Tensor, what: str) -> None:
 
 
 def joined(parts: list[Rows]) -> Rows:
-    """The rows of several batches, on the CPU."""
+    """The rows of several batches, concatenated on the CPU."""
     rows = {name: torch.cat([part[name].detach().cpu() for part in parts]) for name in parts[0]}
     for name in rows.keys() & {"output", "loss"}:
         check_finite(rows[name], f"model's {name}")
@@ -77,45 +76,55 @@ def joined(parts: list[Rows]) -> Rows:
 
 
 def score(objective: Objective, rows: Rows, monitor: str | None, calibrate: bool) -> Score:
-    """Score a stage from the :func:`joined` rows of all its batches."""
+    """Score a stage from the joined rows of all its batches.
+
+    With ``calibrate`` these are validation rows during a fit, so the objective may choose settings
+    such as a threshold on them, and ``monitor`` must be among their metrics.
+    """
     if calibrate:
         objective.calibrate(rows)
     metrics = objective.metrics(rows)
-    if "loss" in rows:  # a probe has its own
+    if "loss" in rows:  # a linear probe reports its own
         metrics["loss"] = float(rows["loss"].double().mean())
-    name = (monitor or "").removeprefix("val/")
-    if name and name not in metrics and calibrate:
+    requested = (monitor or "").removeprefix("val/")
+    if calibrate and requested and requested not in metrics:
         raise InputError(
-            f"monitor={monitor!r} is not among the validation metrics.{suggest(name, metrics)} "
-            f"Use one of {', '.join(metrics)}."
+            f"monitor={monitor!r} is not among the validation metrics."
+            f"{suggest(requested, metrics)} Use one of {', '.join(metrics)}."
         )
-    name = next(n for n in (name, *objective.monitors, "loss") if n in metrics)
-    sign = -1 if name in objective.minimized else 1
-    return Score(metrics, name, [sign * metrics[name], -metrics["loss"]])
+    monitored = next(name for name in (requested, *objective.monitors, "loss") if name in metrics)
+    sign = -1 if monitored in objective.minimized else 1
+    return Score(metrics, monitored, [sign * metrics[monitored], -metrics["loss"]])
 
 
 @torch.no_grad()
-def choose(model: "GraphModule", batches: Iterable[Batch], ranks: Ranks) -> bool:
+def adopt_best_alternative(
+    encoder: Encoder,
+    objective: Objective,
+    monitor: str | None,
+    batches: Iterable[Batch],
+    ranks: Ranks,
+) -> bool:
     """Adopt the encoder's alternative that scores best on these batches. False if it has none."""
-    found: dict[Any, list[Rows]] = {}
+    parts: dict[Any, list[Rows]] = {}
     for batch in batches:
-        batch = batch.to(model.device)
-        for setting, vectors in model.encoder.alternatives(batch):
-            rows = model.objective(partial(_known, batch, vectors), batch)
-            found.setdefault(setting, []).append(ranks.rows(rows, batch.loss_share))
-        if not found:
+        for setting, embeddings in encoder.alternatives(batch):
+            rows = objective(partial(_precomputed, batch, embeddings), batch)
+            parts.setdefault(setting, []).append(ranks.gather_rows(rows, batch.loss_share))
+        if not parts:
             return False
-    whole = {setting: joined(parts) for setting, parts in found.items()}
-    best = max(whole, key=lambda s: score(model.objective, whole[s], model.monitor, True).rank)
-    model.encoder.adopt(best)
-    model.objective.calibrate(whole[best])
+    rows_of = {setting: joined(parts[setting]) for setting in parts}
+    best = max(rows_of, key=lambda setting: score(objective, rows_of[setting], monitor, True).rank)
+    encoder.adopt(best)
+    objective.calibrate(rows_of[best])
     return True
 
 
-def _known(batch: Batch, vectors: Tensor, asked: Batch) -> Tensor:
-    if asked is not batch:
+def _precomputed(batch: Batch, embeddings: Tensor, requested: Batch) -> Tensor:
+    """Stands in for the encoder. A self-supervised objective would pass another view."""
+    if requested is not batch:
         raise InputError(
             "The encoder chooses a setting on validation, which needs labels with this task. "
             "Leave that option, such as GRAND's select_time, out."
         )
-    return vectors
+    return embeddings

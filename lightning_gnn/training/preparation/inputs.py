@@ -1,4 +1,4 @@
-"""The graph as a model sees it: with the model's names and scaling, or scaled by training rows."""
+"""The graph as a model takes it: scaled by the training rows, or aligned with a trained model."""
 
 import warnings
 from dataclasses import replace
@@ -9,36 +9,51 @@ from lightning_gnn.graph.schema import SCALED
 from lightning_gnn.tasks import Task
 
 
-def for_new_model(source: Graph, task: Task) -> Graph:
-    """Numbers from tables are standardised by the task's training rows."""
-    schema = source.schema
+def scale_by_training_rows(graph: Graph, task: Task) -> Graph:
+    """Standardise the numbers that came from tables, without a look at held-out rows."""
+    schema = graph.schema
     if not any(column.kind in SCALED for column in (*schema.columns, *schema.edge_columns)):
-        return source
-    with warnings.catch_warnings(action="ignore", category=GraphWarning):  # it is made again
-        stage = task.split(source).stages["train"]
+        return graph
+    # The scaled graph is split again, which gives the same warnings.
+    with warnings.catch_warnings(action="ignore", category=GraphWarning):
+        stage = task.split(graph).stages["train"]
     nodes = task.training_nodes(stage).flatten()
-    return align.with_schema(source, align.standardised(stage.graph, nodes))
+    return align.with_schema(graph, align.standardised(stage.graph, nodes))
 
 
-def for_trained_model(source: Graph, spec: GraphSpec, labelled: bool) -> Graph:
-    """Types, columns, nodes with learned vectors, and classes are matched by name."""
-    if replace(Schema.parse(spec.schema), reading=()).text and not source.schema.text:
+def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> Graph:
+    """Match types, columns, nodes with learned embeddings, and classes with a model's by name."""
+    model_has_names = replace(Schema.parse(trained_spec.schema), reading=()).text
+    if model_has_names and not graph.schema.text:
         warn(
             "The model was trained on named types or columns, and this data names none. It is "
             "taken to be in the model's order and scale already."
         )
-    graph = source.aligned(spec)
-    if labelled and (classes := spec.targets.get("classes")):
-        # Numbers may come under other names, and then follow the option that lists them.
-        if spec.targets["kind"] == "regression":
-            return align.with_targets(graph, classes)
-        return align.with_classes(graph, classes, spec.targets["kind"] == "multilabel")
-    return graph
+    graph = graph.aligned(trained_spec)
+    classes = trained_spec.targets.get("classes")
+    if not (labelled and classes):
+        return graph
+    kind = trained_spec.targets["kind"]
+    if kind == "regression":
+        # Targets may come under other names, and then follow the option that lists them.
+        return align.with_targets(graph, classes)
+    return align.with_classes(graph, classes, kind == "multilabel")
 
 
-def spec_of(graph: Graph, featureless: str | None) -> GraphSpec:
-    """The graph's spec, with the user's choice for nodes without features."""
+def input_spec(graph: Graph, featureless: str | None, trained_spec: GraphSpec | None) -> GraphSpec:
+    """The graph's spec, with the model's or else the user's choice for nodes without features."""
     spec = graph.spec
+    if trained_spec is not None:
+        if featureless not in (None, trained_spec.featureless):
+            raise InputError(
+                f"The model has featureless={trained_spec.featureless!r}. Leave that option out."
+            )
+        return replace(
+            spec,
+            featureless=trained_spec.featureless,
+            featureless_nodes=trained_spec.featureless_nodes,
+            embedded_ids=trained_spec.embedded_ids,
+        )
     if featureless is not None and not spec.featureless_nodes:
         raise InputError("featureless has no effect, since all nodes have features. Leave it out.")
     spec = replace(spec, featureless=featureless or spec.featureless)

@@ -1,4 +1,4 @@
-"""Suit a sampler to an encoder and a task, and say what will not work well."""
+"""Which task and sampler are used, and whether they work with each other and the encoder."""
 
 from typing import Any
 
@@ -13,28 +13,43 @@ from lightning_gnn.samplers import (
     Sampler,
     TemporalSampler,
 )
-from lightning_gnn.tasks import Task
+from lightning_gnn.tasks import NodeTask, Task
 from lightning_gnn.training.ranks import Ranks
 
-# Up to these sizes the default is to train on the whole graph.
+# Up to these sizes the default is full-batch training.
 FULL_BATCH_NODES = 100_000
 FULL_BATCH_EDGES = 5_000_000
 
 
-def default_sampler(graph: Graph, task: Task, bounded: bool) -> Sampler:
-    """An unbounded encoder loses most at the rim of a sampled neighbourhood, so it gets parts."""
+def shared_task(model_task: Task | None, data_task: Task | None, training: bool) -> Task:
+    """The model's task, or else the data's. Outside training their options may differ."""
+    if model_task is None or data_task is None:
+        return model_task or data_task or NodeTask()
+    other_options = training and model_task.config() != data_task.config()
+    if type(model_task) is not type(data_task) or other_options:
+        raise InputError(
+            f"The model's task {model_task.plugin_name()} is not the data's, "
+            f"{data_task.plugin_name()}, or has other options. Pass one task object to both "
+            "GraphModule and GraphDataModule."
+        )
+    return model_task
+
+
+def default_sampler(graph: Graph, task: Task, bounded_depth: bool = True) -> Sampler:
+    """The sampler for a user who chose none."""
     if task.has_cutoffs(graph):
         return TemporalSampler()
     if task.of_graphs(graph):
         return GraphsSampler()
     if graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES:
         return FullSampler()
-    return NeighborSampler() if bounded else ClusterSampler()
+    # An encoder of unbounded depth loses most at the rim of a sampled neighbourhood.
+    return NeighborSampler() if bounded_depth else ClusterSampler()
 
 
-def check_times(sampler: Sampler, timed: bool) -> None:
-    """Refuse a sampler that would show the future."""
-    if timed and not sampler.respects_time:
+def check_respects_time(sampler: Sampler) -> None:
+    """Under cut-off times, refuse a sampler that would show the future."""
+    if not sampler.respects_time:
         raise InputError(
             f"The split is by time, but the sampler {sampler.plugin_name()} would show each item "
             "the edges that came after it. Use the sampler temporal, or a static split.",
@@ -42,35 +57,17 @@ def check_times(sampler: Sampler, timed: bool) -> None:
         )
 
 
-def prepare(
+def prepare_sampler(
     sampler: Sampler, encoder: Encoder, task: Task, stage: Stage, ranks: Ranks, timed: bool
 ) -> dict[str, Any]:
-    """Warn of a poor pairing, and return what the sampler found out about the graph."""
-    name = encoder.plugin_name()
-    if stage.of_graphs and sampler.needs_nodes:
+    """Check a pairing for training, and return what ``Sampler.prepare`` learned of the graph."""
+    if stage.kind == "graph" and sampler.needs_nodes:
         raise InputError(
             f"The task scores whole graphs, which the sampler {sampler.plugin_name()} would cut "
             "apart. Use the sampler graphs."
         )
-    exact = sampler.whole_graph or sampler.keeps_graphs or sampler.defines_model
-    if not (exact or encoder.corrects_sampling):
-        warn(
-            f"The encoder {name} ignores sampling weights and whole-graph degrees. If its layers "
-            "sum or normalise by degree, sampled training and exact evaluation differ in scale. "
-            "gcn, sage and gin correct for this."
-        )
-    if sampler.defines_model and encoder.couples_graphs:
-        warn(
-            f"With these options {name} lets the subgraphs of a batch affect each other, so scores "
-            "depend slightly on the batch size and the number of devices. Use a fixed-step solver."
-        )
-    if encoder.transductive and encoder.spec and (rows := stage.graph.embedding_rows) is not None:
-        unseen = encoder.spec.featureless_nodes - int((rows >= 0).sum())
-        if unseen and not encoder.origin:
-            warn(
-                f"{unseen:,} nodes without features are not in the training graph, so their "
-                "embeddings stay random. Set featureless='degree', or give them features."
-            )
+    _warn_if_sampling_changes_the_output(sampler, encoder)
+    _warn_if_embeddings_stay_random(encoder, stage.graph)
     if sampler.whole_graph and ranks.size > 1 and ranks.rank == 0:
         warn(
             f"Each of the {ranks.size} devices computes the whole graph and takes a share of the "
@@ -85,19 +82,51 @@ def prepare(
             "shows later edges too. To predict from the past only, set the task's split='time'."
         )
     if encoder.hops != 0:
-        _warn_of_deaf_seeds(sampler, task, stage, timed)
-    if (parts := facts.get("parts", ranks.size)) < ranks.size and ranks.rank == 0:
+        _warn_if_seeds_have_no_neighbors(sampler, task, stage, timed)
+    parts = facts.get("parts", ranks.size)
+    if parts < ranks.size and ranks.rank == 0:
         warn(f"There are {parts} part(s) for {ranks.size} devices, so some idle. Use more parts.")
     return facts
 
 
-def _warn_of_deaf_seeds(sampler: Sampler, task: Task, stage: Stage, timed: bool) -> None:
-    nodes = task.training_nodes(stage)
-    heard = stage.graph.block.degree_without_loops()[nodes.view(len(nodes), -1)].any(0)
-    if not heard.all():
-        who = "seed" if not heard.any() else "seed in one of the roles, such as a link's source,"
+def _warn_if_sampling_changes_the_output(sampler: Sampler, encoder: Encoder) -> None:
+    name = encoder.plugin_name()
+    same_edges_in_evaluation = sampler.whole_graph or sampler.keeps_graphs or sampler.defines_model
+    if not (same_edges_in_evaluation or encoder.corrects_sampling):
         warn(
-            f"No training {who} has an incoming edge, so the graph cannot inform it: messages "
+            f"The encoder {name} ignores sampling weights and whole-graph degrees. If its layers "
+            "sum or normalise by degree, sampled training and exact evaluation differ in scale. "
+            "gcn, sage and gin correct for this."
+        )
+    if sampler.defines_model and encoder.couples_graphs:
+        warn(
+            f"With these options {name} lets the subgraphs of a batch affect each other, so scores "
+            "depend slightly on the batch size and the number of devices. Use a fixed-step solver."
+        )
+
+
+def _warn_if_embeddings_stay_random(encoder: Encoder, training_graph: Graph) -> None:
+    rows = training_graph.embedding_rows
+    if encoder.spec is None or rows is None or not encoder.transductive or encoder.origin:
+        return
+    untrained = encoder.spec.featureless_nodes - int((rows >= 0).sum())
+    if untrained:
+        warn(
+            f"{untrained:,} nodes without features are not in the training graph, so their "
+            "embeddings stay random. Set featureless='degree', or give them features."
+        )
+
+
+def _warn_if_seeds_have_no_neighbors(
+    sampler: Sampler, task: Task, stage: Stage, timed: bool
+) -> None:
+    nodes = task.training_nodes(stage)
+    degrees = stage.graph.block.degree_without_loops()[nodes.view(len(nodes), -1)]
+    role_has_neighbors = degrees.any(0)
+    if not role_has_neighbors.all():
+        role = " in one of the roles, such as a link's source," if role_has_neighbors.any() else ""
+        warn(
+            f"No training seed{role} has an incoming edge, so the graph cannot inform it: messages "
             "flow from edge_index[0] to edge_index[1]. Set add_reverse_edges=True "
             "(--data.add_reverse_edges true) to let them flow both ways."
         )

@@ -11,17 +11,19 @@ import lightning as L
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from rich import box, progress
-from rich.console import Console
 from rich.table import Table
 
+from lightning_gnn._support.terminal import console
 from lightning_gnn.diagnostics.report import metric_table
 from lightning_gnn.errors import GraphWarning, printable
+from lightning_gnn.graph import Graph
 from lightning_gnn.graph.features import SparseRows
+from lightning_gnn.samplers import Sampler
+from lightning_gnn.tasks import Split
+from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.module import GraphModule
 
-
-def console() -> Console:
-    """Users' text is never read as markup."""
-    return Console(markup=False, highlight=False, emoji=False)
+_SCORING = {"layerwise": "exact, layer by layer", "sampled": "through the sampler"}
 
 
 @contextmanager
@@ -43,73 +45,81 @@ def tidy_libraries() -> Iterator[None]:
 
 def show_warning(message: Warning | str, category: type[Warning], *place: Any, **_: Any) -> None:
     """A ``warnings.showwarning`` for the command, where our source lines help nobody."""
-    ours = issubclass(category, GraphWarning)
-    text = (
-        f"warning: {printable(str(message))}\n"
-        if ours
-        else warnings.formatwarning(message, category, *place[:2])
-    )
-    sys.stderr.write(text)
+    if issubclass(category, GraphWarning):
+        sys.stderr.write(f"warning: {printable(str(message))}\n")
+    else:
+        sys.stderr.write(warnings.formatwarning(message, category, *place[:2]))
 
 
-def show_summary(model: Any, data: Any, devices: str) -> None:
-    """The graph, the split and the model."""
-    graph, split, spec = data.transformed, data.split, data.transformed.spec
-    shape = [
-        f"{graph.num_nodes:,} nodes",
-        f"{graph.num_edges:,} {'weighted ' * spec.weighted}edges",
-    ]
-    shape.append(
-        f"{spec.num_features:,} {'sparse ' * isinstance(graph.features, SparseRows)}features"
-    )
-    for count, what in (
-        (len(graph.schema.node_types), "node types"),
-        (spec.num_relations, "relations"),
-        (spec.num_edge_features, "edge features"),
-    ):
-        shape += [f"{count:,} {what}"] * bool(count)
-    if graph.num_graphs > 1:
-        shape.append(f"{graph.num_graphs:,} graphs")
-    if isolated := int((graph.block.degree_without_loops() == 0).sum()):
-        shape.append(f"{isolated:,} nodes without an incoming edge")
-    counts = ", ".join(f"{count:,} {name}" for name, count in split.counts.items())
-    how = [split.protocol.get("split"), split.protocol.get("completed")]
-    how.append("inductive" if split.protocol.get("inductive") else None)
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    sampler = [data.sampler.plugin_name(), *_chosen_options(data.sampler)]
-    facts = (_fact(name, value) for name, value in data.sampling.items())
+def show_summary(model: GraphModule, data: GraphDataModule, devices: str) -> None:
+    """A line each for the graph, the task, the split, the sampler and the model."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
-    table.add_row("Graph", ", ".join(shape))
-    table.add_row("Task", printable(f"{model.task.plugin_name()}: {split.summary}"))
-    table.add_row("Split", f"{counts} ({'; '.join(filter(None, how))})")
-    table.add_row("Sampler", "; ".join(filter(None, [", ".join(sampler), ", ".join(facts)])))
-    if data.evaluated in ("layerwise", "sampled"):
-        ways = {"layerwise": "exact, layer by layer", "sampled": "through the sampler"}
-        table.add_row("Scoring", ways[data.evaluated])
-    about = f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
-    if model.encoder.transductive:
-        about += f"; transductive, with embeddings for {model.spec.featureless_nodes:,} nodes"
-    elif model.spec.featureless_nodes:
-        about += "; degrees as features"
-    table.add_row("Model", about)
+    table.add_row("Graph", _describe_graph(data.transformed))
+    table.add_row("Task", printable(f"{model.task.plugin_name()}: {data.split.summary}"))
+    table.add_row("Split", _describe_split(data.split))
+    table.add_row("Sampler", _describe_sampler(data.sampler, data.sampling))
+    if data.evaluated in _SCORING:
+        table.add_row("Scoring", _SCORING[data.evaluated])
+    table.add_row("Model", _describe_model(model, devices))
     console().print(table)
 
 
-def _chosen_options(sampler: Any) -> list[str]:
-    options = sampler.config()["init_args"].items()
-    return [f"{k}={v}" for k, v in options if v is not None and v is not False and v != "native"]
+def _describe_graph(graph: Graph) -> str:
+    spec = graph.spec
+    always = {
+        "nodes": graph.num_nodes,
+        "weighted edges" if spec.weighted else "edges": graph.num_edges,
+        "sparse features"
+        if isinstance(graph.features, SparseRows)
+        else "features": spec.num_features,
+    }
+    if_any = {
+        "node types": len(graph.schema.node_types),
+        "relations": spec.num_relations,
+        "edge features": spec.num_edge_features,
+        "graphs": graph.num_graphs if graph.num_graphs > 1 else 0,
+        "nodes without an incoming edge": int((graph.block.degree_without_loops() == 0).sum()),
+    }
+    counts = always | {name: count for name, count in if_any.items() if count}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def _fact(name: str, value: Any) -> str:
-    """A sampler's floats are shares."""
-    shown = f"{value:.1%} of" if isinstance(value, float) else value
-    return f"{shown} {name.replace('_', ' ')}"
+def _describe_split(split: Split) -> str:
+    counts = ", ".join(f"{count:,} {name}" for name, count in split.counts.items())
+    method = [split.protocol.get("split"), split.protocol.get("completed")]
+    if split.protocol.get("inductive"):
+        method.append("inductive")
+    return f"{counts} ({'; '.join(filter(None, method))})"
+
+
+def _describe_sampler(sampler: Sampler, facts: dict[str, Any]) -> str:
+    options = [
+        f"{name}={value}"
+        for name, value in sampler.config()["init_args"].items()
+        if value is not None and value is not False and value != "native"
+    ]
+    learned = []
+    for name, value in facts.items():
+        amount = f"{value:.1%} of" if isinstance(value, float) else value  # floats are shares
+        learned.append(f"{amount} {name.replace('_', ' ')}")
+    parts = [", ".join([sampler.plugin_name(), *options]), ", ".join(learned)]
+    return "; ".join(filter(None, parts))
+
+
+def _describe_model(model: GraphModule, devices: str) -> str:
+    assert model.spec is not None
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    text = f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
+    if model.encoder.transductive:
+        return f"{text}; transductive, with embeddings for {model.spec.featureless_nodes:,} nodes"
+    return f"{text}; degrees as features" if model.spec.featureless_nodes else text
 
 
 def show_metrics(metrics: Mapping[str, float], *notes: str) -> None:
     """One row for each metric, and one column for each stage and for its baseline."""
-    (stages, rows), table = metric_table(metrics), Table("", box=box.SIMPLE_HEAD)
+    stages, rows = metric_table(metrics)
+    table = Table("", box=box.SIMPLE_HEAD)
     for stage in stages:
         table.add_column(stage, justify="right")
     for row in rows:
@@ -133,10 +143,12 @@ class RunProgress(ProgressBar):
     def disable(self) -> None:
         self._enabled = False
 
-    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+    def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         if not self._enabled:
             return
-        devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + pl_module.device.type
+        devices = pl_module.device.type
+        if trainer.world_size > 1:
+            devices = f"{trainer.world_size} x {devices}"
         show_summary(pl_module, trainer.datamodule, devices)  # type: ignore[attr-defined]
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}"),

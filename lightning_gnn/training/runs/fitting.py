@@ -18,13 +18,18 @@ from lightning_gnn.errors import InputError, check_count, check_range, warn
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
+from lightning_gnn.training.ranks import is_distributed
 from lightning_gnn.training.runs import console, folder
 from lightning_gnn.training.runs.interruption import supervising
 from lightning_gnn.training.runs.recorder import AtomicCheckpointIO, Recorder, run_settings
 from lightning_gnn.training.runs.results import Result, evaluate
 
 DEFAULT_EPOCHS = 200
-TRAINER_DEFAULTS = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+TRAINER_DEFAULTS: dict[str, Any] = {
+    "logger": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+}
 
 
 def run(
@@ -46,152 +51,171 @@ def run(
         data: What to train on.
         out: A new or empty folder. By default a new one under ``runs``.
         seed: For the weights, batches and dropout. By default torch's current seed.
-        patience: Stop after this many validations without improvement.
+        patience: Early stopping: end after this many validations without improvement.
         ckpt_path: A checkpoint to resume from, in its own folder and with its run's options.
         trainer: Arguments of Lightning's ``Trainer``, such as ``max_epochs`` (200 by default),
             ``devices``, or ``enable_progress_bar=False`` to print nothing.
+
+    Example:
+        >>> result = run(GraphModule("gcn"), GraphDataModule("digits"))  # doctest: +SKIP
+        >>> result.metrics["test/accuracy"]  # doctest: +SKIP
     """
     if not isinstance(model, GraphModule) or not isinstance(data, GraphDataModule):
         raise InputError(
             f"run() got a {type(model).__name__} and a {type(data).__name__}. "
             "Pass GraphModule(encoder) and GraphDataModule(dataset)."
         )
+    checkpoint = None if ckpt_path is None else checkpoints.read(ckpt_path)
     new_limit = any(name.startswith("max_") for name in trainer)
-    earlier = {} if ckpt_path is None else run_settings(checkpoints.read(ckpt_path), new_limit)
-    trainer = earlier.get("trainer", {}) | trainer
-    patience = earlier.get("patience") if patience is None else patience
-    seed = earlier.get("seed_everything", torch.initial_seed() % 2**32) if seed is None else seed
+    resumed = run_settings(checkpoint or {}, new_limit)
+    trainer = resumed["trainer"] | trainer
+    if patience is None:
+        patience = resumed.get("patience")
+    if seed is None:
+        seed = resumed.get("seed_everything", torch.initial_seed() % 2**32)
     check_count("seed", seed, 0)
     check_range("seed", seed, 0, 2**32, "[)")
+
+    storable = {}
+    for name, value in trainer.items():
+        with suppress(TypeError):  # callbacks and loggers are objects
+            storable[name] = plain(value)
+    settings = {"seed_everything": seed, "patience": patience, "trainer": storable}
     with console.tidy_libraries():
         L.seed_everything(seed, verbose=False)
-        job = Run(out, patience, ckpt_path)
-        stored = {}
-        for name, value in trainer.items():
-            with suppress(TypeError):  # callbacks and loggers are objects
-                stored[name] = plain(value)
-        config = {"seed_everything": seed, "patience": patience, "trainer": stored}
-        return job.fit(make_trainer(job.trainer_arguments(trainer)), model, data, config)
+        return fit_and_test(model, data, trainer, settings, out, ckpt_path, checkpoint)
 
 
-class Run:
-    """The part of a run that ``run()`` and the command share."""
+def fit_and_test(
+    model: GraphModule,
+    data: GraphDataModule,
+    trainer_arguments: dict[str, Any],
+    settings: dict[str, Any],
+    out: str | Path | None,
+    ckpt_path: str | Path | None,
+    checkpoint: dict[str, Any] | None,
+) -> Result:
+    """What ``run`` and ``lightning-gnn fit`` share.
 
-    def __init__(self, out: str | Path | None, patience: int | None, ckpt_path: Any) -> None:
-        if patience is not None:
-            check_count("patience", patience)
-        self.out, self.ckpt_path, self.root = out, ckpt_path, Path()
-        self.earlier: dict[str, Any] = {}
-        self.start: dict[str, Any] = {}
-        self.recorder, self.reporter = Recorder(None, patience), Reporter()
-        if ckpt_path is not None:
-            checkpoint = checkpoints.read(ckpt_path)
-            self.earlier = run_settings(checkpoint)
-            trained = checkpoint[checkpoints.KEY]["origin"].get("training", {})
-            self.start = {"pretrained": trained.get("pretrained")}  # which config.yaml must keep
-            if "optimizer_states" not in checkpoint:
-                raise InputError(f"{ckpt_path} holds only weights. Resume from last.ckpt.")
-            self.recorder.folder = Path(ckpt_path).parent
-            if out is not None and Path(out).resolve() != self.recorder.folder.resolve():
-                raise InputError(
-                    f"A run resumes in its own folder, {self.recorder.folder}. Do not give out, or "
-                    f"copy that folder to {out} and resume there."
-                )
-
-    def trainer_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The user's arguments of ``Trainer``, with what a run needs added."""
-        arguments: dict[str, Any] = {**TRAINER_DEFAULTS, **given}
-        limits = [arguments.get(name) for name in ("max_epochs", "max_steps", "max_time")]
-        if limits[0] is None and limits[1] in (None, -1) and limits[2] is None:
-            arguments["max_epochs"] = DEFAULT_EPOCHS
-        self.root = Path(arguments.get("default_root_dir") or "")
-        check_count("accumulate_grad_batches", arguments.get("accumulate_grad_batches", 1))
-        every, epochs = arguments.get("check_val_every_n_epoch") or 1, arguments.get("max_epochs")
-        if arguments.get("limit_val_batches") == 0 or (epochs is not None and 0 <= epochs < every):
-            raise InputError(
-                "With these options no epoch is validated, so none can be chosen. Correct "
-                "max_epochs, check_val_every_n_epoch or limit_val_batches."
-            )
-        if arguments.get("enable_checkpointing") is False or arguments.get("barebones"):
-            raise InputError(
-                "A run tests its best checkpoint, so checkpointing cannot be off. Leave that "
-                "option out, or use a stock Trainer's fit()."
-            )
-        callbacks, plugins = (
-            with_progress(arguments)["callbacks"],
-            listed(arguments.get("plugins")),
+    Args:
+        model: What to train.
+        data: What to train on.
+        trainer_arguments: The user's arguments of ``Trainer``.
+        settings: ``seed_everything``, ``patience`` and ``trainer``, as ``config.yaml`` has them.
+        out: The run folder.
+        ckpt_path: The checkpoint to resume from, if any.
+        checkpoint: Its contents.
+    """
+    seed, patience = settings["seed_everything"], settings["patience"]
+    if patience is not None:
+        check_count("patience", patience)
+    recorder, reporter = Recorder(patience), Reporter()
+    if ckpt_path is not None and checkpoint is not None:
+        recorder.folder = _folder_to_resume(Path(ckpt_path), checkpoint, out, seed)
+    trainer = make_trainer(_for_a_run(trainer_arguments, reporter, recorder))
+    if model.encoder.origin and ckpt_path is None and (model.spec or not model.pretrained):
+        warn(
+            "The encoder is already trained, and this run goes on from its weights. "
+            "For an independent run, make a new encoder."
         )
-        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-            plugins.append(AtomicCheckpointIO())
-        return arguments | {
-            "callbacks": [*callbacks, self.reporter, self.recorder],
-            "plugins": plugins,
-        }
 
-    def fit(
-        self, trainer: L.Trainer, model: GraphModule, data: GraphDataModule, config: dict[str, Any]
-    ) -> Result:
-        """Train, test the best epoch, and write the files."""
-        seed = config["seed_everything"]
-        if self.earlier.get("seed_everything", seed) != seed:
-            raise InputError(
-                f"The run has the seed {self.earlier['seed_everything']}, and cannot go on with "
-                f"{seed}. Leave the seed out, or start a new run."
-            )
-        if model.encoder.origin and self.ckpt_path is None and (model.spec or not model.pretrained):
-            warn(
-                "The encoder is already trained, and this run goes on from its weights. "
-                "For an independent run, make a new encoder."
-            )
-        first = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-        if first and self.ckpt_path is None:
-            self.recorder.folder = folder.claim(self.out, model.encoder.plugin_name(), self.root)
-        self.reporter.folder = self.recorder.folder
-        with folder.held(self.recorder.folder if first else None):
-            if first:
-                folder.check_writable(self.recorder.path(""))
-            model.share_task(data, training=True)
-            self.recorder.config = config | {
-                "model": model.config() | self.start,
-                "data": data.config(),
-            }
-            with supervising(trainer):
-                trainer.fit(model, datamodule=data, ckpt_path=self.ckpt_path)
-            epoch = self._restore_best(trainer, model, data)
-        chosen = {"best_epoch": epoch, "seed": seed}
-        return evaluate(trainer, model, data, ("val", "test"), self.recorder.folder, chosen)
-
-    def _restore_best(self, trainer: L.Trainer, model: GraphModule, data: GraphDataModule) -> int:
-        path = self.recorder.path("best.ckpt")
-        best = checkpoints.read(path) if trainer.is_global_zero and path.exists() else None
-        kept = best and {name: best[name] for name in ("state_dict", "epoch", checkpoints.KEY)}
-        # Other machines need not share rank 0's disk. After ddp_spawn this process is alone.
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            kept = trainer.strategy.broadcast(kept)
-        if kept is None:
-            raise InputError(
-                "Training ended before any validation, so there is no best epoch to test. Raise "
-                "max_epochs or max_steps, or validate more often."
-            )
-        model.load_state_dict(kept["state_dict"])
-        model.encoder.origin = kept[checkpoints.KEY]["origin"]
-        data.pair(model.encoder, training=False)  # after ddp_spawn, only the ranks have
-        if model.choose_on_validation(data) and best is not None:
-            checkpoints.write(best | {"state_dict": model.state_dict()}, path)
-        return kept["epoch"]
+    writes_files = rank_zero_only.rank == 0  # type: ignore[attr-defined]
+    if writes_files and ckpt_path is None:
+        root = Path(trainer_arguments.get("default_root_dir") or "")
+        recorder.folder = folder.claim(out, model.encoder.plugin_name(), root)
+    reporter.folder = recorder.folder
+    with folder.held(recorder.folder if writes_files else None):
+        if writes_files:
+            folder.check_writable(recorder.path(""))
+        model.share_task(data, training=True)
+        recorder.config = settings | {"model": model.config(), "data": data.config()}
+        if checkpoint is not None:  # config.yaml goes on naming the weights that the run began with
+            training = checkpoint[checkpoints.KEY]["origin"].get("training", {})
+            recorder.config["model"]["pretrained"] = training.get("pretrained")
+        with supervising(trainer):
+            trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
+        best_epoch = _restore_best(trainer, model, data, recorder.path("best.ckpt"))
+    protocol = {"best_epoch": best_epoch, "seed": seed}
+    return evaluate(trainer, model, data, ("val", "test"), recorder.folder, protocol)
 
 
-def with_progress(arguments: dict[str, Any]) -> dict[str, Any]:
+def _folder_to_resume(
+    ckpt_path: Path, checkpoint: dict[str, Any], out: str | Path | None, seed: int
+) -> Path:
+    if "optimizer_states" not in checkpoint:
+        raise InputError(f"{ckpt_path} holds only weights. Resume from last.ckpt.")
+    if out is not None and Path(out).resolve() != ckpt_path.parent.resolve():
+        raise InputError(
+            f"A run resumes in its own folder, {ckpt_path.parent}. Do not give out, or "
+            f"copy that folder to {out} and resume there."
+        )
+    stored_seed = run_settings(checkpoint).get("seed_everything", seed)
+    if stored_seed != seed:
+        raise InputError(
+            f"The run has the seed {stored_seed}, and cannot go on with {seed}. Leave the seed "
+            "out, or start a new run."
+        )
+    return ckpt_path.parent
+
+
+def _for_a_run(user_arguments: dict[str, Any], *callbacks: L.Callback) -> dict[str, Any]:
+    """The user's arguments of ``Trainer``, checked, and with what a run needs added."""
+    arguments = with_progress_bar(TRAINER_DEFAULTS | user_arguments)
+    other_limit = arguments.get("max_steps") not in (None, -1) or arguments.get("max_time")
+    if arguments.get("max_epochs") is None and not other_limit:
+        arguments["max_epochs"] = DEFAULT_EPOCHS
+    check_count("accumulate_grad_batches", arguments.get("accumulate_grad_batches", 1))
+    epochs = arguments.get("max_epochs")
+    first_validation = arguments.get("check_val_every_n_epoch") or 1
+    ends_too_soon = epochs is not None and 0 <= epochs < first_validation
+    if ends_too_soon or arguments.get("limit_val_batches") == 0:
+        raise InputError(
+            "With these options no epoch is validated, so none can be chosen. Correct "
+            "max_epochs, check_val_every_n_epoch or limit_val_batches."
+        )
+    if arguments.get("enable_checkpointing") is False or arguments.get("barebones"):
+        raise InputError(
+            "A run tests its best checkpoint, so checkpointing cannot be off. Leave that "
+            "option out, or use a stock Trainer's fit()."
+        )
+    plugins = as_list(arguments.get("plugins"))
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(AtomicCheckpointIO())
+    return arguments | {"callbacks": [*arguments["callbacks"], *callbacks], "plugins": plugins}
+
+
+def _restore_best(trainer: L.Trainer, model: GraphModule, data: GraphDataModule, path: Path) -> int:
+    """Give the model on every rank the best epoch's weights, and return that epoch."""
+    checkpoint = best = None
+    if trainer.is_global_zero and path.exists():
+        checkpoint = checkpoints.read(path)
+        best = {name: checkpoint[name] for name in ("state_dict", "epoch", checkpoints.KEY)}
+    if is_distributed():  # other machines need not share rank 0's disk
+        best = trainer.strategy.broadcast(best)
+    if best is None:
+        raise InputError(
+            "Training ended before any validation, so there is no best epoch to test. Raise "
+            "max_epochs or max_steps, or validate more often."
+        )
+    model.load_state_dict(best["state_dict"])
+    model.encoder.origin = best[checkpoints.KEY]["origin"]
+    data.pair(model.encoder, training=False)  # after ddp_spawn, only the ranks have been set up
+    if model.choose_on_validation(data) and checkpoint is not None:
+        checkpoints.write(checkpoint | {"state_dict": model.state_dict()}, path)
+    return best["epoch"]
+
+
+def with_progress_bar(arguments: dict[str, Any]) -> dict[str, Any]:
     """Arguments of ``Trainer`` with our progress bar, unless they have one or want none."""
-    callbacks = listed(arguments.get("callbacks"))
-    own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    if arguments.get("enable_progress_bar") is not False and not own_bar:
+    callbacks = as_list(arguments.get("callbacks"))
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if arguments.get("enable_progress_bar") is not False and not has_bar:
         callbacks.append(console.RunProgress())
     return arguments | {"callbacks": callbacks}
 
 
 def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
-    """A stock ``Trainer``. What it refuses is the user's input."""
+    """A stock ``Trainer``. What it refuses is reported as an error in the user's input."""
     try:
         trainer = L.Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
@@ -205,5 +229,8 @@ def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
     return trainer
 
 
-def listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+def as_list(value: Any) -> list[Any]:
+    """Lightning takes None, one object or a list for its callbacks and plugins."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]

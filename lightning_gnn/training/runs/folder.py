@@ -16,24 +16,25 @@ from lightning_gnn.errors import InputError
 
 CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
-MARK, CHECKED = ".running", "check.json"
+LOCK_FILE = ".running"
+CHECKED = "check.json"
 
 _locks: dict[Path, BaseFileLock] = {}
 
 
 def claim(out: str | Path | None, name: str, root: Path) -> Path:
-    """A folder of this run's own: ``out``, which must be new or empty, or one under ``runs``.
+    """Lock a folder for this run: ``out``, which must be new or empty, or one under ``runs``.
 
     One that was only checked, or whose run was killed before it had any result, counts as empty.
-    Go on with :func:`held`.
+    The folder stays locked until the block of ``held`` ends.
     """
     numbered = (root / "runs" / f"{name}-{number}" for number in itertools.count(1))
     for folder in numbered if out is None else [Path(out).expanduser()]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             names = {path.name for path in folder.iterdir()}
-            if names <= {CHECKED} or (MARK in names and _has_no_result(folder)):
-                lock = FileLock(folder / MARK, timeout=0)
+            if names <= {CHECKED} or (LOCK_FILE in names and _has_no_result(folder)):
+                lock = FileLock(folder / LOCK_FILE, timeout=0)
                 lock.acquire()  # decides a race between two runs, and ends with the process
                 _locks[folder] = lock
                 (folder / "config.yaml").unlink(missing_ok=True)
@@ -57,7 +58,7 @@ def claim(out: str | Path | None, name: str, root: Path) -> Path:
 
 @contextmanager
 def held(folder: Path | None) -> Iterator[None]:
-    """While a run writes its folder. One that fails without a result is left empty."""
+    """Unlock a claimed folder at the end. A run that fails without a result leaves it empty."""
     try:
         yield
     except BaseException:
@@ -69,12 +70,12 @@ def held(folder: Path | None) -> Iterator[None]:
             if lock := _locks.pop(folder, None):
                 lock.release()
             with suppress(OSError):
-                (folder / MARK).unlink()
+                (folder / LOCK_FILE).unlink()
 
 
 def _has_no_result(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir() if not path.name.endswith(".partial")}
-    return names <= {MARK, CHECKED, "config.yaml"}
+    return names <= {LOCK_FILE, CHECKED, "config.yaml"}
 
 
 def check_writable(folder: Path) -> None:
@@ -88,17 +89,12 @@ def check_writable(folder: Path) -> None:
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     """Write ``config.yaml``. A resumed run keeps the callbacks and loggers that it does not set."""
-    earlier = (
-        yaml.safe_load((folder / "config.yaml").read_text())
-        if (folder / "config.yaml").exists()
-        else None
-    )
-    if earlier:
-        objects = {
-            k: v for k, v in earlier.get("trainer", {}).items() if isinstance(v, dict | list)
-        }
+    path = folder / "config.yaml"
+    if path.exists() and (earlier := yaml.safe_load(path.read_text())):
+        trainer = earlier.get("trainer", {}).items()
+        objects = {name: value for name, value in trainer if isinstance(value, dict | list)}
         config = {**config, "trainer": objects | config["trainer"]}
-    with replacing(folder / "config.yaml") as file:
+    with replacing(path) as file:
         yaml.safe_dump({"format": CONFIG_FORMAT, **config}, file, sort_keys=False)
 
 

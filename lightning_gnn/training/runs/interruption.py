@@ -43,7 +43,7 @@ class Stoppable(L.Callback):
 
 
 class StopRequest:
-    """Notes a signal, and nothing more.
+    """Records that a signal has arrived, so that the run can stop at a step of its choice.
 
     Lightning's own handler exits with status 0, saves nothing, and can hang the ranks, because it
     talks to them at whatever point each one is.
@@ -51,24 +51,24 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.number = 0
-        self._former: dict[int, Any] = {}
+        self._previous_handlers: dict[int, Any] = {}
         self._interrupts = 0
 
     def listen(self) -> None:
-        self._former = _handle(self._note)
+        self._previous_handlers = _install(self._record)
 
     def stop_listening(self) -> None:
-        _restore(self._former)
-        self._former = {}
+        _restore(self._previous_handlers)
+        self._previous_handlers = {}
 
-    def agreed(self, trainer: L.Trainer) -> int:
-        """A signal that any rank has had, or 0."""
+    def on_any_rank(self, trainer: L.Trainer) -> int:
+        """The number of a signal that any rank has received, or 0."""
         if trainer.world_size == 1:
             return self.number
-        own = torch.tensor(self.number, device=trainer.strategy.root_device)
-        return int(trainer.strategy.reduce(own, reduce_op="max"))
+        local = torch.tensor(self.number, device=trainer.strategy.root_device)
+        return int(trainer.strategy.reduce(local, reduce_op="max"))
 
-    def _note(self, number: int, frame: Any) -> None:
+    def _record(self, number: int, frame: Any) -> None:
         self._interrupts += number == signal.SIGINT
         if self._interrupts > 1:
             raise KeyboardInterrupt
@@ -81,7 +81,7 @@ class StopRequest:
         return vars(StopRequest())
 
 
-def leave(trainer: L.Trainer, number: int, checkpoint: Any) -> None:
+def exit_all_ranks(trainer: L.Trainer, number: int, checkpoint: Any) -> None:
     """End every rank with the status that the signal itself would have given."""
     if trainer.is_global_zero:
         if (bar := trainer.progress_bar_callback) is not None:
@@ -98,7 +98,7 @@ def leave(trainer: L.Trainer, number: int, checkpoint: Any) -> None:
 
 @contextmanager
 def supervising(trainer: L.Trainer) -> Iterator[None]:
-    """In a process that spawns the ranks: pass signals on to them, and their verdict back."""
+    """In a process that spawns the ranks: pass signals on to them, and their errors back."""
     launcher = trainer.strategy.launcher
     if not isinstance(launcher, _MultiProcessingLauncher):
         try:
@@ -115,7 +115,7 @@ def supervising(trainer: L.Trainer) -> Iterator[None]:
         for process in launcher.procs:
             process.terminate()
 
-    former = _handle(pass_on)
+    previous_handlers = _install(pass_on)
     try:
         yield
     except ProcessExitedException as error:
@@ -124,20 +124,20 @@ def supervising(trainer: L.Trainer) -> Iterator[None]:
             raise
         raise SystemExit(128 + [*received, number][0]) from None
     except ProcessRaisedException as error:
-        found = re.search(r"^[\w.]+\.InputError: (.*)\Z", str(error).rstrip(), re.MULTILINE)
-        if found is None:
+        refusal = re.search(r"^[\w.]+\.InputError: (.*)\Z", str(error).rstrip(), re.MULTILINE)
+        if refusal is None:
             raise
-        raise InputError(found[1]) from None
+        raise InputError(refusal[1]) from None
     finally:
-        _restore(former)
+        _restore(previous_handlers)
 
 
-def _handle(handler: Any) -> dict[int, Any]:
-    """Take both signals, and return their former handlers. Only the main thread can."""
+def _install(handler: Any) -> dict[int, Any]:
+    """Handle both signals, and return their previous handlers. Only the main thread can."""
     main = threading.current_thread() is threading.main_thread()
     return {number: signal.signal(number, handler) for number in SIGNALS if main}
 
 
-def _restore(former: dict[int, Any]) -> None:
-    for number, handler in former.items():
+def _restore(handlers: dict[int, Any]) -> None:
+    for number, handler in handlers.items():
         signal.signal(number, signal.SIG_DFL if handler is None else handler)

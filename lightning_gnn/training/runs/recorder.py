@@ -15,7 +15,7 @@ from lightning_gnn.errors import warn
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.ranks import Ranks
 from lightning_gnn.training.runs.folder import write_config
-from lightning_gnn.training.runs.interruption import Stoppable, StopRequest, leave
+from lightning_gnn.training.runs.interruption import Stoppable, StopRequest, exit_all_ranks
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -36,31 +36,39 @@ def run_settings(checkpoint: dict[str, Any], new_limit: bool = False) -> dict[st
     With ``new_limit``, the limits at which that run was to stop are left out.
     """
     settings = checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {}).get("settings", {})
-    stale = ("fast_dev_run", "max_") if new_limit else ("fast_dev_run",)
-    trainer = {k: v for k, v in settings.get("trainer", {}).items() if not k.startswith(stale)}
-    return settings | {"trainer": trainer}
+    dropped = ("fast_dev_run", "max_") if new_limit else ("fast_dev_run",)
+    trainer = settings.get("trainer", {})
+    kept = {name: value for name, value in trainer.items() if not name.startswith(dropped)}
+    return settings | {"trainer": kept}
 
 
 class Recorder(Stoppable, Checkpoint):
-    """After each epoch: a row of ``metrics.csv``, ``last.ckpt``, and ``best.ckpt`` if it is.
+    """Writes ``metrics.csv``, ``last.ckpt`` and ``best.ckpt``, and does the early stopping.
 
     At SIGTERM or Ctrl-C it writes ``last.ckpt`` after the next optimizer step, and ends the run.
+    The class's name is the key of its state in checkpoints, and so cannot change.
 
     Args:
-        folder: The run folder, which ranks other than 0 learn from that one.
         patience: Stop after this many validations without a better one.
+
+    Attributes:
+        folder: The run folder, which the other ranks learn from rank 0.
+        config: The contents of ``config.yaml``.
+        waited: The validations since the best one.
     """
 
-    def __init__(self, folder: Path | None, patience: int | None) -> None:
-        self.folder, self.patience = folder, patience
-        self.best_rank: list[float] | None = None
-        self.best_epoch = self.waited = 0
+    def __init__(self, patience: int | None) -> None:
+        self.patience = patience
+        self.folder: Path | None = None
         self.config: dict[str, Any] = {}
+        self.best_rank: list[float] | None = None
+        self.best_epoch = 0
+        self.waited = 0
         self._rows: list[dict[str, Any]] = []
         self._columns: list[str] = []
-        self._validated = False
+        self._epoch_was_validated = False
         self._stop = StopRequest()
-        self._tally: dict[str, float] = {}
+        self._tally: dict[str, float] = {}  # the training sums of an epoch that was interrupted
 
     def path(self, name: str) -> Path:
         assert self.folder is not None
@@ -70,33 +78,38 @@ class Recorder(Stoppable, Checkpoint):
         self.folder = trainer.strategy.broadcast(self.folder)
 
     def state_dict(self) -> dict[str, Any]:
-        simple = {k: v for k, v in self.config["trainer"].items() if not isinstance(v, dict | list)}
-        own = {name: self.config[name] for name in ("seed_everything", "patience")}
+        trainer = self.config["trainer"].items()
         return {
             "best_rank": self.best_rank,
             "best_epoch": self.best_epoch,
             "waited": self.waited,
             "tally": self._tally,
-            "settings": own | {"trainer": simple},
+            "settings": {
+                "seed_everything": self.config["seed_everything"],
+                "patience": self.config["patience"],
+                "trainer": {k: v for k, v in trainer if not isinstance(v, dict | list)},
+            },
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(
-            {name: state_dict[name] for name in ("best_rank", "best_epoch", "waited")}
-        )
+        self.best_rank = state_dict["best_rank"]
+        self.best_epoch = state_dict["best_epoch"]
+        self.waited = state_dict["waited"]
         self._tally = state_dict.get("tally", {})
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         self._stop.listen()
-        pl_module.tally.sums, self._tally = self._tally if trainer.is_global_zero else {}, {}
+        pl_module.tally.sums = self._tally if trainer.is_global_zero else {}
+        self._tally = {}
         if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
             warn(f"{self.path('best.ckpt')} is missing, so the best epoch is chosen from here on.")
-            self.best_rank, self.waited = None, 0
-        if self.patience is not None and self.waited >= self.patience:
-            trainer.should_stop = True
-        if trainer.is_global_zero:  # only now, so that a refused resume changes nothing
-            write_config(self.path(""), self.config)
-        if trainer.is_global_zero and self.path("metrics.csv").exists():
+            self.best_rank = None
+            self.waited = 0
+        self._stop_if_out_of_patience(trainer)
+        if not trainer.is_global_zero:
+            return
+        write_config(self.path(""), self.config)  # only now, so a refused resume changes nothing
+        if self.path("metrics.csv").exists():
             with self.path("metrics.csv").open(newline="") as file:
                 rows = list(csv.DictReader(file))
             self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
@@ -104,20 +117,23 @@ class Recorder(Stoppable, Checkpoint):
     def on_train_batch_end(  # type: ignore[override]
         self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
     ) -> None:
+        done = index + 1
+        remaining = trainer.num_training_batches - done
         # A checkpoint holds no gradients, and Lightning skips a validation that was due at one.
-        left, window = trainer.num_training_batches - index - 1, trainer.accumulate_grad_batches
-        if (index + 1) % window or left < 1 or (index + 1) % (trainer.val_check_batch or 1) == 0:
+        accumulating = done % trainer.accumulate_grad_batches != 0
+        validation_is_due = done % (trainer.val_check_batch or 1) == 0
+        epoch_ends = remaining < 1 or trainer.global_step == trainer.max_steps
+        if accumulating or validation_is_due or epoch_ends:
             return
-        if trainer.global_step == trainer.max_steps:  # the epoch ends here
-            return
-        number = self._stop.agreed(trainer)
+        signal_number = self._stop.on_any_rank(trainer)
         # Evaluation layer by layer can outlast the time that a scheduler leaves after SIGTERM.
-        if number or (left <= window and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]
+        last_chance = remaining <= trainer.accumulate_grad_batches
+        if signal_number or (last_chance and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]
             self._tally = pl_module.tally.pool(Ranks.of(trainer))
             self._save(trainer, "last.ckpt")
             self._tally = {}
-        if number:
-            leave(trainer, number, self.path("last.ckpt"))
+        if signal_number:
+            exit_all_ranks(trainer, signal_number, self.path("last.ckpt"))
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._stop.stop_listening()
@@ -130,10 +146,16 @@ class Recorder(Stoppable, Checkpoint):
         if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
             return
         rank = trainer.strategy.broadcast(pl_module.latest["val"].rank)
-        self._validated, self.waited = True, self.waited + 1
+        self._epoch_was_validated = True
+        self.waited += 1
         if self.best_rank is None or rank > self.best_rank:
-            self.best_rank, self.best_epoch, self.waited = rank, trainer.current_epoch, 0
+            self.best_rank = rank
+            self.best_epoch = trainer.current_epoch
+            self.waited = 0
             self._save(trainer, "best.ckpt")
+        self._stop_if_out_of_patience(trainer)
+
+    def _stop_if_out_of_patience(self, trainer: L.Trainer) -> None:
         if self.patience is not None and self.waited >= self.patience:
             trainer.should_stop = True
 
@@ -141,28 +163,29 @@ class Recorder(Stoppable, Checkpoint):
         logged = {
             name: f"{float(value):.7g}"
             for name, value in sorted(trainer.callback_metrics.items())
-            if self._validated or not name.startswith("val/")
+            if self._epoch_was_validated or not name.startswith("val/")
         }
         if pl_module.diagnostics is not None:
             logged |= {name: f"{value:.4g}" for name, value in pl_module.diagnostics.latest.items()}
-        self._validated = False
+        self._epoch_was_validated = False
         if trainer.is_global_zero:
             self._append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
         self._save(trainer, "last.ckpt")
-        if number := self._stop.agreed(trainer):
-            leave(trainer, number, self.path("last.ckpt"))
+        if signal_number := self._stop.on_any_rank(trainer):
+            exit_all_ranks(trainer, signal_number, self.path("last.ckpt"))
 
     @clock.section("checkpoints")
     def _save(self, trainer: L.Trainer, name: str) -> None:
         trainer.save_checkpoint(self.path(name), weights_only=False)
 
     def _append(self, row: dict[str, Any]) -> None:
+        """Add a row to ``metrics.csv``. A new column means writing the whole file again."""
         self._rows.append(row)
         if row.keys() <= set(self._columns):
             with self.path("metrics.csv").open("a", newline="") as file:
                 csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
             return
-        self._columns = list(dict.fromkeys(name for each in self._rows for name in each))
+        self._columns = list(dict.fromkeys(name for logged in self._rows for name in logged))
         with replacing(self.path("metrics.csv")) as file:
             writer = csv.DictWriter(file, self._columns, lineterminator="\n")
             writer.writeheader()

@@ -16,10 +16,6 @@ from lightning_gnn.training.runs import console, folder
 from lightning_gnn.training.runs.interruption import supervising
 
 _PACKAGES = ("lightning-gnn", "torch", "lightning", "torch_geometric")
-_EVALUATION = {
-    False: "exact, on the whole message graph",
-    True: "through the sampler, which is part of the model, with fixed draws",
-}
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,10 @@ class Result:
         counts: The items in ``train``, ``val`` and ``test``.
         protocol: What the scores depend on: split, seed, choices made on validation, versions.
         out: The run folder.
+
+    Example:
+        >>> result = run(model, data, out="runs/first")  # doctest: +SKIP
+        >>> result.metrics["test/accuracy"], result.protocol["best_epoch"]  # doctest: +SKIP
     """
 
     metrics: dict[str, float]
@@ -45,51 +45,73 @@ def evaluate(
     data: GraphDataModule,
     stages: Iterable[str],
     out: Path | None,
-    chosen: dict[str, Any],
+    run_protocol: dict[str, Any],
 ) -> Result:
-    """Score the model as it is, show the table, and write the result and report to a folder."""
+    """Score the model as it is, show the table, and write the result and report to a folder.
+
+    ``run_protocol`` says where the weights come from, such as the best epoch or a checkpoint.
+    """
     metrics: dict[str, float] = {}
     for stage in stages:
-        model.latest.pop(stage, None)
-        method = trainer.validate if stage == "val" else trainer.test
-        with supervising(trainer):
-            logged = method(model, datamodule=data, verbose=False)
-        metrics |= {key: v for key, v in (logged[0] if logged else {}).items() if "/" in key}
-        if score := model.latest.get(stage):  # in full precision, unless it ran in other processes
-            metrics |= {f"{stage}/{name}": value for name, value in score.metrics.items()}
-    versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
-    monitor = {"monitor": f"val/{score.monitor}"} if (score := model.latest.get("val")) else {}
-    protocol = {
-        "dataset": data.config()["dataset"],
-        "add_reverse_edges": data.add_reverse_edges,
-        "transforms": data.config()["transforms"],
+        metrics |= _score(trainer, model, data, stage)
+    protocol = _protocol(model, data, run_protocol)
+    result = Result(metrics, data.split.counts, protocol, out)
+    if not trainer.is_global_zero:
+        return result
+
+    notes = [data.split.note, _chosen_on_validation(model, protocol)]
+    if out is not None:
+        contents = {"metrics": metrics, "counts": result.counts, "protocol": protocol}
+        folder.write_result(out, contents)
+        options = {name: value for name, value in model.config().items() if name != "diagnostics"}
+        diagnostics = reporting.write(out, contents, options, [data.split.summary, *notes])
+        notes.append(diagnostics.get("bottleneck", ""))
+        notes.append(f"Written to {out}; the report is {out / 'report.html'}")
+    if trainer.progress_bar_callback is not None:
+        console.show_metrics(metrics, *notes)
+    return result
+
+
+def _score(
+    trainer: L.Trainer, model: GraphModule, data: GraphDataModule, stage: str
+) -> dict[str, float]:
+    model.latest.pop(stage, None)
+    run_stage = trainer.validate if stage == "val" else trainer.test
+    with supervising(trainer):
+        logged = run_stage(model, datamodule=data, verbose=False) or [{}]
+    metrics = {name: value for name, value in logged[0].items() if "/" in name}
+    if score := model.latest.get(stage):  # in full precision, unless it ran in other processes
+        metrics |= {f"{stage}/{name}": value for name, value in score.metrics.items()}
+    return metrics
+
+
+def _protocol(
+    model: GraphModule, data: GraphDataModule, run_protocol: dict[str, Any]
+) -> dict[str, Any]:
+    data_config = data.config()
+    validation = model.latest.get("val")
+    evaluation = "exact, on the whole message graph"
+    if data.sampler.defines_model:
+        evaluation = "through the sampler, which is part of the model, with fixed draws"
+    versions = {name: version(name) for name in _PACKAGES}
+    return {
+        **{name: data_config[name] for name in ("dataset", "add_reverse_edges", "transforms")},
         "task": data.task.plugin_name(),
         **data.split.protocol,
         **model.encoder.origin.get("training", {}),
-        "evaluation": _EVALUATION[data.sampler.defines_model],
+        "evaluation": evaluation,
         "transductive": model.encoder.transductive,
-        **monitor,
-        **chosen,
+        **({"monitor": f"val/{validation.monitor}"} if validation else {}),
+        **run_protocol,
         **model.encoder.protocol(),
         **model.objective.protocol(),
         "fingerprints": data.fingerprints(),
-        "versions": versions,
+        "versions": versions | {"python": platform.python_version()},
     }
-    if trainer.is_global_zero:
-        notes, found = [data.split.note, _choices(model, protocol)], {}
-        if out is not None:
-            result = {"metrics": metrics, "counts": data.split.counts, "protocol": protocol}
-            folder.write_result(out, result)
-            options = {k: v for k, v in model.config().items() if k != "diagnostics"}
-            found = reporting.write(out, result, options, [data.split.summary, *notes])
-        if trainer.progress_bar_callback is not None:
-            written = f"Written to {out}; the report is {out / 'report.html'}" if out else ""
-            console.show_metrics(metrics, *notes, found.get("bottleneck", ""), written)
-    return Result(metrics, data.split.counts, protocol, out)
 
 
-def _choices(model: GraphModule, protocol: dict[str, Any]) -> str:
-    chosen = model.encoder.protocol() | model.objective.protocol()
-    parts = [f"epoch {protocol['best_epoch'] + 1}"] if "best_epoch" in protocol else []
-    parts += [f"{name.removeprefix('selected_')} {value:.4g}" for name, value in chosen.items()]
-    return f"Chosen on validation: {', '.join(parts)}." if parts else ""
+def _chosen_on_validation(model: GraphModule, protocol: dict[str, Any]) -> str:
+    choices = [f"epoch {protocol['best_epoch'] + 1}"] if "best_epoch" in protocol else []
+    for name, value in (model.encoder.protocol() | model.objective.protocol()).items():
+        choices.append(f"{name.removeprefix('selected_')} {value:.4g}")
+    return f"Chosen on validation: {', '.join(choices)}." if choices else ""

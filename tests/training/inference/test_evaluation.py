@@ -1,6 +1,8 @@
 """Evaluation layer by layer gives what evaluating the whole graph does."""
 
 import os
+from functools import partial
+from pathlib import Path
 
 import lightning as L
 import pytest
@@ -13,7 +15,7 @@ from lightning_gnn import GraphModule, GraphWarning, InputError
 from lightning_gnn.cli import main
 from lightning_gnn.encoders import GCN, GRAND
 from lightning_gnn.tasks import NodeTask
-from lightning_gnn.training.inference import evaluation, evaluator, memory
+from lightning_gnn.training.inference import evaluation, layerwise, memory
 from lightning_gnn.training.ranks import Ranks
 
 LOCAL_GRANDS = [
@@ -24,7 +26,7 @@ LOCAL_GRANDS = [
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(evaluator, "CHUNK_ELEMENTS", 2000)
+    monkeypatch.setattr(layerwise, "CHUNK_ELEMENTS", 2000)
     monkeypatch.setattr(evaluation, "LOOKUP_ITEMS", 7)
 
 
@@ -37,7 +39,9 @@ def test_the_vectors_of_a_few_nodes(case, host, tmp_path):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.3 * torch.randn_like(parameter)
-    vectors = evaluator.Vectors(graph, nodes, evaluator.Limits(host, str(tmp_path), 9), Ranks())
+    vectors = layerwise.LayerwiseEmbeddings(
+        graph, nodes, layerwise.Limits(host, str(tmp_path), 9), Ranks()
+    )
     if model.passes() is None:
         assert case[0] == "pyg" or (case[0] == "grand" and case[1] and case not in LOCAL_GRANDS)
         with pytest.raises(InputError, match="cannot be evaluated layer by layer"):
@@ -93,5 +97,15 @@ def test_a_batch_of_looked_up_vectors_is_not_taken_for_a_graph():
 
 
 def test_the_budget_follows_a_container_and_the_ranks(monkeypatch):
-    monkeypatch.setattr(memory, "_group_limits", lambda: [2**62, 800_000])
+    files = {
+        "proc/self/cgroup": "0::/job/step\n4:memory:/old\n3:cpu:/other\n",
+        "sys/fs/cgroup/job/step/memory.max": "max\n",
+        "sys/fs/cgroup/job/memory.max": "800000\n",
+        "sys/fs/cgroup/memory/old/memory.limit_in_bytes": f"{2**62}\n",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    assert memory._cgroup_limits(Path()) == [800_000, 2**62]
+    monkeypatch.setattr(memory, "_cgroup_limits", partial(memory._cgroup_limits, Path()))
     assert memory.budget(torch.device("cpu"), Ranks(0, 8, 0, 2)) == 100_000

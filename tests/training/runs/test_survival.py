@@ -148,7 +148,7 @@ def test_an_unwritable_folder_fails_before_the_data_is_loaded():
     for out in ("file/run", "/proc/run" if Path("/proc").is_dir() else "file"):
         with pytest.raises(InputError, match="Choose another --out"):
             run(GraphModule("mlp"), data, out, **QUIET)
-    assert data._graph is None
+    assert data._source.graph is None
 
 
 KILLED_IN_A_SAVE = """

@@ -1,0 +1,31 @@
+"""The subcommands, and the help that lists them."""
+
+COMMANDS = {
+    "fit": "Train, test the best epoch, and write a run folder.",
+    "check": "Look for leaks and wrong messages in a few batches. It takes the options of fit.",
+    "validate": "Score a checkpoint on the validation split.",
+    "test": "Score a checkpoint on the test split.",
+    "predict": "Write a checkpoint's predictions to a CSV or Parquet file.",
+    "convert": "Write a dataset as a store of memory-mapped arrays.",
+    "plugins": "List the installed datasets, samplers, tasks, encoders and other plugins.",
+}
+
+USAGE = """\
+usage: lightning-gnn COMMAND [options]
+
+Train graph neural networks with PyTorch Lightning.
+
+commands:
+{commands}
+
+examples:
+  lightning-gnn fit
+  lightning-gnn fit --data.dataset pyg --data.dataset.name Planetoid/Cora --model.encoder gcn
+  lightning-gnn check --model.encoder gat --data.sampler neighbor
+  lightning-gnn predict --ckpt_path runs/gcn-1/best.ckpt --output predictions.csv
+
+help:
+  lightning-gnn fit --help                        all options of a command
+  lightning-gnn fit --model.encoder.help grand    the options of a plugin
+  lightning-gnn fit --print_config                the settings as YAML, for --config
+"""

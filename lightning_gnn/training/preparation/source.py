@@ -1,0 +1,46 @@
+"""Load the user's graph, and no more often than needed."""
+
+from typing import Any
+
+from lightning_gnn.datasets import Dataset
+from lightning_gnn.graph import Graph, GraphSpec, Schema
+from lightning_gnn.training.preparation.options import DataOptions
+
+
+class SourceCache:
+    """The latest graph that was loaded.
+
+    Args:
+        python_object: The ``Graph`` or PyG object that was given in place of a dataset plugin.
+    """
+
+    def __init__(self, python_object: Any) -> None:
+        self.graph: Graph | None = None
+        self._python_object = python_object
+        self._loaded_for: tuple[Any, ...] = ()
+        self._has_labels = False
+
+    def load(
+        self, options: DataOptions, trained_spec: GraphSpec | None = None, labelled: bool = True
+    ) -> Graph:
+        """The dataset's graph. Some datasets read their files as a trained model's were read."""
+        dataset = options.dataset
+        follows_model = dataset is not None and type(dataset).load_for is not Dataset.load_for
+        schema = trained_spec.schema if trained_spec is not None and follows_model else None
+        request = dataset, options.add_reverse_edges, schema
+        # Labels that were read do no harm where none are needed.
+        enough_labels = self._has_labels or not labelled
+        if self.graph is not None and request == self._loaded_for and enough_labels:
+            return self.graph
+
+        if dataset is None:
+            loaded = self._python_object
+        elif schema is None:
+            loaded = dataset.load()
+        else:
+            loaded = dataset.load_for(Schema.parse(schema), labelled)
+        graph = loaded if isinstance(loaded, Graph) else Graph.from_pyg(loaded)
+        self.graph = graph.with_reverse_edges() if options.add_reverse_edges else graph
+        self._loaded_for = request
+        self._has_labels = labelled or schema is None
+        return self.graph
