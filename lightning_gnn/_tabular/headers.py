@@ -1,44 +1,12 @@
-"""Column names: their plain form, and those that assign themselves."""
+"""Column headers: what they declare, and how they are compared."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-ENDPOINTS = [
-    ("~from", "~to"),
-    ("source", "target"),
-    ("source", "destination"),
-    ("src", "dst"),
-    ("src", "dest"),
-    ("src", "tgt"),
-    ("from", "to"),
-    ("fromnode", "tonode"),
-    ("head", "tail"),
-    ("subject", "object"),
-    ("start", "end"),
-    ("origin", "destination"),
-    ("sender", "receiver"),
-    ("sender", "recipient"),
-    ("citing", "cited"),
-    ("follower", "followee"),
-    ("parent", "child"),
-    ("u", "v"),
-]
-ROLES = {
-    "id": ("~id", "id", "nodeid", "node", "vertexid", "vertex"),
-    "label": ("label", "labels", "class", "target", "y"),
-    "node_type": ("~label", "labelv", "nodetype"),
-    "relation": ("~label", "labele", "relation", "relationship", "predicate", "edgetype", "type"),
-    "weight": ("weight", "edgeweight"),
-    "time": ("time", "timestamp", "datetime", "date"),
-    "split": ("split",),
-    "graph_id": ("graphid",),
-}
-_ENDS = [name + end for pair in ENDPOINTS[:-1] for name in pair for end in ("", "id")]
-KNOWN = frozenset([*_ENDS, *(name for names in ROLES.values() for name in names)]) - {"y"}
-
-# The headers of graph databases' bulk files: name:TYPE, name:TYPE[] and name:ROLE(IdSpace).
-_TYPED = re.compile(r"(.*):(\w+)(\[\])?(?:\((.*)\))?(?:\{.*\})?")
-_MARKS = {"id": "~id", "start_id": "~from", "end_id": "~to", "label": "~label", "type": "~label"}
+# Databases' bulk files write name:TYPE, name:TYPE[] and name:MARKER(namespace).
+_DECLARATION = re.compile(r"(.*):(\w+)(\[\])?(?:\((.*)\))?(?:\{.*\})?")
 _KINDS = {
     **dict.fromkeys(["byte", "short", "int", "long", "float", "double"], "number"),
     **dict.fromkeys(["bool", "boolean"], "boolean"),
@@ -49,43 +17,57 @@ _KINDS = {
 
 
 class Header(NamedTuple):
-    """A column's heading.
+    """The header of one column.
 
     Attributes:
-        typed: As it is in the file.
-        name: Without a declared type.
-        word: What is compared with the known names: without case, spaces and punctuation.
-        kind: What it declares its cells to be, or "".
-        space: For an id, the node type that it declares, or "".
+        raw: The text in the file.
+        name: That text without a declared type.
+        normalized: The name without case, spaces and punctuation, to compare with known names.
+        kind: What the header declares its cells to be, or "".
+        namespace: For a column of ids, the namespace that the header declares, or "".
     """
 
-    typed: str
+    raw: str
     name: str
-    word: str
+    normalized: str
     kind: str = ""
-    space: str = ""
+    namespace: str = ""
 
 
-def word(name: str) -> str:
+@dataclass(frozen=True)
+class Vocabulary:
+    """The column names that a caller expects.
+
+    Attributes:
+        names: Normalized names, by which a header row is told from titles and data.
+        markers: The normalized name that each ``name:MARKER`` stands for, by lower-case marker.
+    """
+
+    names: frozenset[str]
+    markers: Mapping[str, str]
+
+    def parse(self, raw: str) -> Header:
+        """Split a header into its name and what it declares."""
+        raw = raw.strip()
+        if match := _DECLARATION.fullmatch(raw):
+            name, declared, is_array, namespace = match.groups("")
+            if marked := self.markers.get(declared.casefold()):
+                return Header(raw, name or raw, marked, namespace=namespace)
+            if kind := _KINDS.get(declared.casefold()):
+                return Header(raw, name, normalize(name), "array" if is_array else kind)
+        return Header(raw, raw, normalize(raw))
+
+
+def normalize(name: str) -> str:
+    """The name without case, spaces and punctuation."""
     return re.sub(r"[\s_.#%-]+", "", name.casefold())
 
 
-def parse(typed: str) -> Header:
-    typed = typed.strip()
-    if match := _TYPED.fullmatch(typed):
-        name, declared = match[1], match[2].casefold()
-        if declared in _MARKS:
-            return Header(typed, name or typed, _MARKS[declared], space=match[4] or "")
-        if declared in _KINDS:
-            return Header(typed, name, word(name), "array" if match[3] else _KINDS[declared])
-    return Header(typed, typed, word(typed))
-
-
 def is_id(name: str) -> bool:
-    """Such as ``user_id``, ``userId`` or ``ID``, but not ``paid``."""
+    """Whether the name is like ``user_id``, ``userId`` or ``ID``, but not like ``paid``."""
     return bool(re.search(r"(^|[\s_.~-])(?i:id|uuid)$|[a-z0-9](Id|ID)$", name))
 
 
 def is_row_number(name: str) -> bool:
-    """What spreadsheets and data frames call a column that only counts the rows."""
+    """Whether spreadsheets or data frames give this name to a column that counts the rows."""
     return bool(re.fullmatch(r"|#|index|row|no\.?|nr\.?|unnamed: \d+|\.\.\.1", name.casefold()))

@@ -1,10 +1,9 @@
 """Read a delimited text file, with every cell as text."""
 
-import codecs
 import io
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,185 +12,152 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from lightning_gnn._tabular import dialect, headers
-from lightning_gnn._tabular.dialect import NUMBER, Layout, Record
-from lightning_gnn._tabular.oddities import check_cells, ends_with_totals
+from lightning_gnn._tabular.decoding import read_utf8
+from lightning_gnn._tabular.dialect import NUMBER, WHITESPACE, Layout, TextFormat
+from lightning_gnn._tabular.suspicious_rows import check_rows, drop_totals
 from lightning_gnn._tabular.table import MAX_CELL, Table
 from lightning_gnn.errors import InputError
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
-
-
-@dataclass(frozen=True)
-class Format:
-    """The options on how a file is written. None leaves one to be worked out."""
-
-    separator: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    comments: bool | None = None
-
-
-def decoded(path: Path, encoding: str | None) -> tuple[bytes, str]:
-    """A file's text as UTF-8, and the name of its encoding if that was another."""
-    data = path.read_bytes()
-    try:
-        for magic, compression in _COMPRESSIONS.items():
-            if data.startswith(magic):
-                data = pa.input_stream(pa.py_buffer(data), compression=compression).read()
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path} is a workbook or an archive. Save its table as CSV or Parquet.")
-    if encoding is None:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "UTF-16"
-        elif b"\0" in data[:2]:
-            encoding = "UTF-16-BE" if data[0] == 0 else "UTF-16-LE"
-        else:
-            data = data.removeprefix(codecs.BOM_UTF8)
-            try:
-                if not data.isascii():
-                    data.decode()
-                return data, ""
-            except UnicodeDecodeError:
-                encoding = "Windows-1252"
-    try:
-        return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or set encoding."
-        ) from error
+_SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+# With one of these separators, a row of the table's width is never taken for a comment unasked.
+_DELIMITERS = "\t,;|"
+_MISSING = {"na", "n/a", "nan", "null", "none"}
 
 
 def read_text(
-    path: Path, form: Format, wanted: set[str], ids: list[pa.Array]
-) -> tuple[Table, list[str]]:
-    """The table, and what was decided about the file.
-
-    Args:
-        path: The file.
-        form: What the user said about it.
-        wanted: The names of columns that options give, as :func:`headers.word` makes them.
-        ids: Known ids, which are no header.
-    """
-    name, (data, encoding) = str(path), decoded(path, form.encoding)
-    banner, data = data[:40], _without_size_line(data)
+    path: Path,
+    options: TextFormat,
+    vocabulary: headers.Vocabulary,
+    known_values: Sequence[pa.Array],
+) -> Table:
+    """The table in a text file. A first row that holds one of ``known_values`` is no header."""
+    name, comments = str(path), options.comments
+    data, encoding = _read_content(path, options.encoding)
     head = list(islice(_lines(data), dialect.SAMPLE_ROWS + dialect.TITLE_ROWS))
-    layout = dialect.detect(name, head, form.separator, form.comments, wanted)
-    if form.header is False and layout.header is not None:
-        layout = Layout(layout.separator, layout.width, layout.first_line, None, layout.titles)
+    layout = dialect.detect(name, head, options, vocabulary)
+    if options.header is False:
+        layout = replace(layout, header=None)
+    columns = _parse_with_pyarrow(data, head, layout, comments)
+    if columns is None:
+        columns = _parse_with_python(name, data, layout, comments)
 
-    def rows() -> Iterator[Record]:
-        lines = islice(_lines(data), layout.first_line - 1, None)
-        found = dialect.records(name, lines, layout.separator, layout.first_line)
-        for line, cells in islice(found, layout.header is not None, None):
-            if not (dialect.is_blank(cells) or _is_remark(cells, layout, form.comments)):
-                yield line, cells
-
-    columns = _fast(data, head, layout, form.comments) or _slow(name, rows(), layout.width)
-    names, skipped = layout.header, 0
+    names, header_rows = layout.header, 0
     if names is None and len(columns[0]):
-        first = [column[0].as_py() for column in columns]
-        if _is_header(name, first, columns, ids) if form.header is None else form.header:
-            names, skipped, columns = first, 1, [column[1:] for column in columns]
-
-    def place(row: int) -> str:
-        """Lines are counted only for a message. ``data`` is not kept for that."""
-        nonlocal data
-        data = _without_size_line(decoded(path, form.encoding)[0])
-        found = next(islice(rows(), row + skipped, None), None)
-        return f"{name}, line {found[0]:,}" if found else f"{name}, an added node"
-
+        first_row = [column[0].as_py() for column in columns]
+        has_header = options.header
+        if has_header is None:
+            has_header = _is_header(name, first_row, columns, known_values)
+        if has_header:
+            names, header_rows = first_row, 1
+            columns = [column[1:] for column in columns]
+    # A separator at the end of each line makes an empty column without a name.
     while len(columns) > 1 and not (names and names[len(columns) - 1]) and _is_empty(columns[-1]):
-        columns = columns[:-1]  # from a separator at the end of each line
-    made_up = [f"column {index}" for index in range(layout.width)]
-    headings = [headers.parse(each) for each in (names or made_up)[: len(columns)]]
-    if banner.startswith(b"% bip") and len(headings) > 1:  # KONECT's mark of two kinds of node
-        headings[:2] = headings[0]._replace(space="left"), headings[1]._replace(space="right")
-    table = Table(name, headings, columns, place, names is not None, layout.separator)
-    check_cells(table, quoted=b'"' in data, comments=form.comments)
-    data = b""
-    facts = [dialect.SEPARATOR_NAMES.get(layout.separator, ""), encoding]
-    facts.append("" if names else "no header")
-    facts.append(f"{layout.first_line - 1} title line(s) skipped" * layout.titles)
-    if ends_with_totals(table):
-        table.columns = [column[:-1] for column in columns]
-        facts.append("a last row of totals left out")
-    return table, [fact for fact in facts if fact]
+        columns.pop()
+
+    def locate(row: int) -> str:
+        """Only a message needs a line number, so the file is read again rather than kept."""
+        rows = _data_rows(name, _read_content(path, options.encoding)[0], layout, comments)
+        for line, _ in islice(rows, row + header_rows, None):
+            return f"{name}, line {line:,}"
+        return name
+
+    parsed = [vocabulary.parse(names[i] if names else f"column {i}") for i in range(len(columns))]
+    facts = [
+        _SEPARATOR_NAMES.get(layout.separator),
+        encoding,
+        "" if names else "no header",
+        f"{layout.first_line - 1} title line(s) skipped" if layout.has_titles else "",
+    ]
+    table = Table(name, parsed, columns, locate, bool(names), layout.separator, data[:40])
+    table.facts += filter(None, facts)
+    check_rows(table, b'"' in data, comments)
+    drop_totals(table)
+    return table
 
 
-def _without_size_line(data: bytes) -> bytes:
-    """In Matrix Market's files the first row gives the matrix's size. It becomes a comment."""
-    if not data.startswith(b"%%MatrixMarket"):
-        return data
-    return re.sub(rb"(?m)^(?= *\d)", b"% ", data, count=1)
+def _read_content(path: Path, encoding: str | None) -> tuple[bytes, str]:
+    data, encoding = read_utf8(path, encoding)
+    if data.startswith(b"%%MatrixMarket"):  # its first row gives a size: make that a comment
+        data = re.sub(rb"(?m)^(?= *\d)", b"% ", data, count=1)
+    return data, encoding
 
 
-def _is_remark(cells: list[str], layout: Layout, comments: bool | None) -> bool:
-    """Within the table, a row of its width is a comment only if spaces or nothing separate."""
-    delimited = comments is None and layout.separator in "\t,;|" and len(cells) == layout.width
-    return not delimited and dialect.is_comment(cells, layout.width, comments)
+def _lines(data: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
 
 
 def _is_empty(column: pa.ChunkedArray) -> bool:
     return len(column) > 0 and not column[0].as_py() and pc.all(pc.equal(column, "")).as_py()
 
 
-def _lines(data: bytes) -> Iterator[str]:
-    return iter(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""))
-
-
-def _fast(
+def _parse_with_pyarrow(
     data: bytes, head: list[str], layout: Layout, comments: bool | None
 ) -> list[pa.ChunkedArray] | None:
-    """The columns by pyarrow, or None for a file that needs the forgiving reader."""
-    quoted = b'"' in data
-    if quoted and layout.separator != " " and f'{layout.separator} "'.encode() in data:
-        return None
-    start, names = (
-        sum(len(line.encode()) for line in head[: layout.first_line - 1]),
-        [f"{i}" for i in range(layout.width)],
-    )
-    if layout.header is not None:
-        if head[layout.first_line - 1].count('"') % 2:
-            return None
-        start += len(head[layout.first_line - 1].encode())
+    """The columns, or None for a file that only the slower ``_parse_with_python`` reads rightly."""
+    separator, quoted = layout.separator, b'"' in data
+    spaced = separator == WHITESPACE
+    if quoted and not spaced and f'{separator} "'.encode() in data:
+        return None  # pyarrow sees no quotation mark after a space
+    skipped_lines = head[: layout.first_line if layout.header else layout.first_line - 1]
+    if layout.header and skipped_lines[-1].count('"') % 2:
+        return None  # the header spans several lines
+    start = len("".join(skipped_lines).encode())
+    names = list(map(str, range(layout.width)))
 
-    def irregular(row: csv.InvalidRow) -> str:
-        cells = row.text.split(None if layout.separator == " " else layout.separator)
-        harmless = dialect.is_blank(cells) or dialect.is_comment(cells, layout.width, comments)
-        return "skip" if harmless else "error"
+    def on_wrong_width(row: csv.InvalidRow) -> str:
+        cells = row.text.split(None if spaced else separator)
+        return "skip" if dialect.is_skipped(cells, layout.width, comments) else "error"
 
     try:
         table = csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)[start:]),
             csv.ReadOptions(column_names=names, block_size=4 * MAX_CELL),
             csv.ParseOptions(
-                delimiter=layout.separator, newlines_in_values=quoted, invalid_row_handler=irregular
+                delimiter=separator, newlines_in_values=quoted, invalid_row_handler=on_wrong_width
             ),
             csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
-    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
-    if layout.separator == " " and (
-        b"\t" in data or any(pc.any(pc.equal(c, "")).as_py() for c in columns)
-    ):
-        return None
+    columns = list(map(pc.utf8_trim_whitespace, table.columns))
+    if spaced and (b"\t" in data or any(pc.any(pc.equal(c, "")).as_py() for c in columns)):
+        return None  # pyarrow does not merge runs of white space
+
+    # Blank rows and comments that have the table's width are still among the rows.
     unwanted = pc.equal(columns[0], "")
-    for column in columns[1:] if pc.any(unwanted).as_py() else ():
-        unwanted = pc.and_(unwanted, pc.equal(column, ""))
-    comments = False if comments is None and layout.separator in "\t,;|" else comments
-    marks = [b"```"] * (layout.width == 1) + [b"#", b"%"] * (comments is not False)
-    if any(data.find(mark, start) >= 0 for mark in marks):
-        fence, rest = "|^```" * (layout.width == 1), "" if comments else "([ \t#%]|$)"
-        pattern = fence[1:] if comments is False else f"^[#%]{rest}{fence}"
-        unwanted = pc.or_(unwanted, pc.match_substring_regex(columns[0], pattern))
-    return [c.filter(pc.invert(unwanted)) for c in columns] if pc.any(unwanted).as_py() else columns
+    if pc.any(unwanted).as_py():
+        for column in columns[1:]:
+            unwanted = pc.and_(unwanted, pc.equal(column, ""))
+    patterns = {dialect.CODE_FENCE: ""} if layout.width == 1 else {}
+    if comments or (comments is None and separator not in _DELIMITERS):
+        patterns |= dict.fromkeys("#%", "" if comments else "([ \t#%]|$)")
+    for mark, ending in patterns.items():
+        if data.find(mark.encode(), start) >= 0:
+            unwanted = pc.or_(unwanted, pc.match_substring_regex(columns[0], f"^{mark}{ending}"))
+    if pc.any(unwanted).as_py():
+        return [column.filter(pc.invert(unwanted)) for column in columns]
+    return columns
 
 
-def _slow(name: str, rows: Iterator[Record], width: int) -> list[pa.ChunkedArray]:
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+def _data_rows(
+    name: str, data: bytes, layout: Layout, comments: bool | None
+) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the cells of each row below the titles and a recognised header."""
+    lines = islice(_lines(data), layout.first_line - 1, None)
+    rows = dialect.split_rows(name, lines, layout.separator, layout.first_line)
+    delimited = comments is None and layout.separator in _DELIMITERS
+    for line, cells in islice(rows, 1 if layout.header else 0, None):
+        may_be_comment = False if delimited and len(cells) == layout.width else comments
+        if not dialect.is_skipped(cells, layout.width, may_be_comment):
+            yield line, cells
+
+
+def _parse_with_python(
+    name: str, data: bytes, layout: Layout, comments: bool | None
+) -> list[pa.ChunkedArray]:
+    """The columns, converted a million cells at a time to bound the memory."""
+    rows, width = _data_rows(name, data, layout, comments), layout.width
+    columns: list[list[pa.Array]] = [[] for _ in range(width)]
     while batch := list(islice(rows, 1 + 1_000_000 // width)):
         for line, cells in batch:
             if len(cells) < width or not dialect.is_blank(cells[width:]):
@@ -200,46 +166,39 @@ def _slow(name: str, rows: Iterator[Record], width: int) -> list[pa.ChunkedArray
                     f"columns: {' | '.join(cells)[:80]!r}. Correct the line, quote a cell that "
                     "holds the separator, begin a title with #, or set separator."
                 )
-        for own, column in zip(
-            chunks, zip(*(cells for _, cells in batch), strict=False), strict=False
-        ):
-            own.append(pc.utf8_trim_whitespace(pa.array(column, pa.string())))
-    return [pa.chunked_array(own, pa.string()) for own in chunks]
+        transposed = zip(*(cells for _, cells in batch), strict=False)
+        for chunks, texts in zip(columns, transposed, strict=False):
+            chunks.append(pc.utf8_trim_whitespace(pa.array(texts, pa.string())))
+    return [pa.chunked_array(chunks, pa.string()) for chunks in columns]
 
 
 def _is_header(
-    name: str, first: list[str], columns: list[pa.ChunkedArray], ids: list[pa.Array]
+    name: str, row: list[str], columns: list[pa.ChunkedArray], known_values: Sequence[pa.Array]
 ) -> bool:
-    """Whether a first row without familiar names is a header."""
-    below = [[cell for cell in column[1:101].to_pylist() if cell] for column in columns]
-    numeric = [bool(cells) and all(map(NUMBER.fullmatch, cells)) for cells in below]
-    texts = [cell for cell in first if cell and not NUMBER.fullmatch(cell)]
-    missing = {"na", "n/a", "nan", "null", "none"}
-    if any(
-        n and cell in texts and cell.casefold() not in missing
-        for n, cell in zip(numeric, first, strict=True)
-    ):
-        return True
-    if not texts or any(NUMBER.fullmatch(cell) for cell in first):
+    """Whether a first row without familiar names is a header. An unclear one is refused."""
+    words = [cell for cell in row if cell and not NUMBER.fullmatch(cell)]
+    looks_like_data = not words or any(map(NUMBER.fullmatch, row))
+    for cell, column in zip(row, columns, strict=True):
+        below = list(filter(None, column[1:101].to_pylist()))
+        above_numbers = below and all(map(NUMBER.fullmatch, below))
+        if above_numbers and cell in words and cell.casefold() not in _MISSING:
+            return True
+        numbered_alike = _pattern(cell) != cell and _pattern(cell) in map(_pattern, below)
+        hash_like = len(cell) > 11 and len(below) > 3 and set(map(len, below)) == {len(cell)}
+        looks_like_data = looks_like_data or numbered_alike or hash_like
+    pools = [*(column[1:] for column in columns), *known_values]
+    if looks_like_data or any(pc.any(pc.is_in(p, pa.array(words, p.type))).as_py() for p in pools):
         return False
-
-    def shape(cell: str) -> str:
-        return re.sub(r"\d+", "0", cell)
-
-    for cell, cells in zip(first, below, strict=True):
-        alike = shape(cell) != cell and shape(cell) in map(shape, cells)
-        if alike or (len(cell) > 11 and len(cells) > 3 and set(map(len, cells)) == {len(cell)}):
-            return False
-    pools = [*(column[1:] for column in columns), *ids]
-    if any(pc.any(pc.is_in(pool, pa.array(texts, pool.type))).as_py() for pool in pools):
-        return False
-    if (
-        ids
-        or any(map(headers.is_id, texts))
-        or len({re.sub(r"[\W_]*(\d|\b\w|_\w)$", "", t) for t in texts[:2]} - {""}) == 1 < len(texts)
-    ):
+    stems = {re.sub(r"[\W_]*(\d|\b\w|_\w)$", "", word) for word in words[:2]} - {""}
+    named_alike = len(words) > 1 and len(stems) == 1  # such as user_a and user_b
+    if known_values or named_alike or any(map(headers.is_id, words)):
         return True
     raise InputError(
-        f"It is not clear whether the first row of {name}, {', '.join(first)[:80]!r}, names the "
+        f"It is not clear whether the first row of {name}, {', '.join(row)[:80]!r}, names the "
         "columns or is data. Set header to true or false."
     )
+
+
+def _pattern(cell: str) -> str:
+    """The same text for ``u1`` and ``u23``."""
+    return re.sub(r"\d+", "0", cell)

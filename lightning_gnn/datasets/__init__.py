@@ -1,4 +1,4 @@
-"""Datasets say where a graph comes from."""
+"""Datasets load a graph: from your own tables, from PyG, from a store on disk, or at random."""
 
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.digits import DigitsDataset

@@ -8,15 +8,22 @@ from lightning_gnn.graph import Graph
 
 
 class DigitsDataset(Dataset):
-    """scikit-learn's 1,797 images of digits (Alpaydin and Kaynak 1998), joined to their nearest.
+    """A k-nearest-neighbour graph of handwritten digits, for node classification.
 
-    The graph uses pixels only, never labels. It has its own masks: a few training labels for
+    The nodes are scikit-learn's 1,797 images (Alpaydin and Kaynak 1998, "Optical Recognition of
+    Handwritten Digits"), so ``x`` is ``[1797, 64]`` and there are 10 classes. The edges depend on
+    the pixels only, never on the labels. The graph has its own masks: a few training labels for
     each class, 30 more for validation, and all other nodes for testing.
 
     Args:
         neighbors: The k of the k-nearest-neighbour graph, which is made undirected.
         labels_per_class: Training labels for each digit.
         seed: Chooses the labelled nodes.
+
+    Example:
+        >>> from lightning_gnn.datasets import DigitsDataset
+        >>> int(DigitsDataset(labels_per_class=5).load().node_attrs["train_mask"].sum())
+        50
     """
 
     def __init__(self, neighbors: int = 10, labels_per_class: int = 10, seed: int = 0) -> None:
@@ -28,6 +35,7 @@ class DigitsDataset(Dataset):
         self.neighbors, self.labels_per_class, self.seed = neighbors, labels_per_class, seed
 
     def load(self) -> Graph:
+        """Build the graph from the images that come with scikit-learn."""
         from sklearn.datasets import load_digits
 
         pixels, labels = load_digits(return_X_y=True)
@@ -35,16 +43,18 @@ class DigitsDataset(Dataset):
         squares = (pixels**2).sum(1)
         distance = squares[:, None] + squares - 2 * pixels @ pixels.T
         np.fill_diagonal(distance, np.inf)
-        near = np.zeros(distance.shape, bool)
-        np.put_along_axis(near, distance.argsort(1, kind="stable")[:, : self.neighbors], True, 1)
+        nearest = distance.argsort(1, kind="stable")[:, : self.neighbors]
+        adjacency = np.zeros(distance.shape, bool)
+        np.put_along_axis(adjacency, nearest, True, 1)
 
-        rank, random = np.empty(len(labels), int), np.random.default_rng(self.seed)
+        random = np.random.default_rng(self.seed)
+        rank = np.empty(len(labels), int)  # each image's place in a shuffle of its class
         for digit in range(10):
             members = np.flatnonzero(labels == digit)
             rank[members] = random.permutation(len(members))
         train, test = rank < self.labels_per_class, rank >= self.labels_per_class + 30
         return Graph(
-            np.stack((near | near.T).nonzero()),
+            np.stack((adjacency | adjacency.T).nonzero()),
             (pixels / 16).astype(np.float32),
             labels,
             node_attrs={"train_mask": train, "val_mask": ~train & ~test, "test_mask": test},

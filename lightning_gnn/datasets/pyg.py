@@ -1,4 +1,4 @@
-"""Any data set class of PyTorch Geometric."""
+"""Any dataset class of PyTorch Geometric."""
 
 import inspect
 import sys
@@ -18,7 +18,13 @@ class PyGDataset(Dataset):
             ``TUDataset/MUTAG``. A class of your own is ``module.Class``, once it is imported.
         root: The folder for the files. It must be writable.
         options: More arguments of the class, such as ``{"split": "full"}``.
-        roles: ``node``, ``edge``, ``graph`` or None for attributes other than PyG's usual ones.
+        roles: For each attribute that is not one of PyG's usual ones, whether it belongs to each
+            ``node``, ``edge`` or ``graph``. None leaves it out.
+
+    Example:
+        >>> from lightning_gnn.datasets import PyGDataset
+        >>> PyGDataset("KarateClub").load().num_nodes
+        34
     """
 
     def __init__(
@@ -34,16 +40,19 @@ class PyGDataset(Dataset):
         self._opened: Any = None
 
     def prepare(self) -> None:
+        """Let PyG download and process its files."""
         self._opened = self._open()
 
     def load(self) -> Graph:
+        """Convert PyG's dataset. One of several graphs becomes a collection."""
         opened, self._opened = self._opened, None
         return Graph.from_pyg(self._open() if opened is None else opened, self.roles)
 
     def _open(self) -> Any:
         path, _, variant = self.name.partition("/")
         cls = _dataset_class(path)
-        signature, arguments = inspect.signature(cls), dict(self.options)
+        signature = inspect.signature(cls)
+        arguments = dict(self.options)
         if "root" in signature.parameters:
             arguments["root"] = self.root
         if variant:
@@ -68,14 +77,13 @@ class PyGDataset(Dataset):
 
 def _dataset_class(path: str) -> type:
     import torch_geometric.datasets
-    from torch_geometric.data import Dataset as Base
 
-    module, _, name = path.rpartition(".")
-    home = sys.modules.get(module) if module else torch_geometric.datasets
-    found = getattr(home, name, None)
-    if not (isinstance(found, type) and issubclass(found, Base)):
+    module_name, _, name = path.rpartition(".")
+    module = sys.modules.get(module_name) if module_name else torch_geometric.datasets
+    cls = getattr(module, name, None)
+    if not (isinstance(cls, type) and issubclass(cls, torch_geometric.data.Dataset)):
         raise InputError(
             f"{path!r} is no data set class of PyG, nor an imported one."
             f"{suggest(name, torch_geometric.datasets.__all__)} Write it like Planetoid/Cora."
         )
-    return found
+    return cls

@@ -1,17 +1,20 @@
 """Files as people save them."""
 
+import bz2
 import csv
 import gzip
 import io
 from datetime import UTC, datetime
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from table_files import load, pairs, values
+from table_files import load, pairs, values, write
 
 from lightning_gnn import GraphWarning, InputError
 from lightning_gnn._tabular import features, table, text
+from lightning_gnn.datasets import TablesDataset
 
 PLAIN = "source,target,weight\né,007,1.5\n007,NA,2\nNA,7,1000.25\n"
 BARE = "10 2\n2 3\n3 44\n"
@@ -24,6 +27,8 @@ FORMS = {
     "utf-16 without a mark": PLAIN.encode("utf-16-le"),
     "windows": PLAIN.encode("cp1252"),
     "gzip": gzip.compress(PLAIN.encode(), mtime=0),
+    "bzip2": bz2.compress(PLAIN.encode()),
+    "zstd": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
     "tabs": PLAIN.replace(",", "\t"),
     "bars": PLAIN.replace(",", "|"),
     "aligned": PLAIN.replace(",", "   "),
@@ -54,7 +59,7 @@ FORMS = {
 @pytest.mark.parametrize("forgiving", [False, True])
 def test_every_form_gives_the_same_edges(form, forgiving, monkeypatch):
     if forgiving:
-        monkeypatch.setattr(text, "_fast", lambda *_: None)
+        monkeypatch.setattr(text, "_parse_with_pyarrow", lambda *_: None)
     graph = load(FORMS[form], directed=True)
     assert pairs(graph) == [("é", "007"), ("007", "NA"), ("NA", "7")]
     assert graph.edge_attrs["edge_weight"][graph.e_id.argsort()].tolist() == [1.5, 2, 1000.25]
@@ -74,6 +79,20 @@ def test_every_form_gives_the_same_edges(form, forgiving, monkeypatch):
 )
 def test_the_first_edge_of_a_file_without_familiar_names_is_kept(content):
     assert pairs(load(content, directed=True)) == [("10", "2"), ("2", "3"), ("3", "44")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "rows", [[("£", "£"), ("£", "1"), ("£", "1")], [("x_y", "ÅÄÖ"), ("µm", "½")]]
+)
+def test_symbols_do_not_change_the_encoding(rows, encoding):
+    content = "from,to\n" + "".join(f"{source},{target}\n" for source, target in rows)
+    assert pairs(load(content.encode(encoding), directed=True)) == rows
+
+
+def test_compression_is_known_by_content_and_not_by_name():
+    unpacked = TablesDataset(write("edges.csv.gz", PLAIN)).load()
+    assert unpacked.fingerprint == load(gzip.compress(PLAIN.encode())).fingerprint
 
 
 def test_a_first_row_of_words():
@@ -193,6 +212,8 @@ def test_times_keep_all_their_digits():
         ("cat,dog,owl\n1,2,3\n", "Set source and target"),
         (b"PK\x03\x04", "workbook"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:30], "cut off"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:10] + b"\xff" * 30, "damaged"),
+        (b"a,b\n\x81,c\n", "not Windows-1252"),
     ],
 )
 def test_refusals_name_the_place_and_the_remedy(content, message):

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from sklearn.neighbors import NearestNeighbors
 
 from lightning_gnn import InputError
 from lightning_gnn.datasets import DigitsDataset, PyGDataset, SyntheticDataset
@@ -11,6 +12,15 @@ def test_digits_has_few_labels_and_symmetric_edges():
     assert attrs["y"][attrs["train_mask"]].bincount().tolist() == [10] * 10
     assert graph.with_reverse_edges().num_edges == graph.num_edges
     assert graph.csr.counts.min() >= 10
+
+
+def test_digits_are_joined_to_their_nearest_images():
+    batch = DigitsDataset(neighbors=3).load().as_batch()
+    source, target = batch.edge_index
+    radius = torch.from_numpy(NearestNeighbors(n_neighbors=3).fit(batch.x).kneighbors()[0][:, -1])
+    length = (batch.x[source] - batch.x[target]).norm(dim=1)
+    assert (length <= torch.maximum(radius[source], radius[target]) + 1e-4).all()
+    assert target[length <= radius[target] + 1e-4].bincount().min() >= 3
 
 
 @pytest.mark.parametrize("kind", ["block", "power_law"])

@@ -26,17 +26,18 @@ _REMEDY = "Copy the store again, or make it again with convert --overwrite true.
 def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: torch.dtype) -> dict:
     """Write a ``.npy`` file in chunks, and return its entry in the manifest."""
     path = folder / f"{number:02}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:40]}.npy"
-    kind = torch.empty(0, dtype=dtype).numpy().dtype
-    header = {"descr": kind.str, "fortran_order": False, "shape": tuple(values.shape)}
-    rows, crc = max(1, CHUNK_BYTES * len(values) // max(1, values.nbytes)), 0
+    numpy_dtype = torch.empty(0, dtype=dtype).numpy().dtype
+    header = {"descr": numpy_dtype.str, "fortran_order": False, "shape": tuple(values.shape)}
+    chunk_rows = max(1, CHUNK_BYTES * len(values) // max(1, values.nbytes))
+    crc = 0
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, len(values), rows):
-            chunk = values[start : start + rows].to(dtype).contiguous()
+        for start in range(0, len(values), chunk_rows):
+            chunk = values[start : start + chunk_rows].to(dtype).contiguous()
             if dtype.itemsize < values.dtype.itemsize and chunk.isinf().any():
                 raise InputError(
                     f"Some features are beyond {torch.finfo(dtype).max:g}, the range of "
-                    f"{kind.name}. Scale them, or store them in a higher precision."
+                    f"{numpy_dtype.name}. Scale them, or store them in a higher precision."
                 )
             data = chunk.flatten().view(torch.uint8).numpy().data
             crc = zlib.crc32(data, crc)
@@ -44,17 +45,17 @@ def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: tor
         file.flush()
         os.fsync(file.fileno())
     stat = path.stat()
-    described = {"file": path.name, "dtype": kind.str, "shape": list(values.shape)}
-    return described | {"bytes": stat.st_size, "crc32": crc, "mtime_ns": stat.st_mtime_ns}
+    entry = {"file": path.name, "dtype": numpy_dtype.str, "shape": list(values.shape)}
+    return entry | {"bytes": stat.st_size, "crc32": crc, "mtime_ns": stat.st_mtime_ns}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The manifest, if this release can read its format."""
     path = folder / MANIFEST
     if not path.is_file():
-        what = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        reason = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(
-            f"{folder} is not a store: {what}. Give the folder that lightning-gnn convert wrote."
+            f"{folder} is not a store: {reason}. Give the folder that lightning-gnn convert wrote."
         )
     try:
         manifest = json.loads(path.read_text(encoding="utf-8"))
@@ -72,12 +73,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def checksum(manifest: dict[str, Any]) -> int:
-    """Of the content, whatever the layout of the file."""
+    """The CRC of the manifest's content, however its JSON is laid out."""
     return zlib.crc32(json.dumps(json.loads(json.dumps(manifest)), sort_keys=True).encode())
 
 
 def map_array(folder: Path, entry: dict[str, Any]) -> Tensor:
-    """An array, of which nothing is read unless its file's date differs from the manifest's."""
+    """Memory-map an array. None of it is read unless its file's date is not the manifest's."""
     path = folder / Path(entry["file"]).name
     if not path.is_file():
         raise InputError(f"The store {folder} lacks {path.name}. {_REMEDY}")
@@ -94,13 +95,14 @@ def map_array(folder: Path, entry: dict[str, Any]) -> Tensor:
             values = np.load(path, mmap_mode="r", allow_pickle=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be mapped ({error}). {_REMEDY}") from error
-    same = (values.dtype.str, list(values.shape)) == (entry["dtype"], entry["shape"])
-    if not (same and (stat.st_mtime_ns == entry["mtime_ns"] or _intact(path, values, entry))):
+    same_shape = (values.dtype.str, list(values.shape)) == (entry["dtype"], entry["shape"])
+    untouched = stat.st_mtime_ns == entry["mtime_ns"]
+    if not (same_shape and (untouched or _is_intact(path, values, entry))):
         raise InputError(f"{path} was changed after the store was written. {_REMEDY}")
     return shared(values)
 
 
-def _intact(path: Path, values: np.ndarray, entry: dict[str, Any]) -> bool:
+def _is_intact(path: Path, values: np.ndarray, entry: dict[str, Any]) -> bool:
     """Check a copied or touched file once. The kernels trust the indices that they are given."""
     stat = path.stat()
     stamp = f"{path.resolve()} {stat.st_mtime_ns} {stat.st_ctime_ns} {entry['crc32']}"

@@ -19,12 +19,20 @@ from lightning_gnn.graph import Graph
 
 
 class StoreDataset(Dataset):
-    """A folder that ``lightning-gnn convert`` wrote. It may be larger than memory.
+    """A memory-mapped graph on disk, which may be larger than memory.
 
-    Opening it reads only the manifest, and all processes on a machine share its pages.
+    ``lightning-gnn convert`` or ``StoreDataset.write`` makes the folder from any other dataset.
+    Loading it reads only the manifest, and all processes on a machine share its pages.
 
     Args:
         path: The folder.
+
+    Example:
+        >>> import tempfile
+        >>> from lightning_gnn.datasets import StoreDataset, SyntheticDataset
+        >>> with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        ...     StoreDataset.write(SyntheticDataset(nodes=50), f"{folder}/store").load().num_nodes
+        50
     """
 
     def __init__(self, path: str = "store") -> None:
@@ -32,11 +40,13 @@ class StoreDataset(Dataset):
         self.path = self._init_args["path"] = str(Path(path).expanduser().resolve())
 
     def prepare(self) -> None:
-        self.load()  # checks a copied store once for all ranks
+        """Verify the checksums of a copied store, once for all ranks."""
+        self.load()
 
     def load(self) -> Graph:
+        """Map the graph's arrays into memory."""
         folder = Path(self.path)
-        return _opened(folder, arrays.read_manifest(folder))
+        return _map_graph(folder, arrays.read_manifest(folder))
 
     @classmethod
     def write(
@@ -52,24 +62,25 @@ class StoreDataset(Dataset):
         Args:
             source: A dataset plugin, a ``Graph``, or a PyG ``Data`` or ``Dataset``.
             path: A new or empty folder, or a store of the same dataset, which is rebuilt.
-            dtype: The precision of the node features. By default their own.
+            dtype: The precision of the node features. By default they keep theirs.
             overwrite: Replace a store of other data too.
             add_reverse_edges: Add the reverse of each edge that lacks it.
         """
         check_choice("dtype", dtype, ("float16", "float32", None))
         store = cls(os.fspath(path))
-        folder, origin = Path(store.path), source.config() if isinstance(source, Dataset) else None
-        if origin is not None:
-            origin["add_reverse_edges"] = add_reverse_edges
+        folder = Path(store.path)
+        origin = None
+        if isinstance(source, Dataset):
+            origin = source.config() | {"add_reverse_edges": add_reverse_edges}
         if Path.cwd().is_relative_to(folder):
             raise InputError(f"{folder} is the working folder, and not a store. Name a new folder.")
-        _check_free(folder, origin, overwrite)
+        _check_replaceable(folder, origin, overwrite)
         partial, former = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "old"))
-        with _writing(folder, partial):
-            graph = _graph_of(source)
-            _fill(
-                partial, graph.with_reverse_edges() if add_reverse_edges else graph, dtype, origin
-            )
+        with _locked_partial(folder, partial):
+            graph = _as_graph(source)
+            if add_reverse_edges:
+                graph = graph.with_reverse_edges()
+            _write_graph(partial, graph, dtype, origin)
             if folder.exists():
                 shutil.rmtree(former, ignore_errors=True)
                 folder.rename(former)
@@ -79,8 +90,8 @@ class StoreDataset(Dataset):
 
 
 @contextmanager
-def _writing(folder: Path, partial: Path) -> Iterator[None]:
-    """An empty folder beside the store, which one process has at a time."""
+def _locked_partial(folder: Path, partial: Path) -> Iterator[None]:
+    """Make ``partial`` an empty folder, which only this process writes, and remove it after."""
     lock = folder.with_name(f".{folder.name}.lock")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -101,26 +112,29 @@ def _writing(folder: Path, partial: Path) -> Iterator[None]:
         ) from error
 
 
-def _graph_of(source: Any) -> Graph:
+def _as_graph(source: Any) -> Graph:
     if isinstance(source, Dataset):
         source.prepare()
         return source.load()
     return source if isinstance(source, Graph) else Graph.from_pyg(source)
 
 
-def _opened(folder: Path, manifest: dict[str, Any]) -> Graph:
+def _map_graph(folder: Path, manifest: dict[str, Any]) -> Graph:
     mapped = {name: arrays.map_array(folder, entry) for name, entry in manifest["arrays"].items()}
-    return layout.put_together(mapped, manifest)
+    return layout.from_arrays(mapped, manifest)
 
 
-def _fill(folder: Path, graph: Graph, dtype: str | None, origin: dict[str, Any] | None) -> None:
-    tensors, facts = layout.taken_apart(graph)
-    manifest = {"format": arrays.FORMAT, **facts, "source": origin, "arrays": {}}
+def _write_graph(
+    folder: Path, graph: Graph, dtype: str | None, origin: dict[str, Any] | None
+) -> None:
+    tensors, metadata = layout.to_arrays(graph)
+    manifest = {"format": arrays.FORMAT, **metadata, "source": origin, "arrays": {}}
     for number, (name, values) in enumerate(tensors.items()):
-        kind = torch.float32 if values.dtype is torch.bfloat16 else values.dtype  # NumPy has none
-        kind = getattr(torch, dtype) if name == "x" and dtype else kind
-        manifest["arrays"][name] = arrays.write_array(folder, number, name, values, kind)
-    written = _opened(folder, manifest)
+        stored_dtype = getattr(torch, dtype) if name == "x" and dtype else values.dtype
+        if stored_dtype is torch.bfloat16:  # which NumPy lacks
+            stored_dtype = torch.float32
+        manifest["arrays"][name] = arrays.write_array(folder, number, name, values, stored_dtype)
+    written = _map_graph(folder, manifest)
     manifest["fingerprints"] = {"graph": written.fingerprint, "edges": written.csr.fingerprint}
     with (folder / arrays.MANIFEST).open("w", encoding="utf-8") as file:
         json.dump(manifest | {"crc32": arrays.checksum(manifest)}, file, indent=1)
@@ -128,8 +142,8 @@ def _fill(folder: Path, graph: Graph, dtype: str | None, origin: dict[str, Any] 
         os.fsync(file.fileno())
 
 
-def _check_free(folder: Path, origin: dict[str, Any] | None, overwrite: bool) -> None:
-    """Only a store is ever replaced."""
+def _check_replaceable(folder: Path, origin: dict[str, Any] | None, overwrite: bool) -> None:
+    """Refuse to replace anything but a store: of the same dataset, unless ``overwrite``."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if not (folder / arrays.MANIFEST).is_file():
@@ -142,10 +156,10 @@ def _check_free(folder: Path, origin: dict[str, Any] | None, overwrite: bool) ->
         )
     if overwrite:
         return
-    known = None
+    stored_origin = None
     with suppress(InputError):
-        known = arrays.read_manifest(folder)["source"]
-    if origin is None or "unstored" in origin or origin != known:
+        stored_origin = arrays.read_manifest(folder)["source"]
+    if origin is None or "unstored" in origin or origin != stored_origin:
         raise InputError(
             f"{folder} is a store that may hold other data. Choose another folder, or replace it "
             "with overwrite=True (--overwrite true)."

@@ -1,4 +1,4 @@
-"""Which arrays and facts make up a graph."""
+"""A graph as the arrays and the metadata that a store holds."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from lightning_gnn.graph.schema import Names, Schema, from_text_arrays, text_arr
 _ROLES = ("node", "edge", "graph")
 
 
-def taken_apart(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The arrays, and the facts that it would take a pass over them to find."""
+def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The graph's arrays, and the metadata that would take a pass over them to recompute."""
     arrays = {"rowptr": graph.csr.rowptr, "col": graph.csr.col, "totals": graph.block.totals}
     arrays |= {"n_id": graph.n_id, "e_id": graph.e_id}
     if isinstance(x := graph.features, SparseRows):
@@ -27,38 +27,44 @@ def taken_apart(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
         attributes = getattr(graph, f"{role}_attrs")
         arrays |= {f"{role}.{name}": values.to_dense() for name, values in attributes.items()}
     spec = graph.spec
-    facts: dict[str, Any] = {
+    return arrays, {
         "nodes": graph.num_nodes,
         "edges": graph.num_edges,
         "features": spec.num_features,
+        "weighted": spec.weighted,
+        "negative_weights": spec.negative_weights,
+        "relations": spec.num_relations,
+        "featureless_nodes": spec.featureless_nodes,
+        "schema": graph.schema.text,
+        "names": {name: getattr(graph.names, name) for name in ("classes", "graphs", "undirected")},
     }
-    facts |= {"weighted": spec.weighted, "negative_weights": spec.negative_weights}
-    facts |= {"relations": spec.num_relations, "featureless_nodes": spec.featureless_nodes}
-    names = {name: getattr(graph.names, name) for name in ("classes", "graphs", "undirected")}
-    return arrays, facts | {"schema": graph.schema.text, "names": names}
 
 
-def put_together(arrays: dict[str, Tensor], facts: dict[str, Any]) -> Graph:
-    """The graph, in constant time: it was checked and sorted before it was stored."""
+def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
+    """The graph, in constant time: it was validated and sorted before it was stored."""
     graph = Graph.__new__(Graph)
     graph.num_nodes = len(arrays["n_id"])
     graph.csr = CSR(arrays["rowptr"], arrays["col"], graph.num_nodes)
     graph.n_id, graph.e_id = arrays["n_id"], arrays["e_id"]
-    graph.features, graph.graph_ptr = arrays.get("x"), arrays.get("graph_ptr")
+    graph.graph_ptr = arrays.get("graph_ptr")
+    graph.features = arrays.get("x")
     if "x.col" in arrays:
-        rows = CSR(arrays["x.rowptr"], arrays["x.col"], facts["features"])
+        rows = CSR(arrays["x.rowptr"], arrays["x.col"], metadata["features"])
         graph.features = SparseRows(rows, arrays["x"])
     for role in _ROLES:
-        own = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{role}.")}
-        setattr(graph, f"{role}_attrs", own)
-    weight = graph.edge_attrs["edge_weight"] if facts["weighted"] else None
+        names = [name for name in arrays if name.startswith(f"{role}.")]
+        setattr(graph, f"{role}_attrs", {name.partition(".")[2]: arrays[name] for name in names})
+    weight = graph.edge_attrs["edge_weight"] if metadata["weighted"] else None
     block = Block(graph.csr, arrays["totals"], weight)
-    known = ("negative_weights", "relations", "featureless_nodes")
-    graph.remember(block=block, **{name: facts[name] for name in known})
+    precomputed = ("negative_weights", "relations", "featureless_nodes")
+    graph.remember(block=block, **{name: metadata[name] for name in precomputed})
     ids = from_text_arrays(arrays["ids.ends"], arrays["ids"]) if "ids" in arrays else None
-    names, graph.schema = facts["names"], Schema.parse(facts["schema"])
-    graph.names = Names(ids, tuple(names["classes"]), tuple(names["graphs"]), names["undirected"])
-    if "fingerprints" in facts:
-        graph.remember(fingerprint=facts["fingerprints"]["graph"])
-        graph.csr.remember(fingerprint=facts["fingerprints"]["edges"])
+    stored = metadata["names"]
+    graph.names = Names(
+        ids, tuple(stored["classes"]), tuple(stored["graphs"]), stored["undirected"]
+    )
+    graph.schema = Schema.parse(metadata["schema"])
+    if "fingerprints" in metadata:
+        graph.remember(fingerprint=metadata["fingerprints"]["graph"])
+        graph.csr.remember(fingerprint=metadata["fingerprints"]["edges"])
     return graph

@@ -1,212 +1,208 @@
-"""From the options of ``tables`` to a graph."""
+"""The steps from the tables to a graph."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import torch
+from numpy import ndarray as Array
+from scipy import sparse
 
-from lightning_gnn._tabular import sources
-from lightning_gnn._tabular.reader import STAGES, Reader, listed
-from lightning_gnn.datasets.tables import assemble, edges, labels, nodes, pairs
+from lightning_gnn._tabular.table import Table
+from lightning_gnn.datasets.tables import attributes, features, networks, pairs
+from lightning_gnn.datasets.tables.edges import EDGE_ROLES, EdgeTable, look_up_ends, read_edges
 from lightning_gnn.datasets.tables.graphs import read_graphs
-from lightning_gnn.datasets.tables.nodes import Space
+from lightning_gnn.datasets.tables.nodes import NODE_ROLES, Spaces, keys_with_graph, read_nodes
+from lightning_gnn.datasets.tables.options import EdgeOptions, LabelOptions, NodeOptions, leaves
+from lightning_gnn.datasets.tables.reader import Reader
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, Names, Schema
-from lightning_gnn.graph.schema import node_inputs
-
-if TYPE_CHECKING:
-    from lightning_gnn.datasets.tables.dataset import TablesDataset
-
-_NODE_ROLES = ("id", "label", "split", "graph_id", "node_type", "time")
-_EDGE_ROLES = ("source", "target", "relation", "weight", "time", "split", "graph_id")
+from lightning_gnn.graph.reverse import survey
+from lightning_gnn.graph.schema import feature_matrix, node_inputs
 
 
-def build(given: "TablesDataset", reader: Reader, labelled: bool) -> Graph:
-    """Read all tables. Unless ``labelled``, labels are not looked for."""
-    spaces, files, directed = _structure(given, reader, labelled and given.graphs is None)
-    own = None if given.graphs is None else read_graphs(reader, given, labelled)
-    size = 0
-    for space in spaces.values():
-        space.start, size = size, size + len(space.keys)
-    types = assemble.by_role(reader, spaces, "node_type")
-    typed = types[0] != ("",)
+def build_graph(
+    reader: Reader, nodes: NodeOptions, edges: EdgeOptions, labels: LabelOptions, labelled: bool
+) -> Graph:
+    """Read all tables into one graph. Unless ``labelled``, labels are not looked for."""
+    # The structure.
+    spaces, edge_tables = _open_tables(reader, nodes, edges, labels, labelled)
+    edge_index, num_nodes = _index_edges(reader, spaces, edge_tables, nodes)
+    directed = _decide_direction(reader, edge_tables, edges.directed)
+    graph_table = None if labels.graphs is None else read_graphs(reader, labels, nodes, labelled)
+
+    # What the nodes hold.
+    type_names, types = attributes.node_codes(reader, spaces, "node_type")
+    typed = type_names != ("",)
     if typed:
-        counts = zip(types[0], np.bincount(types[1]), strict=True)
+        counts = zip(type_names, np.bincount(types), strict=True)
         reader.notes.append("node types: " + ", ".join(f"{name} ({n:,})" for name, n in counts))
-    attributes, classes = _targets(given, reader, spaces, size, labelled and own is None)
-    parts = assemble.node_features(reader, spaces, types, given.features, given.feature_rows)
-    x, columns, more = node_inputs(parts, types[1] if typed else None, types[0], size)
-    if bare := [name or "all" for name in types[0] if all(p.column.owner != name for p in parts)]:
-        reader.notes.append(f"  nodes without features: {', '.join(bare)}")
-    links = assemble.all_edges(reader, files, spaces, given.edge_features, directed)
-    reader.check_names()
+    labelled = labelled and not graph_table  # a table of graphs holds all labels
+    node_attrs, classes = attributes.node_attributes(reader, spaces, labels, num_nodes, labelled)
+    parts = features.node_features(reader, spaces, nodes, type_names, types)
+    x, columns, input_attrs = node_inputs(parts, types if typed else None, type_names, num_nodes)
+    node_attrs |= input_attrs
 
-    index, order, pointers, graphs = links.index, None, None, ()
-    attributes |= more
-    if any(space.table.role_of("graph_id") is not None for space in spaces.values()):
-        graphs, codes = assemble.by_role(reader, spaces, "graph_id")  # type: ignore[assignment]
-        if own is not None:
-            graphs, codes, classes = own.names, own.places(graphs)[codes], own.classes  # type: ignore[assignment]
-        order, pointers = (
-            codes.argsort(kind="stable"),
-            np.cumsum([0, *np.bincount(codes, minlength=len(graphs))]),
-        )
-        index, x = order.argsort()[index], assemble.permuted(x, order)
-        attributes = {name: values[order] for name, values in attributes.items()}
-    elif own is not None:
+    # What the edges hold.
+    edge_attrs, relations = attributes.edge_attributes(reader, edge_tables)
+    tables = [edge_table.table for edge_table in edge_tables]
+    edge_parts = features.edge_features(reader, tables, edges.edge_features)
+    if edge_parts:
+        edge_attrs["edge_attr"] = feature_matrix(edge_parts, edge_index.shape[1], dense=True)
+    reader.check_column_names()
+    pairs.remember_columns(reader, tables[0])
+
+    # An undirected graph gets the reverse edges that its rows lack, after all rows.
+    reversed_rows = _rows_to_reverse(reader, edge_index, num_nodes, edge_attrs, directed)
+    if len(reversed_rows):
+        row_of_edge = np.concatenate([np.arange(edge_index.shape[1]), reversed_rows])
+        edge_index = np.concatenate([edge_index, edge_index[::-1].take(reversed_rows, 1)], 1)
+        edge_attrs = {name: values[row_of_edge] for name, values in edge_attrs.items()}
+
+    # In a collection, the nodes of each graph must be consecutive.
+    graph_ids: tuple[str, ...] = ()
+    graph_ptr = None
+    if any(space.table.has("graph_id") for space in spaces.values()):
+        graph_ids, graph_of = attributes.node_codes(reader, spaces, "graph_id")
+        if graph_table:
+            graph_of = graph_table.rows_of(graph_ids)[graph_of]
+            graph_ids, classes = graph_table.ids, graph_table.classes
+        graph_ptr = np.cumsum([0, *np.bincount(graph_of, minlength=len(graph_ids))])
+        node_order = graph_of.argsort(kind="stable")
+        edge_index = node_order.argsort()[edge_index]
+        node_attrs = {name: values[node_order] for name, values in node_attrs.items()}
+        if x is not None:
+            x = (sparse.csr_array(x) if sparse.issparse(x) else x)[node_order]
+    elif graph_table:
         raise InputError("graphs is given, but the nodes name no graph. Set graph_id.")
-    for role in pairs.ROLES:  # so that a table of pairs may have the same header
-        if (table := files[0].table).named and table.role_of(role) is not None:
-            reader.memory.note(f"column {role}", table.headings[table.column_of(role)].name)
-    if given.date_format:
-        reader.memory.note("date_format", given.date_format)
-    decided = tuple(sorted(reader.memory.decided.items()))
+
+    ids = [reader.cells(s.table, "id").text().cast(pa.large_string()) for s in spaces.values()]
+    all_ids = pa.concat_arrays([column.combine_chunks() for column in ids])
+    edge_columns = tuple(part.column for part in edge_parts)
+    decisions = tuple(sorted(reader.memory.decided.items()))
     graph = Graph(
-        torch.from_numpy(index),
+        torch.from_numpy(edge_index),
         x,
-        num_nodes=size,
-        node_attrs=attributes,
-        edge_attrs=links.attributes,
-        graph_ptr=pointers,
-        graph_attrs=None if own is None else own.attributes,
-        schema=Schema(types[0] * typed, links.relations, columns, links.columns, decided),
-        names=Names(assemble.all_ids(reader, spaces), classes, graphs, not directed),
+        num_nodes=num_nodes,
+        node_attrs=node_attrs,
+        edge_attrs=edge_attrs,
+        graph_ptr=graph_ptr,
+        graph_attrs=graph_table.attributes if graph_table else None,
+        schema=Schema(type_names if typed else (), relations, columns, edge_columns, decisions),
+        names=Names(all_ids, classes, graph_ids, undirected=not directed),
     )
-    if links.origin is not None:
-        rows, graph.e_id = graph.e_id, torch.from_numpy(links.origin.take(graph.e_id.numpy()))
-        graph.edge_attrs["edge_reversed"] = rows != graph.e_id
-    if order is not None:
-        graph.n_id = torch.from_numpy(order)
+    # e_id and n_id lead back to the rows of the user's tables.
+    if len(reversed_rows):
+        positions = graph.e_id
+        graph.e_id = torch.from_numpy(row_of_edge.take(positions.numpy()))
+        graph.edge_attrs["edge_reversed"] = positions != graph.e_id
+    if graph_ptr is not None:
+        graph.n_id = torch.from_numpy(node_order)
     return graph
 
 
-def _structure(
-    given: "TablesDataset", reader: Reader, labelled: bool
-) -> tuple[dict[str, Space], list[edges.EdgeTable], bool]:
-    """The nodes, the edges with their ends found, and whether these are directed."""
-    node_tables, edge_tables, said = given.nodes, given.edges, []
-    if (network := sources.as_network(given.edges)) is not None:
-        if given.nodes is not None:
+def _open_tables(
+    reader: Reader, nodes: NodeOptions, edges: EdgeOptions, labels: LabelOptions, labelled: bool
+) -> tuple[Spaces, list[EdgeTable]]:
+    """The node and edge tables, with a role for each column that an option names."""
+    network = networks.as_network(edges.edges)
+    if network is not None:
+        if nodes.nodes is not None:
             raise InputError("A GraphML file or NetworkX graph has its own nodes. Leave nodes out.")
-        name = Path(str(given.edges)).name if sources.is_path(given.edges) else "the graph"
-        node_tables, edge_tables = sources.network_tables(network, name)
-        said.append(network.is_directed())
+        node_table, edge_table = networks.network_tables(network, edges.edges, reader.vocabulary)
+        nodes, edges = replace(nodes, nodes=node_table), replace(edges, edges=edge_table)
+    if labels.label_file or labels.graphs is not None:
+        nodes = replace(nodes, label=[])
+    spaces = read_nodes(reader, nodes)
+    edge_tables = read_edges(reader, edges, spaces)
+    if network is not None:
+        edge_tables[0].directions.add(network.is_directed())
 
-    options = {role: getattr(given, role) for role in _NODE_ROLES}
-    if given.label_file is not None or given.graphs is not None:
-        options["label"] = []
-    spaces = nodes.read_nodes(reader, node_tables, options)
-    more = ("source_type", "target_type", "directed", "edge_features")
-    options = {role: getattr(given, role) for role in (*_EDGE_ROLES, *more)}
-    files = edges.read_edges(reader, edge_tables, options, spaces)
-    _check_options_were_used(given, spaces, files, labelled, reader.model is not None)
+    # Refuse an option that no table has used. New data for a model may lack labels and splits.
+    optional = {"label": not labelled, "split": reader.trained or labels.graphs is not None}
+    for role in dict.fromkeys((*NODE_ROLES, *EDGE_ROLES, "source_type", "target_type")):
+        option = getattr(nodes if role in NODE_ROLES else edges, role)
+        keyed_by_edges = role not in NODE_ROLES and isinstance(option, Mapping)
+        if keyed_by_edges and (unknown := option.keys() - {e.key for e in edge_tables}):
+            raise InputError(f"{role} has the key {unknown.pop()!r}, which edges has not.")
+        tables = [space.table for space in spaces.values() if role in NODE_ROLES]
+        tables += [e.table for e in edge_tables if role in EDGE_ROLES]
+        if role in NODE_ROLES + EDGE_ROLES and not optional.get(role):
+            for choice in leaves(option):
+                _check_assigned(role, choice, tables)
+    return spaces, edge_tables
 
-    if len({name != "" for file in files for name in file.types}) > 1:
+
+def _check_assigned(role: str, choice: int | str, tables: list[Table]) -> None:
+    if not tables:
+        remedy = " Give nodes, or a file of (id, label) rows." if role == "label" else ""
+        raise InputError(f"{role}={choice!r} names a column, but there is no node table.{remedy}")
+    if not any((table.search(choice), role) in table.roles.items() for table in tables):
+        tables[0].require(role, choice)
+        raise InputError(f"{role}={choice!r} is not clear. Give the column's name.")
+
+
+def _index_edges(
+    reader: Reader, spaces: Spaces, edge_tables: list[EdgeTable], options: NodeOptions
+) -> tuple[Array, int]:
+    """Number the nodes of all id spaces, and give ``edge_index`` and the number of nodes."""
+    if len({name == "" for edges in edge_tables for name in edges.types}) > 1:
         raise InputError("Some ends have a type and some none. Set source_type and target_type.")
-    if len(by_graph := {file.table.role_of("graph_id") is not None for file in files}) > 1:
+    if len({edges.table.has("graph_id") for edges in edge_tables}) > 1:
         raise InputError("Some edge tables have a graph_id and some none. Give all one.")
     for space in spaces.values():
-        if True in by_graph:
-            if space.table.role_of("graph_id") is None:
+        if edge_tables[0].table.has("graph_id"):
+            if not space.table.has("graph_id"):
                 raise InputError(f"The edges have a graph_id, and {space.table.name} none. Add it.")
-            space.keys = nodes.keyed_by_graph(reader, space.table, space.keys)
-        nodes.check_distinct(space)
-    for file in files:
-        edges.look_up(reader, file, spaces, given.add_missing_nodes)
-    for option in ("id", "label", "features"):
-        value = getattr(given, option)
-        if isinstance(value, Mapping) and (unknown := value.keys() - spaces.keys()):
+            space.keys = keys_with_graph(reader, space.table, space.keys)
+        space.check_unique()
+    blocks = [look_up_ends(reader, e, spaces, options.add_missing_nodes) for e in edge_tables]
+    for name in ("id", "label", "features"):
+        option = getattr(options, name)
+        if isinstance(option, Mapping) and (unknown := option.keys() - spaces):
+            raise InputError(f"{name} names the type {min(unknown)!r}, not one of {list(spaces)}.")
+
+    # A space's size is known only after all edges have added their nodes.
+    num_nodes = 0
+    for space in spaces.values():
+        space.start = num_nodes
+        num_nodes += len(space.keys)
+    for block, edges in zip(blocks, edge_tables, strict=True):
+        for rows, node_type in zip(block, edges.types, strict=True):
+            rows += spaces[node_type].start
+    return np.concatenate(blocks, 1), num_nodes
+
+
+def _decide_direction(reader: Reader, edge_tables: list[EdgeTable], directed: bool | None) -> bool:
+    """Whether the graph is directed: as the option says, or the files, or the training data."""
+    trained = reader.memory.training.get("direction")
+    if directed is None:
+        stated = {direction for edges in edge_tables for direction in edges.directions}
+        if len(stated) > 1:
             raise InputError(
-                f"{option} names the type {min(unknown)!r}, not one of {list(spaces)}."
+                "Some files have directed edges and some undirected ones. Set directed."
             )
-    said += [file.directed for file in files if file.directed is not None]
-    if given.directed is None and len(set(said)) > 1:
-        raise InputError("Some files have directed edges and some undirected ones. Set directed.")
-    then = reader.memory.recall("direction")
-    directed = (
-        (any(said) if said else then == "directed") if given.directed is None else given.directed
+        directed = stated.pop() if stated else trained == "directed"
+    direction = reader.memory.decided["direction"] = "directed" if directed else "undirected"
+    if trained and trained != direction:
+        warn(
+            f"The model was trained on {trained} edges, and these are {direction}. "
+            "Set directed alike."
+        )
+    return directed
+
+
+def _rows_to_reverse(
+    reader: Reader, edge_index: Array, num_nodes: int, edge_attrs: dict[str, Array], directed: bool
+) -> Array:
+    """The rows whose reverse is missing, if the graph is undirected. Notes the graph's counts."""
+    sources, targets = edge_index
+    one_way, repeats = survey(sources, targets, num_nodes, edge_attrs.values())
+    rows = np.empty(0, int) if directed else np.flatnonzero(one_way)
+    direction = "directed" if directed else f"undirected, so {len(rows):,} reverses are added"
+    reader.notes.append(
+        f"{num_nodes:,} nodes; {len(sources):,} rows of edges ({repeats:,} repeated and "
+        f"{(sources == targets).sum():,} self-loops, all kept); {direction}"
     )
-    reader.memory.note("direction", now := "directed" if directed else "undirected")
-    if then not in ("", now):
-        warn(f"The model was trained on {then} edges, and these are {now}. Set directed alike.")
-    return spaces, files, directed
-
-
-def _check_options_were_used(
-    given: "TablesDataset",
-    spaces: dict[str, Space],
-    files: list[edges.EdgeTable],
-    labelled: bool,
-    trained: bool,
-) -> None:
-    node_tables, edge_tables = [s.table for s in spaces.values()], [f.table for f in files]
-    for role in dict.fromkeys((*_NODE_ROLES, *_EDGE_ROLES, "source_type", "target_type")):
-        value = getattr(given, role)
-        by_file = role not in _NODE_ROLES and isinstance(value, Mapping)
-        if by_file and (unknown := value.keys() - {file.key for file in files}):
-            raise InputError(f"{role} has the key {unknown.pop()!r}, which edges has not.")
-        skipped = role.endswith("_type") and role != "node_type"
-        skipped |= role == "label" and given.label_file is not None
-        skipped |= (role == "label" and not labelled) or (role == "split" and trained)
-        skipped |= role == "split" and given.graphs is not None
-        tables = node_tables * (role in _NODE_ROLES) + edge_tables * (role in _EDGE_ROLES)
-        values = value.values() if isinstance(value, Mapping) else [value]
-        for choice in [] if skipped else [each for own in values for each in listed(own)]:
-            if not tables:
-                remedy = " Give nodes, or a file of (id, label) rows." if role == "label" else ""
-                raise InputError(
-                    f"{role}={choice!r} names a column, but there is no node table.{remedy}"
-                )
-            if not any(table.roles.get(table.search(choice)) == role for table in tables):  # type: ignore[arg-type]
-                tables[0].find(role, choice)
-                raise InputError(f"{role}={choice!r} is not clear. Give the column's name.")
-
-
-def _targets(
-    given: "TablesDataset", reader: Reader, spaces: dict[str, Space], size: int, labelled: bool
-) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The labels, masks and times of the nodes; and the names of the classes."""
-    attributes: dict[str, Any] = {}
-    stages = {name: reader.stages(space.table) for name, space in spaces.items()}
-    having = [space for space in spaces.values() if space.table.role_of("label") is not None]
-    found = None
-    if labelled and given.label_file is not None:
-        name, source = given.label_file
-        if name is None and len(spaces) > 1:
-            raise InputError("There are several node types. Give label as {type: file}.")
-        having = [spaces[name] if name else next(iter(spaces.values()))]
-        found, own = labels.from_file(reader, source, given.label_columns, having[0], given.classes)
-        if own is not None and stages[having[0].name] is not None:
-            raise InputError("Both the node table and the label file have a split. Remove one.")
-        stages[having[0].name] = stages[having[0].name] if own is None else own
-    elif labelled and len(having) > 1:
-        raise InputError(
-            f"The types {having[0].name!r} and {having[1].name!r} both have labels. Choose one: "
-            "give label as {type: column}."
-        )
-    elif labelled and having:
-        found = labels.from_columns(reader, having[0].table, given.classes)
-    if found is not None:
-        y = attributes["y"] = np.full((size, *found.y.shape[1:]), found.missing, found.y.dtype)
-        y[having[0].start : having[0].start + len(found.y)] = found.y
-        reader.notes.append(f"  labels: {found}")
-    if labelled and given.classes is not None and (found is None or found.y.dtype.kind == "f"):
-        raise InputError("classes has no effect, since no labels are read as classes. Set label.")
-
-    if any(own is not None for own in stages.values()):
-        joined = np.concatenate(
-            [
-                np.full(len(spaces[name].keys), -1) if own is None else own
-                for name, own in stages.items()
-            ]
-        )
-        masks = {f"{stage}_mask": joined == index for index, stage in enumerate(STAGES)}
-        attributes |= {name: mask for name, mask in masks.items() if mask.any()}
-    times = [reader.times(space.table) for space in spaces.values()]
-    if any(own is not None for own in times):
-        if any(own is None for own in times):
-            raise InputError("Some node types have a time and some none. Give all one.")
-        attributes["node_time"] = np.concatenate(times)  # type: ignore[arg-type]
-    return attributes, () if found is None else found.classes
+    return rows

@@ -1,42 +1,57 @@
 """The dataset ``tables``."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_gnn._tabular import headers, side, sources
+from lightning_gnn._tabular.dialect import TextFormat
 from lightning_gnn._tabular.features import KINDS
 from lightning_gnn._tabular.memory import Memory
-from lightning_gnn._tabular.reader import Reader, listed, pick
-from lightning_gnn._tabular.text import Format
+from lightning_gnn._tabular.sources import is_path
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.tables import pairs
-from lightning_gnn.datasets.tables.build import build
+from lightning_gnn.datasets.tables.build import build_graph
+from lightning_gnn.datasets.tables.options import (
+    EdgeOptions,
+    LabelOptions,
+    NodeOptions,
+    as_list,
+    for_table,
+    is_position,
+    leaves,
+)
+from lightning_gnn.datasets.tables.reader import Reader
+from lightning_gnn.datasets.tables.side_files import is_side_file
+from lightning_gnn.datasets.tables.vocabulary import vocabulary_with
 from lightning_gnn.errors import InputError, check_choice, printable
 from lightning_gnn.graph import Graph, Schema
 
-_TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".gz", ".parquet")
-_Item = str | int | bool | None  # what YAML makes of a word; the last two are refused with advice
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".gz", ".parquet")
 _FILE_OPTIONS = ("edges", "nodes", "label")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+_Item = str | int | bool | None  # what YAML makes of a word; the last two are refused with advice
+_Record = TypeVar("_Record", NodeOptions, EdgeOptions, LabelOptions)
 
 
 class TablesDataset(Dataset):
-    """Your own files: CSV and the like, gzip, Parquet or GraphML; in Python also data frames.
+    """A graph from your own edge list and node table: CSV, Parquet, GraphML or data frames.
 
-    A column is given by its name, or by its position from 0, with -1 for the last. Columns with
-    obvious names assign themselves, and what was decided is printed. Options for columns may be
-    a mapping with the keys of ``edges`` or ``nodes``, for tables that differ.
+    Text files may have any usual separator, and may be compressed. A column is given by its name,
+    or by its position from 0, with -1 for the last. Columns with obvious names, such as ``source``
+    or ``label``, are found without an option, and what was decided is printed. Where tables
+    differ, an option for a column may be a mapping with the keys of ``edges`` or ``nodes``.
+    Several node types or relations make a heterogeneous graph.
 
     Args:
         edges: A file, a list of files, ``{train: ..., val: ..., test: ...}`` or
             ``{relation: file}``. Also a GraphML file or a NetworkX graph, with the nodes.
         nodes: A file, or ``{type: file}``, in which each type has its own ids.
-        source: The column of an edge's start.
-        target: The column of an edge's end.
+        source: The column of the edges' source nodes.
+        target: The column of the edges' target nodes.
         id: The column of the node table that edges refer to.
         label: A column, with ``a|b`` for several labels; several columns; or a file of (id, label)
             rows, in which an id may repeat.
@@ -48,15 +63,15 @@ class TablesDataset(Dataset):
         graphs: A table with a row for each graph of a collection. ``label`` then names columns
             of it, and it may have a split.
         features: Columns of the node table, and side files: ``.npy``, sparse ``.npz``, or JSON of
-            id -> indices. By default all other columns, but for ids, constants and unique text.
-        edge_features: The same for edges, without JSON.
+            id -> indices. By default all other columns, except ids, constants and unique text.
+        edge_features: Columns of the edge tables, and ``.npy`` or ``.npz`` side files.
         source_type: The node type of the sources.
         target_type: The node type of the targets.
-        directed: By default false, unless the file says otherwise: an edge then carries messages
-            both ways.
+        directed: Whether messages flow only from source to target. By default they flow both ways,
+            unless the file says that its edges are directed.
         na: What marks a missing cell besides an empty one: a list, or ``{column: list}``.
         node_type: The column of the nodes' types, in a table that holds several.
-        add_missing_nodes: Add ends that the node table lacks, with missing features and labels.
+        add_missing_nodes: Add the nodes that only the edges name, without features or labels.
         kinds: ``{column: kind}`` where the guess is wrong: number, boolean, category, list or date.
         ignore: Columns to leave out, whatever their names suggest.
         classes: The order of the classes. Of two, the second is the positive one.
@@ -70,6 +85,14 @@ class TablesDataset(Dataset):
         decimal: The decimal mark.
         date_format: As for ``strptime``, such as ``%d/%m/%Y``.
         verbose: Print what was decided.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> from lightning_gnn.datasets import TablesDataset
+        >>> edges = pa.table({"source": ["ann", "bob"], "target": ["bob", "cy"]})
+        >>> graph = TablesDataset(edges, verbose=False).load()
+        >>> graph.num_nodes, graph.num_edges
+        (3, 4)
     """
 
     def __init__(
@@ -115,14 +138,16 @@ class TablesDataset(Dataset):
         for column, kind in (kinds or {}).items():
             check_choice(f"kinds[{column!r}]", kind, KINDS)
         for name, value in (("separator", separator), ("header", header)):
-            for key in value if isinstance(value, Mapping) else ():
-                check_choice(f"A key of {name}", key, _FILE_OPTIONS)
-        # Files are stored resolved, so that a checkpoint finds them from any working folder.
-        self.edges, self.nodes = (_resolved(each, sources.is_path) for each in (edges, nodes))
-        self.label = _resolved(label, _is_label_file)
-        self.features = _resolved(features, side.is_side_file)
-        self.edge_features = _resolved(edge_features, side.is_side_file)
-        self.graphs = _resolved(graphs, sources.is_path)
+            if isinstance(value, Mapping):
+                for key in value:
+                    check_choice(f"A key of {name}", key, _FILE_OPTIONS)
+        # Paths are stored resolved, so that a checkpoint finds the files from any working folder.
+        self.edges = _resolve(edges, is_path)
+        self.nodes = _resolve(nodes, is_path)
+        self.graphs = _resolve(graphs, is_path)
+        self.label = _resolve(label, _is_label_file)
+        self.features = _resolve(features, is_side_file)
+        self.edge_features = _resolve(edge_features, is_side_file)
         for name in ("edges", "nodes", "graphs", "label", "features", "edge_features"):
             if name in self._init_args:
                 self._init_args[name] = getattr(self, name)
@@ -130,106 +155,127 @@ class TablesDataset(Dataset):
         self.weight, self.relation, self.split, self.graph_id = weight, relation, split, graph_id
         self.source_type, self.target_type, self.node_type = source_type, target_type, node_type
         self.directed, self.add_missing_nodes, self.verbose = directed, add_missing_nodes, verbose
-        self.classes = None if classes is None else _texts(classes)
-        self.label_columns, self.feature_rows = label_columns, feature_rows
+        self.label_columns, self.feature_rows, self.ignore = label_columns, feature_rows, ignore
         self.na, self.kinds, self.decimal, self.date_format = na, kinds, decimal, date_format
-        self.separator = {name: _separator(pick(separator, name)) for name in _FILE_OPTIONS}
-        self.header, self.ignore = header, ignore
-        self.encoding, self.comments = encoding, comments
+        self.header, self.encoding, self.comments = header, encoding, comments
+        self.classes = None if classes is None else _as_texts(classes)
+        self.separator = {name: _separator(for_table(separator, name)) for name in _FILE_OPTIONS}
         self.notes: list[str] = []
-        if graphs is not None and (self.label_file is not None or isinstance(label, Mapping)):
+        """The lines that ``verbose`` prints, from the last load."""
+        if graphs is not None and (self.label_file or isinstance(label, Mapping)):
             raise InputError("With graphs, label names columns of that table. Give their names.")
-        if label_columns is not None and self.label_file is None:
+        if label_columns is not None and not self.label_file:
             raise InputError("label_columns has no effect, since label is no file. Leave it out.")
-        if feature_rows and not any(map(side.is_side_file, _leaves(self.features))):
+        if feature_rows and not any(map(is_side_file, leaves(self.features))):
             raise InputError("feature_rows has no effect without a side file. Leave it out.")
-        if self.classes is not None and len(set(self.classes)) < len(self.classes):
+        if self.classes and len(set(self.classes)) < len(self.classes):
             raise InputError("classes lists a class twice. List each once.")
 
     @property
     def label_file(self) -> tuple[str | None, Any] | None:
-        """The node type, if it is given, and the source of (id, label) rows; or None."""
-        typed = isinstance(self.label, Mapping)
-        for name, source in self.label.items() if typed else [(None, self.label)]:
+        """The node type, if given, and the table of (id, label) rows; or None for columns."""
+        by_type = self.label if isinstance(self.label, Mapping) else {None: self.label}
+        for node_type, source in by_type.items():
             if _is_label_file(source) or not isinstance(source, int | str | list | tuple | None):
-                return name, source
+                return node_type, source
         return None
 
     def load(self) -> Graph:
+        """Read the tables, working out whatever the options leave open."""
         return self._read(None, labelled=True)
 
     def load_for(self, schema: Schema, labelled: bool) -> Graph:
+        """Read the tables with the feature columns, decimal marks and date formats of training."""
         return self._read(schema, labelled)
 
     @staticmethod
     def read_pairs(source: Any, schema: Schema) -> dict[str, Any]:
-        """The columns of a table of pairs, read as the edges behind ``schema`` were."""
+        """Read a table of node pairs in the way that the edges behind ``schema`` were read.
+
+        Returns:
+            ``source``, ``target`` and perhaps ``relation`` as text, ``time`` as numbers or None,
+            and under ``unused`` the names of the other columns.
+        """
         return pairs.read_pairs(source, dict(schema.reading))
 
-    def _read(self, model: Schema | None, labelled: bool) -> Graph:
-        roles = ("source", "target", "id", "label", "time", "weight", "relation", "label_columns")
-        named = (each for role in roles for each in _leaves(getattr(self, role)))
-        wanted = {
-            headers.word(n) for n in named if isinstance(n, str) and not n.lstrip("-").isdecimal()
-        }
-        na: Any = _texts(self.na)
-        if isinstance(self.na, Mapping):
-            na = {name: _texts(own) for name, own in self.na.items()}
-        ways = self.separator, self.header, self.encoding, self.comments
-        forms = {name: Format(*(pick(way, name) for way in ways)) for name in _FILE_OPTIONS}
-        memory = Memory(dict(model.reading) if model else {})
-        cells = na, self.decimal, self.date_format, self.kinds or {}
-        reader = Reader(forms, _texts(self.ignore), memory, wanted, *cells, model)
-        graph = build(self, reader, labelled)
-        if self.verbose and reader.notes != self.notes and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-            text = "\n".join(printable(note.replace("\n", "\\n")) for note in reader.notes)
-            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    def _read(self, trained: Schema | None, labelled: bool) -> Graph:
+        reader = self._reader(trained)
+        nodes, edges = self._record(NodeOptions), self._record(EdgeOptions)
+        graph = build_graph(reader, nodes, edges, self._record(LabelOptions), labelled)
+        if self.verbose and reader.notes != self.notes:
+            _print_notes(reader.notes)
         self.notes = reader.notes
         return graph
 
+    def _record(self, record: type[_Record]) -> _Record:
+        return record(*(getattr(self, field.name) for field in fields(record)))
 
-def _separator(given: str | None) -> str | None:
-    separator = _SEPARATORS.get(given or "", given)
-    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-        raise InputError(f"separator={given!r} cannot work. Give one character, or tab.")
+    def _reader(self, trained: Schema | None) -> Reader:
+        roles = ("source", "target", "id", "label", "time", "weight", "relation", "label_columns")
+        choices = leaves([getattr(self, role) for role in roles])
+        names = [name for name in choices if isinstance(name, str) and not is_position(name)]
+        format_options = self.separator, self.header, self.encoding, self.comments
+        formats = {
+            name: TextFormat(*(for_table(option, name) for option in format_options))
+            for name in _FILE_OPTIONS
+        }
+        na: Any = _as_texts(self.na)
+        if isinstance(self.na, Mapping):
+            na = {column: _as_texts(marks) for column, marks in self.na.items()}
+        return Reader(
+            formats,
+            vocabulary_with(names),
+            Memory(dict(trained.reading) if trained else {}),
+            self.date_format,
+            self.decimal,
+            na,
+            self.kinds or {},
+            _as_texts(self.ignore),
+            trained,
+        )
+
+
+@rank_zero_only
+def _print_notes(notes: list[str]) -> None:
+    """The notes quote the user's cells, which must neither steer nor crash the terminal."""
+    text = "\n".join(printable(note.replace("\n", "\\n")) for note in notes)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _separator(option: str | None) -> str | None:
+    if option is None:
+        return None
+    separator = _SEPARATORS.get(option, option)
+    if len(separator.encode()) != 1 or separator in '"\r\n':
+        raise InputError(f"separator={option!r} cannot work. Give one character, or tab.")
     return separator
 
 
-def _texts(value: Any) -> list[str]:
-    for item in listed(value):
+def _as_texts(option: Any) -> list[str]:
+    for item in as_list(option):
         if isinstance(item, bool | None):
             raise InputError(
-                f"The list {value!r} holds {item!r}, which is what YAML makes of words such as yes "
-                """and null. Put its items in quotes: '["yes", "no"]'."""
+                f"The list {option!r} holds {item!r}, which is what YAML makes of words such as "
+                """yes and null. Put its items in quotes: '["yes", "no"]'."""
             )
-    return [str(item) for item in listed(value)]
+    return list(map(str, as_list(option)))
 
 
 def _is_label_file(value: Any) -> bool:
-    if not sources.is_path(value):
+    """``label`` names a file if it has a table's suffix, or a folder and an existing file."""
+    if not is_path(value):
         return False
-    name = str(value)
-    return name.lower().endswith(_TABLE_ENDINGS) or (
-        Path(name).name != name and Path(name).is_file()
-    )
+    name, path = str(value), Path(value)
+    return name.lower().endswith(_TABLE_SUFFIXES) or (path.name != name and path.is_file())
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
-def _resolved(value: Any, is_file: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _resolved(item, is_file) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_resolved(item, is_file) for item in value]
-    return (
-        str(Path(value).expanduser().resolve())
-        if sources.is_path(value) and is_file(value)
-        else value
-    )
+def _resolve(option: Any, is_file: Callable[[Any], bool]) -> Any:
+    """The option with an absolute path for each file in it."""
+    if isinstance(option, Mapping):
+        return {key: _resolve(item, is_file) for key, item in option.items()}
+    if isinstance(option, list | tuple):
+        return [_resolve(item, is_file) for item in option]
+    if is_path(option) and is_file(option):
+        return str(Path(option).expanduser().resolve())
+    return option

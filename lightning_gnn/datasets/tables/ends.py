@@ -1,87 +1,75 @@
-"""Which columns of an edge table are the ends, and of which node type."""
+"""Which columns of an edge table are the source and the target, and of which node types."""
 
 import re
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_gnn._tabular import headers
-from lightning_gnn._tabular.reader import Reader
+from lightning_gnn._tabular.cells import all_match
+from lightning_gnn._tabular.headers import Header, is_id, is_row_number, normalize
 from lightning_gnn._tabular.table import Table
-from lightning_gnn.datasets.tables.nodes import Space
+from lightning_gnn.datasets.tables.nodes import Spaces
+from lightning_gnn.datasets.tables.reader import Reader
+from lightning_gnn.datasets.tables.vocabulary import END_NAMES, ENDS, ROLE_NAMES
 from lightning_gnn.errors import InputError, suggest
 
-ENDS = ("source", "target")
-_SIDES = [{pair[side] for pair in headers.ENDPOINTS} for side in (0, 1)]
-# Names for a node that say nothing of its type.
-_RELATIVES = {
-    "friend",
-    "followed",
-    "following",
-    "neighbor",
-    "neighbour",
-    "manager",
-    "other",
-    "node",
-}
-_YEAR_OR_DATE = r"^((19|20)\d\d$|\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4})"
+_SOURCE_WORDS, _TARGET_WORDS = map(set, zip(*END_NAMES, strict=True))
+# Words in a column's name that say nothing of its nodes' type.
+_TYPELESS_WORDS = {"id", "a", "b", "x", "y", "node", "other", *_SOURCE_WORDS, *_TARGET_WORDS}
+_TYPELESS_WORDS |= {"friend", "followed", "following", "neighbor", "neighbour", "manager"}
+_NOT_ENDS = {"id", "label"}.union(*(ROLE_NAMES[r] for r in ("relation", "weight", "time", "split")))
+_EMPTY_OR_DATE = r"^($|(19|20)\d\d$|\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4})"
 
 
-def assign_ends(reader: Reader, table: Table, key: str | int, spaces: dict[str, Space]) -> None:
+def assign_ends(reader: Reader, table: Table, key: str | int, spaces: Spaces) -> None:
     """Give the ends that no option names to the columns that are obviously meant."""
-    lacking = [end for end in ENDS if table.role_of(end) is None]
-    if len(table.free) < len(lacking):
+    open_ends = [end for end in ENDS if not table.has(end)]
+    if len(table.free) < len(open_ends):
         raise InputError(
             f"{table.name} has {len(table.columns)} column(s), too few for a source and a target. "
             "Check the file, or set separator."
         )
-    words = {table.headings[i].word: i for i in table.free} if table.named else {}
-    recalled = tuple(reader.memory.recall(f"{end} of {key}", "#") for end in ENDS)
-    pairs = [(a + end, b + end) for a, b in headers.ENDPOINTS for end in ("", "id", "node")]
-    found = None
-    for pair in (recalled, *pairs):
-        own = [words.get(pair[ENDS.index(end)], -1) for end in lacking]
-        spans = len(table.free) > 3 and all(i >= 0 and _holds_dates(table, i) for i in own)
-        if -1 not in own and not spans:
-            found = own
+    index_of = {table.headers[i].normalized: i for i in table.free if table.has_header}
+    # No normalized name holds a #.
+    trained_pair = [reader.memory.training.get(f"{end} of {key}", "#") for end in ENDS]
+    pairs = [[a + suffix, b + suffix] for a, b in END_NAMES for suffix in ("", "id", "node")]
+    for pair in (trained_pair, *pairs):
+        indices = [index_of.get(pair[ENDS.index(end)], -1) for end in open_ends]
+        # Beside other candidates, "from" and "to" that hold dates are a span of time.
+        dated = (_holds_dates(table.columns[index]) for index in indices)
+        if -1 not in indices and not (len(table.free) > 3 and all(dated)):
             break
-    for end, index in zip(
-        lacking, _by_shape(table, lacking, spaces) if found is None else found, strict=True
-    ):
+    else:
+        indices = _guess_ends(table, len(open_ends), spaces)
+    for end, index in zip(open_ends, indices, strict=True):
         table.assign(end, index)
-    for end in ENDS if table.named else ():
-        reader.memory.note(f"{end} of {key}", table.headings[table.column_of(end)].word)
+    if table.has_header:
+        for end in ENDS:
+            reader.memory.decided[f"{end} of {key}"] = _header(table, end).normalized
 
 
-def _holds_dates(table: Table, index: int) -> bool:
-    """``from`` and ``to`` can be a span of time."""
-    cells = table.columns[index][:100]
-    if pa.types.is_nested(cells.type):
+def _holds_dates(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_nested(column.type):
         return False
-    return bool(
-        pc.all(pc.match_substring_regex(cells.cast(pa.string()), f"^$|{_YEAR_OR_DATE}")).as_py()
-    )
+    return all_match(column[:100].cast(pa.string()), _EMPTY_OR_DATE)
 
 
-def _by_shape(table: Table, lacking: list[str], spaces: dict[str, Space]) -> list[int]:
-    """The only columns that are left, or named like ids, or named alike."""
-    roles = ("relation", "weight", "time", "split")
-    known = {"id", "label", *(word for role in roles for word in headers.ROLES[role])}
-    plain = [i for i in table.free if table.headings[i].word not in known]
-    plain = [i for i in plain if not headers.is_row_number(table.headings[i].name)]
-    ids = [i for i in plain if headers.is_id(table.headings[i].name) or _named(table, i, spaces)]
-    alike = [i for i in plain if table.named and _stem(table, i) == _stem(table, plain[0])]
-    for found in (plain, ids, alike):
-        if len(found) == len(lacking):
-            said = [set(_words(table, index)) for index in found]
-            backward = len(found) == 2 and (said[0] & _SIDES[1] or said[1] & _SIDES[0])
-            return (
-                found[::-1]
-                if backward and not (said[0] & _SIDES[0] or said[1] & _SIDES[1])
-                else found
-            )
-    if not table.named:
+def _guess_ends(table: Table, count: int, spaces: Spaces) -> list[int]:
+    """The only columns that are left, or that are named like ids, or that are named alike."""
+    headers = table.headers
+    left = [i for i in table.free if headers[i].normalized not in _NOT_ENDS]
+    left = [i for i in left if not is_row_number(headers[i].name)]
+    id_like = [i for i in left if is_id(headers[i].name) or _types_named_by(headers[i], spaces)]
+    alike = [i for i in left if table.has_header and _stem(headers[i]) == _stem(headers[left[0]])]
+    for indices in (left, id_like, alike):
+        if len(indices) == count < 2:
+            return indices
+        if len(indices) == count:
+            first, last = (set(_words(headers[index])) for index in indices)
+            forward = first & _SOURCE_WORDS or last & _TARGET_WORDS
+            backward = first & _TARGET_WORDS or last & _SOURCE_WORDS
+            return indices[::-1] if backward and not forward else indices
+    if not table.has_header:
         raise InputError(
             f"{table.name} has {len(table.columns)} columns and no header. Say what each is by its "
             "position, counted from 0: source and target, and weight, time, relation or "
@@ -93,84 +81,86 @@ def _by_shape(table: Table, lacking: list[str], spaces: dict[str, Space]) -> lis
     )
 
 
-def _words(table: Table, index: int) -> list[str]:
-    gaps = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)|[\s._-]"
-    return [word.casefold() for word in re.split(gaps, table.headings[index].name)]
+def _header(table: Table, role: str) -> Header:
+    return table.headers[table.index_of(role)]
 
 
-def _stem(table: Table, index: int) -> str:
+def _words(header: Header) -> list[str]:
+    boundaries = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)|[\s._-]"
+    return [word.casefold() for word in re.split(boundaries, header.name)]
+
+
+def _stem(header: Header) -> str:
     """``user`` for ``user1``, ``user_b``, ``userId`` and ``from_user``."""
-    empty = {"id", "a", "b", "x", "y", *_SIDES[0], *_SIDES[1], *_RELATIVES}
-    return "".join(w for w in _words(table, index) if w not in empty and not w.isdecimal())
+    return "".join(w for w in _words(header) if w not in _TYPELESS_WORDS and not w.isdecimal())
 
 
-def _named(table: Table, index: int, spaces: dict[str, Space]) -> list[str]:
-    """The types that a column's name points to, by their names or those of their id columns."""
-
-    def names(space: Space) -> tuple[str, ...]:
-        word = headers.word(space.name)
-        return word, word.removesuffix("s"), _stem(space.table, space.table.column_of("id"))
-
-    stem = _stem(table, index)
-    return [name for name, space in spaces.items() if name and stem and stem in names(space)]
+def _types_named_by(header: Header, spaces: Spaces) -> list[str]:
+    """The node types that a header points to, by their names or those of their id columns."""
+    stem, types = _stem(header), []
+    for name, space in spaces.items():
+        word = normalize(name)
+        spellings = word, word.removesuffix("s"), _stem(_header(space.table, "id"))
+        if name and stem and stem in spellings:
+            types.append(name)
+    return types
 
 
 def end_types(
-    reader: Reader, table: Table, given: list[str | None], spaces: dict[str, Space]
+    reader: Reader, table: Table, declared: list[str | None], spaces: Spaces
 ) -> list[str]:
-    """The id space of the sources and that of the targets."""
-    names = [
-        own or table.headings[table.column_of(end)].space
-        for own, end in zip(given, ENDS, strict=True)
-    ]
-    if "" in spaces and given[0] and given[0] == given[1]:
+    """The id space of the sources and that of the targets. ``declared`` are the options' types."""
+    types = [declared[side] or _header(table, end).namespace for side, end in enumerate(ENDS)]
+    if "" in spaces and declared[0] and declared[0] == declared[1]:
         return ["", ""]
-    if "" in spaces and any(names):
+    if "" in spaces and any(types):
         raise InputError(
-            f"The ends of {table.name} have the types {names}, but the node table has none. "
-            f"Give nodes as {{{names[0] or names[1]}: FILE}}."
+            f"The ends of {table.name} have the types {types}, but the node table has none. "
+            f"Give nodes as {{{types[0] or types[1]}: FILE}}."
         )
-    if "" in spaces or not (spaces or any(names)):
-        _check_one_kind(reader, table)
-        return names
-    for end, name in zip(ENDS, names, strict=True):
-        if name and name not in spaces and (near := suggest(name, spaces)):
-            raise InputError(f"{end}_type={name!r} has no node table.{near}")
-    return [
-        name or (_evident_type(reader, table, end, spaces) if spaces else "")
-        for end, name in zip(ENDS, names, strict=True)
-    ]
+    if "" in spaces or not (spaces or any(types)):
+        _check_one_type(reader, table)
+        return types
+    for end, name in zip(ENDS, types, strict=True):
+        if name and name not in spaces and (suggestion := suggest(name, spaces)):
+            raise InputError(f"{end}_type={name!r} has no node table.{suggestion}")
+    for side, end in enumerate(ENDS):
+        if spaces and not types[side]:
+            types[side] = _infer_type(reader, table, end, ENDS[1 - side], spaces)
+    return types
 
 
-def _evident_type(reader: Reader, table: Table, end: str, spaces: dict[str, Space]) -> str:
-    index, other = table.column_of(end), table.column_of(ENDS[end == "source"])
-    if len(named := _named(table, index, spaces)) == 1:
-        return named[0]
-    values = reader.names(table, end)[0]
-    holding = [name for name, space in spaces.items() if (space.find(values) >= 0).all()]
-    # Numbers fit a table by chance, so beside a column that is named for it they prove nothing.
-    taken = _named(table, other, spaces) if _stem(table, index) else []
-    if len(holding) != 1 or (holding == taken and _digits(values)):
+def _infer_type(reader: Reader, table: Table, end: str, opposite_end: str, spaces: Spaces) -> str:
+    """The one type that the column is named for, or else the one that has all its ids."""
+    header = _header(table, end)
+    named_types = _types_named_by(header, spaces)
+    if len(named_types) == 1:
+        return named_types[0]
+    ids = reader.distinct(table, end)[0]
+    fitting = [name for name, space in spaces.items() if (space.rows_of(ids) >= 0).all()]
+    # Numbers fit a table by chance. That proves nothing if the other end is named for that table,
+    # and this one for something else.
+    taken = _stem(header) and fitting == _types_named_by(_header(table, opposite_end), spaces)
+    if len(fitting) != 1 or (taken and _are_numbers(ids)):
         raise InputError(
-            f"It is not clear of which type the {end}s in {table.title(index)} of {table.name} "
-            f"are. Set {end}_type to one of {', '.join(spaces)}, or to a new type."
+            f"It is not clear of which type the {end}s in {table.title(table.index_of(end))} of "
+            f"{table.name} are. Set {end}_type to one of {', '.join(spaces)}, or to a new type."
         )
-    return holding[0]
+    return fitting[0]
 
 
-def _digits(values: Any) -> bool:
-    return bool(pc.all(pc.utf8_is_digit(values[:1000])).as_py())
+def _are_numbers(ids: pa.Array) -> bool:
+    return pc.all(pc.utf8_is_digit(ids[:1000])).as_py()
 
 
-def _check_one_kind(reader: Reader, table: Table) -> None:
+def _check_one_type(reader: Reader, table: Table) -> None:
     """User 1 and film 1 must not become one node."""
-    columns = [table.column_of(end) for end in ENDS]
-    stems = {_stem(table, index) for index in columns}
-    if table.named and len(stems) == 2 and "" not in stems:
-        values = [reader.names(table, end)[0] for end in ENDS]
-        if all(map(_digits, values)) and pc.any(pc.is_in(*values)).as_py():
+    stems = {_stem(_header(table, end)) for end in ENDS}
+    if table.has_header and len(stems - {""}) == 2:
+        ids = [reader.distinct(table, end)[0] for end in ENDS]
+        if all(map(_are_numbers, ids)) and pc.any(pc.is_in(*ids)).as_py():
             raise InputError(
-                f"{table.titles(columns)} of {table.name} share some numbers, which may be "
-                "different things or the same nodes. Set source_type and target_type: to two "
-                "names, or to the same name."
+                f"{table.titles(map(table.index_of, ENDS))} of {table.name} share some numbers, "
+                "which may be different things or the same nodes. Set source_type and "
+                "target_type: to two names, or to the same name."
             )

@@ -1,45 +1,44 @@
 """A table that names pairs of a graph's nodes, such as the links to score."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from lightning_gnn._tabular import headers
+from lightning_gnn._tabular.dialect import TextFormat
 from lightning_gnn._tabular.memory import Memory
-from lightning_gnn._tabular.reader import Reader
-from lightning_gnn._tabular.text import Format
-from lightning_gnn.datasets.tables.ends import ENDS
+from lightning_gnn._tabular.table import Table
+from lightning_gnn.datasets.tables.reader import Reader
+from lightning_gnn.datasets.tables.vocabulary import ENDS, assign_by_name, vocabulary_with
 from lightning_gnn.errors import InputError
 
-ROLES = (*ENDS, "relation", "time")
+_ROLES = (*ENDS, "relation", "time")
 
 
-def read_pairs(source: Any, reading: Mapping[str, str]) -> dict[str, Any]:
-    """By role, the columns that the table has: text, but for the times. ``unused`` names the rest.
+def remember_columns(reader: Reader, edges: Table) -> None:
+    """Note the edge table's column names and date format, so that pairs can be written alike."""
+    for role in filter(edges.has, _ROLES):
+        if edges.has_header:
+            reader.memory.decided[f"column {role}"] = edges.headers[edges.index_of(role)].name
+    if reader.date_format:
+        reader.memory.decided["date_format"] = reader.date_format
 
-    Columns are named for their roles or as in the graph's edges, and never taken by position.
+
+def read_pairs(source: Any, remembered: dict[str, str]) -> dict[str, Any]:
+    """The table's columns by role, as ``TablesDataset.read_pairs`` describes them.
+
+    A column is named for its role or as in the graph's edges. It is never taken by position.
     """
-    names = {role: [n for n in (role, reading.get(f"column {role}")) if n] for role in ROLES}
-    wanted = {headers.word(name) for own in names.values() for name in own}
-    forms, dates = {"edges": Format(None, True, None, None)}, reading.get("date_format")
-    reader = Reader(forms, [], Memory(dict(reading)), wanted, [], None, dates, {}, None)
+    names = {role: [role, remembered.get(f"column {role}") or role] for role in _ROLES}
+    vocabulary = vocabulary_with(name for pair in names.values() for name in pair)
+    formats = {"edges": TextFormat(header=True)}
+    reader = Reader(formats, vocabulary, Memory(remembered), remembered.get("date_format"))
     table = reader.open(source, "edges", "the table")
-    for role, own in names.items():
-        found = [index for index in map(table.search, own) if index in table.free]
-        index = found[0] if found else None if role in ENDS else table.obvious(role)
-        if index is not None:
-            table.assign(role, index)
+    for role, candidates in names.items():
+        if matches := [index for index in map(table.search, candidates) if index in table.free]:
+            table.assign(role, matches[0])
         elif role in ENDS:
             raise InputError(
-                f"{table.name} has no column {' or '.join(dict.fromkeys(own))}, only "
+                f"{table.name} has no column {' or '.join(dict.fromkeys(candidates))}, only "
                 f"{table.titles(range(len(table.columns)))}. Name two of them source and target."
             )
-    if not len(table):
-        raise InputError(f"{table.name} has no rows. List some pairs.")
-    columns = {
-        "time": reader.times(table),
-        "unused": table.titles(table.free) if table.free else "",
-    }
-    for role in (role for role in ROLES[:3] if table.role_of(role) is not None):
-        values, codes = reader.names(table, role)
-        columns[role] = values.take(codes)
-    return columns
+        assign_by_name(table, role)
+    columns = {"time": reader.times(table), "unused": table.titles(table.free)}
+    return columns | {role: reader.text(table, role) for role in filter(table.has, _ROLES[:3])}

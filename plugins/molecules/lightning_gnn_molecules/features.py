@@ -10,8 +10,10 @@ from lightning_gnn.graph import Column, Schema
 
 
 def _category(name: str, values: Sequence[Any], closed: bool = False) -> Column:
-    """A value that is not listed counts as the last."""
-    return Column(name, "category", values=(*map(str, values), *(() if closed else ("other",))))
+    """Unless the category is ``closed``, it ends with ``other`` for all values not listed."""
+    return Column(
+        name, "category", values=tuple(map(str, values if closed else [*values, "other"]))
+    )
 
 
 _FLAG = False, True
@@ -37,27 +39,33 @@ BONDS = {
 }
 SCHEMA = Schema(columns=tuple(ATOMS.values()), edge_columns=tuple(BONDS.values()))
 
-_CODES = {name: {v: i for i, v in enumerate(own.values)} for name, own in (ATOMS | BONDS).items()}
+_CODES = {
+    method: {value: code for code, value in enumerate(column.values)}
+    for method, column in (ATOMS | BONDS).items()
+}
 
 
-def codes(part: Any, columns: dict[str, Column]) -> list[int]:
+def codes(atom_or_bond: Any, columns: dict[str, Column]) -> list[int]:
     """An atom's or a bond's position in each category."""
-    return [_CODES[name].get(str(getattr(part, name)()), len(_CODES[name]) - 1) for name in columns]
+    return [
+        _CODES[method].get(str(getattr(atom_or_bond, method)()), len(_CODES[method]) - 1)
+        for method in columns
+    ]
 
 
 def one_hot(rows: Any, columns: dict[str, Column]) -> sparse.csr_array:
-    """From ``[rows, categories]`` positions."""
+    """The one-hot matrix for ``[rows, categories]`` positions."""
     starts = np.cumsum([0, *(column.width for column in columns.values())])
-    places = (np.array(rows, np.int64).reshape(-1, len(columns)) + starts[:-1]).ravel()
-    rowptr = np.arange(0, len(places) + 1, len(columns))
+    indices = (np.array(rows, np.int64).reshape(-1, len(columns)) + starts[:-1]).ravel()
+    rowptr = np.arange(0, len(indices) + 1, len(columns))
     return sparse.csr_array(
-        (np.ones(len(places), np.float32), places, rowptr), (len(rowptr) - 1, starts[-1])
+        (np.ones(len(indices), np.float32), indices, rowptr), (len(rowptr) - 1, starts[-1])
     )
 
 
-def fits(rows: np.ndarray, columns: dict[str, Column]) -> bool:
-    """Whether numbers can be positions in these categories."""
+def fits(rows: np.ndarray | None, columns: dict[str, Column]) -> bool:
+    """Whether there are numbers, and they can be positions in these categories."""
+    if rows is None or rows.shape[1] != len(columns):
+        return False
     widths = [column.width for column in columns.values()]
-    return rows.shape[1] == len(widths) and bool(
-        ((rows % 1 == 0) & (rows >= 0) & (rows < widths)).all()
-    )
+    return bool(((rows % 1 == 0) & (rows >= 0) & (rows < widths)).all())

@@ -8,81 +8,84 @@ import numpy as np
 
 from lightning_gnn import Graph, InputError
 from lightning_gnn.datasets import Dataset
-from lightning_gnn.graph import Names
-from lightning_gnn_molecules import features
+from lightning_gnn.graph import Names, Schema
+from lightning_gnn_molecules.features import ATOMS, BONDS, SCHEMA, fits, one_hot
 
 _STAGES = {"train": "train", "val": "valid", "test": "test"}
 
 
 class OGBDataset(Dataset):
-    """A downloaded folder such as ``ogbg_molhiv``. It needs no package ``ogb``, and writes nothing.
+    """A graph-level dataset of the Open Graph Benchmark, with its split.
 
+    It reads a downloaded folder such as ``ogbg_molhiv``, needs no package ``ogb``, and writes
+    nothing. See Hu et al. 2020, "Open Graph Benchmark: Datasets for Machine Learning on Graphs".
     Atoms and bonds get the same categories as in ``smiles``. Other features are taken as numbers.
 
     Args:
         path: The folder that holds ``raw`` and ``split``.
         split: The folder under ``split``. By default the only one.
-        directed: Otherwise each edge goes both ways, as OGB has it for molecules and proteins.
+        directed: Keep the edges as they are stored. By default each goes both ways, as OGB has it
+            for molecules and proteins.
     """
 
     def __init__(self, path: str, split: str | None = None, directed: bool = False) -> None:
-        self.path, self.split, self.directed = Path(path).expanduser().resolve(), split, directed
+        self.path = Path(path).expanduser().resolve()
+        self.split, self.directed = split, directed
 
     def config(self) -> dict[str, Any]:
-        """With the resolved path, so that a checkpoint finds the folder from any other."""
+        """The options with an absolute path, so that a checkpoint works from any folder."""
         config = super().config()
         return config | {"init_args": config["init_args"] | {"path": str(self.path)}}
 
     def load(self) -> Graph:
-        sizes, counts = (
-            self._read(f"raw/num-{w}-list")[:, 0].astype(int) for w in ("node", "edge")
-        )
-        ptr, edges = np.cumsum([0, *sizes]), self._read("raw/edge").astype(int)
-        if len(sizes) != len(counts) or len(edges) != counts.sum():
+        """Read all graphs into one collection."""
+        node_counts = self._read("raw/num-node-list")[:, 0].astype(int)
+        edge_counts = self._read("raw/num-edge-list")[:, 0].astype(int)
+        edges = self._read("raw/edge").astype(int)
+        if len(node_counts) != len(edge_counts) or len(edges) != edge_counts.sum():
             raise InputError(
                 f"The files in {self.path / 'raw'} do not fit together. Download them anew."
             )
-        edges = (edges + np.repeat(ptr[:-1], counts)[:, None]).T
-        x, attr = (
-            self._read(f"raw/{w}-feat") if (self.path / f"raw/{w}-feat.csv.gz").exists() else None
-            for w in ("node", "edge")
-        )
-        more: dict[str, Any] = {}
-        if (
-            x is not None
-            and attr is not None
-            and features.fits(x, features.ATOMS)
-            and features.fits(attr, features.BONDS)
-        ):
-            more = {"x": features.one_hot(x, features.ATOMS), "schema": features.SCHEMA}
-            attr = features.one_hot(attr, features.BONDS).toarray()
-        elif x is not None:
-            more = {"x": x.astype(np.float32)}
+        graph_ptr = np.cumsum([0, *node_counts])
+        edge_index = edges.T + np.repeat(graph_ptr[:-1], edge_counts)
+        x, edge_attr, schema = self._features()
         if not self.directed:
-            edges = np.concatenate([edges, edges[::-1]], 1)
-        if attr is not None:
-            more["edge_attr"] = np.tile(attr.astype(np.float32), (2 - self.directed, 1))
+            edge_index = np.concatenate([edge_index, edge_index[::-1]], 1)
+            edge_attr = None if edge_attr is None else np.tile(edge_attr, (2, 1))
+
         y = self._read("raw/graph-label")
         known = y[~np.isnan(y)]
-        if (known % 1 == 0).all() and known.min() >= 0 and (y.shape[1] == 1 or known.max() <= 1):
+        are_counts = (known % 1 == 0).all() and known.min() >= 0
+        if are_counts and (y.shape[1] == 1 or known.max() <= 1):  # classes, or several flags
             y = np.nan_to_num(y, nan=-1).astype(int)
-        attributes, names = {"y": y, **self._masks(len(sizes))}, Names(undirected=not self.directed)
         return Graph(
-            edges,
-            num_nodes=int(ptr[-1]),
-            graph_attrs=attributes,
-            graph_ptr=ptr,
-            names=names,
-            **more,
+            edge_index,
+            x,
+            edge_attr=edge_attr,
+            num_nodes=int(graph_ptr[-1]),
+            graph_attrs={"y": y, **self._masks(len(node_counts))},
+            graph_ptr=graph_ptr,
+            schema=schema,
+            names=Names(undirected=not self.directed),
         )
 
+    def _features(self) -> tuple[Any, Any, Schema]:
+        """``x`` and ``edge_attr``, which are one-hot if they fit the categories of molecules."""
+        x, edge_attr = (
+            self._read(name).astype(np.float32) if (self.path / f"{name}.csv.gz").exists() else None
+            for name in ("raw/node-feat", "raw/edge-feat")
+        )
+        if fits(x, ATOMS) and fits(edge_attr, BONDS):
+            return one_hot(x, ATOMS), one_hot(edge_attr, BONDS).toarray(), SCHEMA
+        return x, edge_attr, Schema()
+
     def _masks(self, count: int) -> dict[str, np.ndarray]:
-        found = sorted(each.name for each in self.path.glob("split/*") if each.is_dir())
-        if self.split is None and len(found) > 1:
-            raise InputError(f"{self.path} has the splits {found}. Set split to one of them.")
-        if self.split is None and not found:
+        splits = sorted(folder.name for folder in self.path.glob("split/*") if folder.is_dir())
+        if self.split is None and len(splits) > 1:
+            raise InputError(f"{self.path} has the splits {splits}. Set split to one of them.")
+        if self.split is None and not splits:
             return {}
-        folder = f"split/{self.split or found[0]}"
+        folder = f"split/{self.split or splits[0]}"
         return {
             f"{stage}_mask": np.isin(np.arange(count), self._read(f"{folder}/{name}"))
             for stage, name in _STAGES.items()

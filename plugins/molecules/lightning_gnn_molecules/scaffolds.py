@@ -17,9 +17,12 @@ def by_scaffold(molecules: Sequence[Any], fractions: Sequence[float]) -> np.ndar
         if molecule is not None:
             scaffold = MurckoScaffold.MurckoScaffoldSmiles(mol=molecule, includeChirality=True)
             groups.setdefault(scaffold, []).append(row)
-    stages, counts = np.full(len(molecules), -1), [0, 0, 0]
+    stages = np.full(len(molecules), -1)
+    counts = [0, 0, 0]
     limits = np.cumsum(fractions) * sum(map(len, groups.values())) + 1e-6
     for rows in sorted(groups.values(), key=lambda rows: (len(rows), rows[0]), reverse=True):
-        stage = next(s for s in range(3) if s == 2 or sum(counts[: s + 1]) + len(rows) <= limits[s])
-        stages[rows], counts[stage] = stage, counts[stage] + len(rows)
+        with_room = (s for s in (0, 1) if sum(counts[: s + 1]) + len(rows) <= limits[s])
+        stage = next(with_room, 2)
+        stages[rows] = stage
+        counts[stage] += len(rows)
     return stages

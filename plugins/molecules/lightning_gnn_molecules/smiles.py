@@ -12,14 +12,15 @@ from rdkit import Chem, rdBase
 from lightning_gnn import Graph, GraphWarning, InputError
 from lightning_gnn.datasets import Dataset
 from lightning_gnn.graph import Names, Schema
-from lightning_gnn_molecules import features
+from lightning_gnn_molecules.features import ATOMS, BONDS, SCHEMA, codes, one_hot
 from lightning_gnn_molecules.scaffolds import by_scaffold
 from lightning_gnn_molecules.table import Table
 
 
 class SmilesDataset(Dataset):
-    """A CSV file with a molecule in each row, read by RDKit.
+    """A CSV file with a SMILES string in each row, for graph classification or regression.
 
+    RDKit reads the molecules. Atoms and bonds get OGB's categorical features, one-hot encoded.
     A row that does not parse is reported, is in no split, and gets empty cells in predictions.
 
     Args:
@@ -32,6 +33,14 @@ class SmilesDataset(Dataset):
             train, val or test from the column ``split``, as ``auto`` does if there is one. With
             ``task``, the task splits, by default at random.
         fractions: For ``scaffold``: of training, validation and test. By default 0.8, 0.1 and 0.1.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from lightning_gnn_molecules import SmilesDataset
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "m.csv").write_text("smiles,y\\nCCO,0.5\\nCC,1.5")
+        ...     SmilesDataset(f"{folder}/m.csv", label="y").load().graph_ptr.tolist()
+        [0, 3, 5]
     """
 
     def __init__(
@@ -54,95 +63,97 @@ class SmilesDataset(Dataset):
             raise InputError(
                 "fractions takes three positive numbers that sum to 1, with split='scaffold'."
             )
-        self.path, self.label, self.smiles, self.id = (
-            Path(path).expanduser().resolve(),
-            label,
-            smiles,
-            id,
-        )
+        self.path = Path(path).expanduser().resolve()
+        self.label, self.smiles, self.id = label, smiles, id
         self.split, self.fractions = split, fractions
 
     def config(self) -> dict[str, Any]:
-        """With the resolved path, so that a checkpoint finds the file from any folder."""
+        """The options with an absolute path, so that a checkpoint works from any folder."""
         config = super().config()
         return config | {"init_args": config["init_args"] | {"path": str(self.path)}}
 
     def load(self) -> Graph:
-        return self.load_for(features.SCHEMA, labelled=True)
+        """Read all molecules into one collection."""
+        return self.load_for(SCHEMA, labelled=True)
 
     def load_for(self, schema: Schema, labelled: bool) -> Graph:
+        """Read the molecules, by default with the label columns that the model was trained on."""
         table = Table(self.path)
-        taken = [table.find("smiles", self.smiles)] + (
-            [table.find("id", self.id)] if self.id else []
-        )
-        molecules, classes = self._parsed(table.columns[taken[0]]), tuple[str, ...]()
-        attributes = {"missing": np.array([each is None for each in molecules])}
-        if names := self._label_names(table, taken, schema) if labelled else []:
-            attributes["y"], classes = table.labels(names)
-        if labelled and (stages := self._stages(table, molecules)) is not None:
-            found = enumerate(("train", "val", "test"))
-            attributes |= {f"{name}_mask": stages == i for i, name in found if (stages == i).any()}
+        smiles_column = table.find("smiles", self.smiles)
+        id_column = table.find("id", self.id) if self.id else None
+        molecules = self._parse(table.columns[smiles_column])
+        attributes = {"missing": np.array([molecule is None for molecule in molecules])}
+        label_columns: list[str] = []
+        classes: tuple[str, ...] = ()
+        if labelled:
+            label_columns = self._label_columns(table, [smiles_column, id_column], schema)
+            if label_columns:
+                attributes["y"], classes = table.labels(label_columns)
+            stages = self._stages(table, molecules)
+            for stage, mask in enumerate(("train_mask", "val_mask", "test_mask")):
+                if stage in stages:
+                    attributes[mask] = stages == stage
 
-        atoms, bonds, edges, ptr = [], [], [], [0]
+        atoms, bonds, edges, graph_ptr = [], [], [], [0]
         for molecule in molecules:
-            for bond in molecule.GetBonds() if molecule else ():
-                ends = ptr[-1] + bond.GetBeginAtomIdx(), ptr[-1] + bond.GetEndAtomIdx()
-                edges += [ends, ends[::-1]]
-                bonds += [features.codes(bond, features.BONDS)] * 2
-            atoms += [
-                features.codes(a, features.ATOMS) for a in (molecule.GetAtoms() if molecule else ())
-            ]
-            ptr.append(len(atoms))
+            if molecule:
+                first = graph_ptr[-1]
+                atoms += [codes(atom, ATOMS) for atom in molecule.GetAtoms()]
+                for bond in molecule.GetBonds():
+                    ends = first + bond.GetBeginAtomIdx(), first + bond.GetEndAtomIdx()
+                    edges += [ends, ends[::-1]]
+                    bonds += [codes(bond, BONDS)] * 2
+            graph_ptr.append(len(atoms))
+        ids = () if id_column is None else tuple(table.columns[id_column])
         return Graph(
             np.array(edges, np.int64).T,
-            features.one_hot(atoms, features.ATOMS),
-            edge_attr=features.one_hot(bonds, features.BONDS).toarray(),
+            one_hot(atoms, ATOMS),
+            edge_attr=one_hot(bonds, BONDS).toarray(),
             graph_attrs=attributes,
-            graph_ptr=ptr,
-            schema=replace(features.SCHEMA, reading=tuple(("label", name) for name in names)),
-            names=Names(
-                None, classes, tuple(table.columns[taken[1]]) if self.id else (), undirected=True
-            ),
+            graph_ptr=graph_ptr,
+            schema=replace(SCHEMA, reading=tuple(("label", name) for name in label_columns)),
+            names=Names(None, classes, ids, undirected=True),
         )
 
-    def _label_names(self, table: Table, taken: list[str], trained: Schema) -> list[str]:
+    def _label_columns(self, table: Table, taken: list[str | None], schema: Schema) -> list[str]:
+        """The columns of the option ``label``, or those of training, or the obvious ones."""
         if self.label is not None:
-            return [
-                table.find("label", n)
-                for n in ([self.label] if isinstance(self.label, str) else self.label)
-            ]
-        then = [name for key, name in trained.reading if key == "label"]
-        if then and set(then) <= table.columns.keys():
-            return then
-        names = table.obvious_labels(
-            [*taken, *(n for n in table.columns if n.casefold() == "split")]
-        )
-        if then and names:
-            message = f"The model was trained on {then}, and here the label is taken to be {names}."
-            warnings.warn(f"{message} Set label if that is meant.", GraphWarning, stacklevel=2)
+            chosen = [self.label] if isinstance(self.label, str) else self.label
+            return [table.find("label", name) for name in chosen]
+        trained = [name for key, name in schema.reading if key == "label"]
+        if trained and set(trained) <= table.columns.keys():
+            return trained
+        names = table.obvious_labels(taken)
+        if trained and names:
+            warnings.warn(
+                f"The model was trained on {trained}, and here the label is taken to be {names}. "
+                "Set label if that is meant.",
+                GraphWarning,
+                stacklevel=2,
+            )
         elif names:
             rank_zero_only(print)(f"{self.path.name}: the label is {', '.join(map(repr, names))}")
         return names
 
-    def _stages(self, table: Table, molecules: list[Any]) -> np.ndarray | None:
-        has_column = any(name.casefold() == "split" for name in table.columns)
+    def _stages(self, table: Table, molecules: list[Any]) -> np.ndarray:
+        """For each molecule 0, 1 or 2 for train, val or test, and -1 for none."""
+        if self.split == "task":
+            return np.full(len(molecules), -1)
+        has_column = "split" in map(str.casefold, table.columns)
         if self.split == "column" or (self.split == "auto" and has_column and not self.fractions):
             return table.stages(table.find("split", "split"))
-        return (
-            None
-            if self.split == "task"
-            else by_scaffold(molecules, self.fractions or [0.8, 0.1, 0.1])
-        )
+        return by_scaffold(molecules, self.fractions or [0.8, 0.1, 0.1])
 
-    def _parsed(self, texts: list[str]) -> list[Any]:
+    def _parse(self, texts: list[str]) -> list[Any]:
+        """RDKit's molecule for each SMILES string, or None."""
         options: Any = Chem.SmilesParserParams()
         options.parseName = False  # else all after a space would be dropped as a name
         with rdBase.BlockLogs():
             molecules = [Chem.MolFromSmiles(text, options) if text else None for text in texts]
         bad = [row for row, molecule in enumerate(molecules) if molecule is None]
-        shown = ", ".join(f"row {row + 1} ({texts[row][:30]!r})" for row in bad[:10]) + ", ..." * (
-            len(bad) > 10
-        )
+        shown = ", ".join(f"row {row + 1} ({texts[row][:30]!r})" for row in bad[:10])
+        if len(bad) > 10:
+            shown += ", ..."
         if len(bad) == len(texts):
             raise InputError(
                 f"No row of {self.path} has a valid SMILES: {shown}. Check the option smiles."

@@ -4,7 +4,9 @@ import csv
 import gzip
 import math
 import re
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +21,9 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        opener: Any = gzip.open if path.suffix == ".gz" else open
         try:
-            with (gzip.open if path.suffix == ".gz" else open)(
-                path, "rt", newline="", encoding="utf-8-sig"
-            ) as file:  # type: ignore[operator]
+            with opener(path, "rt", newline="", encoding="utf-8-sig") as file:
                 rows = list(csv.reader(file, delimiter="\t" if ".tsv" in path.suffixes else ","))
         except (OSError, UnicodeError, csv.Error) as error:
             raise InputError(
@@ -46,15 +47,16 @@ class Table:
         }
 
     def find(self, option: str, name: str) -> str:
-        found = [own for own in self.columns if own.casefold() == name.casefold()]
-        if not found:
+        """The column of this name, in any letter case. ``option`` is for the message."""
+        matches = [column for column in self.columns if column.casefold() == name.casefold()]
+        if not matches:
             raise InputError(
                 f"{self.path} has no column {name!r}, only {list(self.columns)}. Set {option}."
             )
-        return name if name in found else found[0]
+        return name if name in matches else matches[0]
 
     def numbers(self, name: str) -> np.ndarray:
-        """With NaN for empty cells and NA, and infinity for other text."""
+        """A column's numbers, with NaN for empty cells and NA, and infinity for other text."""
 
         def number(cell: str) -> float:
             try:
@@ -64,22 +66,20 @@ class Table:
 
         return np.array([number(cell) for cell in self.columns[name]])
 
-    def obvious_labels(self, taken: list[str]) -> list[str]:
+    def obvious_labels(self, taken: list[str | None]) -> list[str]:
         """The other columns of numbers or of a few words, if there is one or all are flags."""
-        numbers = {
-            n: self.numbers(n) for n in self.columns if n and n not in taken and not _ID.match(n)
-        }
-        found = [
-            name
-            for name, own in numbers.items()
-            if np.isfinite(own).sum() > np.isinf(own).sum()
-            or 1 < len(set(self.columns[name])) <= len(own) / 4
-        ]
-        if len(found) > 1 and not all(
-            _flags(numbers[n]) and not np.isinf(numbers[n]).all() for n in found
-        ):
-            raise InputError(f"Each of {found} in {self.path} could be the label. Set label.")
-        return found
+        candidates, all_flags = [], True
+        for name, cells in self.columns.items():
+            if not name or name in taken or name.casefold() == "split" or _ID.match(name):
+                continue
+            numbers = self.numbers(name)
+            is_text = np.isinf(numbers)
+            if np.isfinite(numbers).sum() > is_text.sum() or 1 < len(set(cells)) <= len(cells) / 4:
+                candidates.append(name)
+                all_flags = all_flags and _are_flags(numbers) and not is_text.all()
+        if len(candidates) > 1 and not all_flags:
+            raise InputError(f"Each of {candidates} in {self.path} could be the label. Set label.")
+        return candidates
 
     def stages(self, name: str) -> np.ndarray:
         """0, 1 or 2 for train, val or test, and -1 for an empty cell."""
@@ -94,11 +94,9 @@ class Table:
         y = np.stack([self.numbers(name) for name in names], 1)
         if len(names) == 1 and np.isinf(y).sum() > np.isfinite(y).sum():
             cells = self.columns[names[0]]
-            place = {
-                name: i
-                for i, name in enumerate(sorted(set(np.array(cells)[~np.isnan(y[:, 0])].tolist())))
-            }
-            return np.array([place.get(cell, -1) for cell in cells]), tuple(place)
+            classes = sorted(set(compress(cells, ~np.isnan(y[:, 0]))))
+            index_of = {name: index for index, name in enumerate(classes)}
+            return np.array([index_of.get(cell, -1) for cell in cells]), tuple(classes)
         if np.isinf(y).any():
             row, column = np.argwhere(np.isinf(y))[0]
             raise InputError(
@@ -106,11 +104,11 @@ class Table:
                 f"{self.columns[names[column]][row]!r}, among numbers. Correct it, or leave the "
                 "cell empty."
             )
-        y = np.nan_to_num(y, nan=-1).astype(np.int8) if _flags(y) else y
+        y = np.nan_to_num(y, nan=-1).astype(np.int8) if _are_flags(y) else y
         return (y[:, 0], ()) if len(names) == 1 else (y, tuple(names))
 
 
-def _flags(values: np.ndarray) -> bool:
-    """Beside a 0, -1 marks a missing flag."""
+def _are_flags(values: np.ndarray) -> bool:
+    """Whether all numbers are 0 or 1. Beside a 0, -1 marks a missing flag."""
     known = values[np.isfinite(values)]
     return bool(np.isin(known, (-1, 0, 1) if (known == 0).any() else (1,)).all())

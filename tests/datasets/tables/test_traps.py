@@ -84,6 +84,7 @@ def test_relations_by_file_and_columns_to_ignore():
         (EDGES, "note,id\nx,a\n% done,b\ny,c\n", "line 3 could be a comment"),
         (EDGES + EDGES, None, "line 4 repeats the header"),
         (",a,b\na,0,1\nb,1,0\n", None, "adjacency matrix"),
+        (",a,b,Total\na,0,1,1\nb,1,0,1\nTotal,1,1,2\n", None, "adjacency matrix"),
     ],
 )
 def test_doubts_are_refused(edges, nodes, message):

@@ -107,7 +107,7 @@ def test_the_folder_of_a_run_that_died_early_can_be_used_again():
     with pytest.raises(InputError, match="not empty"):  # it is still running
         go("run")
     folder._locks.pop(Path("run")).release()
-    Path("run", folder.MARK).touch()
+    Path("run", folder.LOCK_FILE).touch()
     assert go("run").out == Path("run")
 
 
