@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import parser
-from matplotlib.figure import Figure
+from harness import new_figure, parser
 from torch_geometric.datasets import Planetoid
 
 from lightning_gnn import Graph, GraphDataModule, GraphModule, run
@@ -62,7 +61,7 @@ def measure(name: str, depth: int, seed: int) -> tuple[float, float]:
     return 100 * result.metrics["test/accuracy"], energy(model)
 
 
-figure = Figure(figsize=(10, 3.8), layout="constrained")
+figure = new_figure(10, 3.8)
 left, right = figure.subplots(1, 2)
 for name in MODELS:
     runs = np.array([[measure(name, d, seed) for seed in range(args.seeds)] for d in args.depths])

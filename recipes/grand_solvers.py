@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import parser
-from matplotlib.figure import Figure
+from harness import new_figure, parser
 from torch_geometric.datasets import Planetoid
 
 from lightning_gnn import Graph, GraphDataModule, GraphModule, run, solvers
@@ -68,7 +67,7 @@ def measure(name: str, solver: solvers.Solver, step: float | None = None) -> lis
 curves = {name: [measure(name, make(h), h) for h in args.steps] for name, make in STEPPED.items()}
 curves["dopri5"] = [measure("dopri5", solvers.Dopri5(0.1**k, 0.1 ** (k + 1))) for k in range(1, 7)]
 
-figure = Figure(figsize=(12, 3.8), layout="constrained")
+figure = new_figure(12, 3.8)
 labels = ["Mean step", "Relative error", "Forward pass (ms)"]
 for axes, (x, y) in zip(figure.subplots(1, 3), [(0, 1), (0, 2), (2, 1)], strict=True):
     for name, points in curves.items():

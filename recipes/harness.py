@@ -7,6 +7,7 @@ import statistics
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from lightning_gnn import Result
 
@@ -28,6 +29,15 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
+
+
+def new_figure(width: float, height: float) -> Any:
+    """A matplotlib figure of so many inches."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise SystemExit("This recipe plots. In the clone, run: pip install '.[recipes]'") from None
+    return Figure(figsize=(width, height), layout="constrained")
 
 
 def repeat(

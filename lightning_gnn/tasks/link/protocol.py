@@ -17,7 +17,10 @@ SIDE_NODES = 20
 def protocol_of(builder: StageBuilder) -> dict[str, Any]:
     """``Split.protocol``, once all stages are made."""
     options, links = builder.options, builder.links
-    protocol = builder.split.protocol | {"directed": links.directed, "self_links": links.loops}
+    protocol: dict[str, Any] = builder.split.protocol | {
+        "directed": links.directed,
+        "self_links": links.loops,
+    }
     if "edge_type" in links.graph.edge_attrs:
         protocol["relations"] = list(links.predicted.values())
         protocol["reverse_relations"] = _mirror_names(links)

@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import lightning_gnn
 from lightning_gnn._support.files import replacing
 from lightning_gnn.component import plain
 from lightning_gnn.errors import InputError
@@ -15,6 +15,7 @@ from lightning_gnn.graph import GraphSpec
 
 KEY = "lightning_gnn"
 FORMAT = 1
+_VERSION = version("lightning-gnn")
 
 
 def read(path: Any) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def describe(
     """Add the block from which the model can be rebuilt."""
     checkpoint[KEY] = {
         "format": FORMAT,
-        "version": lightning_gnn.__version__,
+        "version": _VERSION,
         "spec": plain(asdict(spec)),
         # The checkpoint has the weights, and must open without the file that they began as.
         "model": {name: value for name, value in config.items() if name != "pretrained"},

@@ -104,7 +104,7 @@ class Scorer(Component, nn.Module, ABC):
         """``[queries, candidates]`` logits, from the ``[nodes, ...]`` output of ``transform``."""
 
     def transform(self, vectors: Tensor) -> Tensor:
-        """Map the ``[nodes, width]`` embeddings before ``forward``: once a node, not once a pair."""
+        """Map the ``[nodes, width]`` embeddings before ``forward``, once for each node."""
         return vectors
 
     def context(self, graph: Graph, pairs: Pairs) -> Pairs:
