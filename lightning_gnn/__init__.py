@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_gnn.checks import check
     from lightning_gnn.errors import GraphWarning, InputError
+    from lightning_gnn.experiments import auto, compare
     from lightning_gnn.graph import Batch, Graph, GraphSpec, Seeds
     from lightning_gnn.training import GraphDataModule, GraphModule, Result, run
 
@@ -19,7 +20,9 @@ __all__ = [
     "InputError",
     "Result",
     "Seeds",
+    "auto",
     "check",
+    "compare",
     "run",
 ]
 
@@ -27,6 +30,7 @@ __all__ = [
 _MODULES = {
     "checks": ("check",),
     "errors": ("GraphWarning", "InputError"),
+    "experiments": ("auto", "compare"),
     "graph": ("Batch", "Graph", "GraphSpec", "Seeds"),
     "training": ("GraphDataModule", "GraphModule", "Result", "run"),
 }

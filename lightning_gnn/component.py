@@ -114,6 +114,16 @@ def plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not plain data")
 
 
+def agrees(stored: Any, current: Any) -> bool:
+    """Whether plain settings are the same, but for plugins' options that were added since."""
+    if not (isinstance(stored, Mapping) and isinstance(current, Mapping)):
+        return bool(stored == current)
+    if "init_args" in stored and "init_args" in current:
+        known = {k: v for k, v in current["init_args"].items() if k in stored["init_args"]}
+        current = {**current, "init_args": known}
+    return stored.keys() == current.keys() and all(agrees(stored[k], current[k]) for k in stored)
+
+
 def check_stored(value: Any) -> None:
     """Refuse stored settings that name any class but a registered or imported component."""
     if isinstance(value, Mapping):

@@ -99,10 +99,18 @@ def check(
     if out is not None:
         out = Path(out).expanduser()
         folder.check_writable(out)
+    checked_model = model
+
+    def set_up() -> Trial:
+        nonlocal checked_model  # the copy has the defaults that this data gives
+        trial = Trial(model, data, batches, memory and 1e9 * memory)
+        checked_model = trial.model
+        return trial
+
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        results = _run_all(lambda: Trial(model, data, batches, memory and 1e9 * memory), verbose)
-    settings = {"model": model.config(), "data": data.config(), "seed": seed}
+        results = _run_all(set_up, verbose)
+    settings = {"model": checked_model.config(), "data": data.config(), "seed": seed}
     findings = Findings(results, settings | {"version": lightning_gnn.__version__})
     if out is not None:
         findings.write(Path(out, folder.CHECKED))

@@ -75,7 +75,7 @@ class Trial:
         return self.task.split(self.data.graph) if self.data._transforms.after_split else self.split
 
     def transformed(self, stage: Stage) -> Stage:
-        return self.data._transforms.apply_to_stage(stage)
+        return self.prepared._transforms.apply_to_stage(stage)
 
     @cached_property
     def batches(self) -> list[Batch]:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -58,11 +59,19 @@ def _dispatch(arguments: list[str]) -> None:
             from lightning_gnn.cli.convert import convert
 
         convert(arguments[1:])
+    elif command == "compare":
+        with _importing():
+            from lightning_gnn.cli.app import as_a_command
+            from lightning_gnn.cli.compare import compare
+
+        with as_a_command():
+            compare(arguments[1:])
     elif command in COMMANDS:
+        start = time.monotonic()
         with _importing():
             from lightning_gnn.cli.app import launch
 
-        launch(command, arguments[1:])
+        launch(command, arguments[1:], start)
     else:
         raise InputError(
             f"{command!r} is no command.{suggest(command, COMMANDS)} "

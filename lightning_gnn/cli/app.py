@@ -5,6 +5,10 @@ import json
 import os
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import lightning as L
@@ -12,7 +16,7 @@ from jsonargparse import Namespace
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lightning_gnn.cli import checkpoint_settings, commands
+from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.cli.names import short_names
 from lightning_gnn.cli.parser import Parser, instantiated
@@ -27,19 +31,25 @@ from lightning_gnn.training.runs import console
 from lightning_gnn.training.runs.fitting import TRAINER_DEFAULTS, as_list
 from lightning_gnn.training.runs.folder import CONFIG_FORMAT
 
+_TRAINING = ("fit", "auto")
 _DEFAULT_PLUGINS = {"model.encoder": GRAND, "model.task": NodeTask, "data.dataset": DigitsDataset}
 
 
-def launch(command: str, arguments: list[str]) -> None:
-    """Run a subcommand."""
+def launch(command: str, arguments: list[str], start: float) -> None:
+    """Run a subcommand, which began at the ``time.monotonic()`` of ``start``."""
+    with as_a_command():
+        getattr(commands, command)(replace(GraphCLI(command, arguments).invocation(), start=start))
+
+
+@contextmanager
+def as_a_command() -> Iterator[None]:
+    """Show warnings without source lines, and Lightning's refusals as errors in the input."""
     with console.tidy_libraries():
         warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
         warnings.filterwarnings("ignore", message=r"(?s).*(kept init_args|JsonargparseDeprec)")
         warnings.showwarning = console.show_warning
-        with short_names():
-            cli = GraphCLI(command, arguments)
         try:
-            getattr(commands, command)(cli.invocation())
+            yield
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             # What Lightning itself raises is about one of its options. All else is a bug.
             frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -55,21 +65,22 @@ class GraphCLI(LightningCLI):
         self.command = command
         self.arguments = arguments
         self.checkpoint: dict[str, Any] | None = None
-        super().__init__(
-            GraphModule,
-            GraphDataModule,
-            save_config_callback=None,
-            seed_everything_default=0,
-            parser_class=Parser,
-            parser_kwargs={
-                "prog": f"lightning-gnn {command}",
-                "description": COMMANDS[command],
-                "allow_abbrev": False,
-            },
-            args=arguments,
-            run=False,
-            auto_configure_optimizers=False,  # it would collect parameters before they are built
-        )
+        with short_names():
+            super().__init__(
+                GraphModule,
+                GraphDataModule,
+                save_config_callback=None,
+                seed_everything_default=0,
+                parser_class=Parser,
+                parser_kwargs={
+                    "prog": f"lightning-gnn {command}",
+                    "description": COMMANDS[command],
+                    "allow_abbrev": False,
+                },
+                args=arguments,
+                run=False,
+                auto_configure_optimizers=False,  # it would collect weights before they exist
+            )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
@@ -97,12 +108,15 @@ class GraphCLI(LightningCLI):
                 help="The GB of the training device. By default that of --trainer.accelerator.",
             )
         else:
-            default = " By default a new one under runs/." if self.command == "fit" else ""
+            default = " By default a new one under runs/." if self.command in _TRAINING else ""
             add("--out", type=str | None, help=f"A new or empty folder.{default}")
+        if self.command == "auto":
+            add("--time_limit", type=float, default=300, help="In seconds, for the whole command.")
         add(
             "--patience",
             type=int | None,
-            help="For fit: stop early, after this many validations without improvement.",
+            help="For fit: stop early, after this many validations without improvement. "
+            "A run without a limit such as --trainer.max_epochs chooses its own.",
         )
         add("--format", type=int, default=CONFIG_FORMAT, help="The version of a config file.")
         parser.add_class_arguments(GraphModule, "model")
@@ -113,11 +127,7 @@ class GraphCLI(LightningCLI):
         parser.set_defaults(dict.fromkeys(_DEFAULT_PLUGINS))
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        def parse(*configs: dict[str, Any]) -> Namespace:
-            # Configs go first, so that flags override them and not the reverse.
-            flags = [f"--config={json.dumps(config)}" for config in (_default_plugins(), *configs)]
-            return parser.parse_args([*flags, *self.arguments])
-
+        parse = partial(_parse, parser, self.arguments)
         # A checkpoint names the plugins whose options flags may change, so it is read first.
         ckpt_path = checkpoint_settings.typed_value(self.arguments, "--ckpt_path")
         if ckpt_path is None:
@@ -137,14 +147,15 @@ class GraphCLI(LightningCLI):
                 raise InputError(
                     "--model.pretrained is for fit. Here --ckpt_path gives the weights."
                 )
-        elif self.command not in ("fit", "check"):
+        elif self.command not in (*_TRAINING, "check"):
             raise InputError(f"{self.command} needs a model. Add --ckpt_path RUN/best.ckpt.")
         if (self.config["format"] or 0) > CONFIG_FORMAT:
             raise InputError(
                 f"The config has format {self.config['format']}, but this lightning-gnn reads up "
                 f"to {CONFIG_FORMAT}. Upgrade lightning-gnn."
             )
-
+        if self.checkpoint is None:
+            earlier_defaults.restore(self.config)
         self._check_nothing_was_dropped()
 
     def _check_nothing_was_dropped(self) -> None:
@@ -209,10 +220,38 @@ class GraphCLI(LightningCLI):
 
 
 _CHECKPOINT_HELP = {
+    "auto": "Not for auto, which starts new runs.",
     "check": "A trained model to check, with its data.",
     "fit": "A checkpoint to resume from, in its own folder and with its settings.",
     "test": "The checkpoint. It also gives the data, unless --data.* options override that.",
 }
+
+
+def _parse(
+    parser: LightningArgumentParser, arguments: list[str], *configs: dict[str, Any]
+) -> Namespace:
+    """Options of an encoder that is not named are GRAND's. Without any, the rules choose one."""
+
+    def attempt(plugins: dict[str, Any], arguments: list[str]) -> Namespace:
+        # Configs go first, so that flags override them and not the reverse.
+        flags = [f"--config={json.dumps(config)}" for config in (plugins, *configs)]
+        return parser.parse_args([*flags, *arguments])
+
+    plugins = _default_plugins()
+    first = next(
+        (i for i, flag in enumerate(arguments) if flag.startswith("--model.encoder")), None
+    )
+    if first is None:
+        with suppress(InputError):  # a config may have options without a name
+            return attempt(plugins | {"model.encoder": None}, arguments)
+    try:
+        return attempt(plugins, arguments)
+    except InputError as error:
+        if first is None or "Name the encoder" not in str(error):
+            raise
+    # A config said "encoder: null", as --print_config does.
+    grand = f"--model.encoder={plugins['model.encoder']['class_path']}"
+    return attempt(plugins, [*arguments[:first], grand, *arguments[first:]])
 
 
 def _default_plugins() -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What each subcommand does, once its options are parsed."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -25,6 +26,33 @@ def fit(call: Invocation) -> None:
         call.options["out"],
         call.options["ckpt_path"],
         call.checkpoint,
+    )
+
+
+def auto(call: Invocation) -> None:
+    from lightning_gnn.experiments import automatic, portfolio
+
+    options, model = call.options, call.model
+    free = {"task", "monitor", "diagnostics", "baselines"}
+    plain = inspect.signature(type(model)).parameters
+    given = [
+        f"--model.{k}" for k in plain if k not in free and options[f"model.{k}"] != plain[k].default
+    ]
+    given += [f"--{name}" for name in ("ckpt_path", "patience") if options[name] is not None]
+    if given:
+        raise InputError(
+            f"auto chooses the model and trains it anew. Leave {given[0]} out, or use fit."
+        )
+    automatic.run_auto(
+        call.data,
+        model.task,
+        options["time_limit"],
+        options["out"],
+        options["seed_everything"],
+        {name: options[f"model.{name}"] for name in free - {"task"}},
+        {name: call.trainer_arguments[name] for name in call.settings["trainer"]},
+        portfolio.Portfolio.load(),
+        call.start,
     )
 
 

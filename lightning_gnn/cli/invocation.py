@@ -17,6 +17,7 @@ class Invocation:
         trainer_arguments: The arguments of ``Trainer``, with callbacks and loggers instantiated.
         settings: ``seed_everything``, ``patience`` and ``trainer``, as ``config.yaml`` has them.
         checkpoint: The contents of ``--ckpt_path``, if it is given.
+        start: The ``time.monotonic()`` at which the command began.
     """
 
     options: Namespace
@@ -25,3 +26,4 @@ class Invocation:
     trainer_arguments: dict[str, Any]
     settings: dict[str, Any]
     checkpoint: dict[str, Any] | None
+    start: float | None = None

@@ -2,6 +2,8 @@
 
 COMMANDS = {
     "fit": "Train, test the best epoch, and write a run folder.",
+    "auto": "Try many models within a time limit, and test the best one on validation.",
+    "compare": "Run several configs with several seeds, and sum up their test scores.",
     "check": "Look for leaks and wrong messages in a few batches. It takes the options of fit.",
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",
@@ -21,6 +23,7 @@ commands:
 examples:
   lightning-gnn fit
   lightning-gnn fit --data.dataset pyg --data.dataset.name Planetoid/Cora --model.encoder gcn
+  lightning-gnn auto --time_limit 60 --out runs/best
   lightning-gnn check --model.encoder gat --data.sampler neighbor
   lightning-gnn predict --ckpt_path runs/gcn-1/best.ckpt --output predictions.csv
 

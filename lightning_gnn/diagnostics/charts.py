@@ -142,6 +142,23 @@ def bars(
     return _svg(marks, x_ticks, y, names) + (legend(series) if len(series) > 1 else "")
 
 
+def strips(groups: dict[str, list[float]], name: str) -> str:
+    """For each group its values as points, and their mean as a line. A legend names the groups."""
+    y = _Axis(list(chain(*groups.values())), BOTTOM - 8, TOP + 8)
+    width = (RIGHT - LEFT) / len(groups)
+    marks = []
+    for i, values in enumerate(groups.values()):
+        left, style = LEFT + width * (i + 0.2), f'class="c{i % 10}"'
+        for position, value in enumerate(values):
+            x = left + 0.6 * width * (position + 0.5) / len(values)
+            marks.append(f'<circle {style} cx="{x:.1f}" cy="{y(value)}" r="3.5"/>')
+        mean = y(sum(values) / len(values))
+        marks.append(
+            f'<polyline {style} points="{left:.1f},{mean} {left + 0.6 * width:.1f},{mean}"/>'
+        )
+    return _svg(marks, (), y, ("model", name)) + legend(groups)
+
+
 def scatter(
     points: Sequence[Point], groups: Sequence[int], names: tuple[str, str], diagonal: bool = False
 ) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy import ndarray as Array
+from scipy.special import expit
 from torch import Tensor
 
 from lightning_gnn.diagnostics.batches import bin_name, bins_of
@@ -31,6 +32,9 @@ def figures(
     data: dict[str, Any] = {}
     if "class" in rows:
         data["confusion"] = _confusion(rows["class"], rows["predicted"], names)
+        if "score" in rows:
+            data["precision_recall"] = _precision_recall(rows["score"], rows["class"])
+            data["reliability"] = _reliability(rows["score"], rows["class"])
         metric = "Accuracy"
         scores = rows["class"] == rows["predicted"]
     elif "flags" in rows:
@@ -90,6 +94,15 @@ def _precision_recall(scores: Array, labels: Array) -> list[list[float]]:
     at_each_percent = hits[cuts].searchsorted(np.linspace(0, hits[-1], 101)[1:])
     cuts = cuts[np.unique(at_each_percent.clip(max=len(cuts) - 1))]
     return np.stack([hits[cuts] / max(1, hits[-1]), hits[cuts] / (cuts + 1)], 1).tolist()
+
+
+def _reliability(log_odds: Array, labels: Array) -> list[list[float]]:
+    """``[mean probability, share of class 1]`` in up to ten groups of equally many items."""
+    probabilities = expit(log_odds)
+    cuts = np.quantile(probabilities, np.linspace(0, 1, min(10, len(labels) // 10 + 1) + 1)[1:-1])
+    _, group = np.unique(cuts.searchsorted(probabilities), return_inverse=True)
+    means = [np.bincount(group, values) / np.bincount(group) for values in (probabilities, labels)]
+    return np.stack(means, 1).tolist()
 
 
 def _by_degree(scores: Array, items: Tensor, stage: Stage, train_graph: Graph) -> dict[str, Any]:

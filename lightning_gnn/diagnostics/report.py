@@ -9,6 +9,7 @@ from lightning_gnn.diagnostics.bottleneck import PARTS
 from lightning_gnn.diagnostics.charts import number, text
 
 Data = Mapping[str, Any]
+LEADERBOARD_ROWS = 15
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
@@ -18,7 +19,12 @@ _HEAD = """<!doctype html>
 
 
 def page(
-    result: Data, model: Data, notes: Sequence[str], epochs: Sequence[Data], diagnostics: Data
+    result: Data,
+    model: Data,
+    notes: Sequence[str],
+    epochs: Sequence[Data],
+    diagnostics: Data,
+    leaderboard: Sequence[Data] = (),
 ) -> str:
     """The report of a run.
 
@@ -28,23 +34,50 @@ def page(
         notes: What the task is, then what a reader of the scores has to know.
         epochs: The rows of ``metrics.csv``.
         diagnostics: As in ``diagnostics.json``.
+        leaderboard: The rows of ``leaderboard.csv``, if ``auto`` chose the model.
     """
     protocol = result["protocol"]
     title = text(f"{model['encoder']['class_path']} on the task {protocol['task']}")
-    style = files(__package__).joinpath("report.css").read_text()
     counts = ", ".join(f"{count:,} {name}" for name, count in result["counts"].items())
     stages, rows = metric_table(result["metrics"])
-    scores = _card("Scores", _table(["", *stages], rows), " ".join(notes[1:]))
+    paragraphs = "".join(f"<p>{text(note)}</p>" for note in notes[1:] if note)
+    scores = _card("Scores", _table(["", *stages], rows) + paragraphs)
     results = [scores, *_learning_curves(epochs, protocol), *_test_figures(diagnostics)]
     parts = [
-        f"<title>{title}</title><style>{style}</style>",
+        _title_and_style(title),
         f"<h1>{title}</h1><p>{text('; '.join(filter(None, [notes[0], counts])))}</p>",
         _section("Results", results),
+        _leaderboard(leaderboard),
         _section("Diagnostics", _diagnostic_cards(diagnostics, epochs, protocol)),
         f"<h2>Protocol</h2>{_card('Model', _settings_table(model))}<br>"
         f"{_card('Data and evaluation', _settings_table(protocol))}</html>\n",
     ]
     return _HEAD + "\n".join(parts)
+
+
+def comparison_page(
+    head: list[str], rows: list[list[str]], note: str, scores: dict[str, list[float]], metric: str
+) -> str:
+    """The table of a comparison, and a plot of each model's single test scores."""
+    plot = _card(f"Test {metric} of each run", charts.strips(scores, metric), "Lines are means.")
+    body = _section("Results", [_card("Scores", _table(head, rows, "means"), note), plot])
+    return f"{_HEAD}{_title_and_style('Comparison')}<h1>Comparison</h1>{body}</html>\n"
+
+
+def _title_and_style(title: str) -> str:
+    style = files(__package__).joinpath("report.css").read_text()
+    return f"<title>{title}</title><style>{style}</style>"
+
+
+def _leaderboard(rows: Sequence[Data]) -> str:
+    if not rows:
+        return ""
+    baselines = [row for row in rows if row["status"] == "baseline"]
+    settings = [row for row in rows if row["status"] != "baseline"]
+    shown = [*settings[:LEADERBOARD_ROWS], *baselines]
+    table = _table(list(rows[0]), (list(row.values()) for row in shown), "board")
+    note = f"Validation scores of {len(settings)} setting(s), all of which are in leaderboard.csv."
+    return f"<h2>Leaderboard</h2>{_card('The best settings, and the baselines', table, note)}"
 
 
 def _section(title: str, cards: Iterable[str]) -> str:
@@ -75,8 +108,10 @@ def metric_table(metrics: Mapping[str, float]) -> tuple[list[str], list[list[str
     cells = {}
     for key, value in metrics.items():
         stage, name = key.replace("/baseline/", " baseline/", 1).split("/", 1)
-        cells[stage, name] = f"{value:.4f}"
+        if not (stage.endswith(" baseline") and "/" in name):  # a named one, which the notes give
+            cells[stage, name] = f"{value:.4f}"
     stages, names = (list(dict.fromkeys(key[i] for key in cells)) for i in (0, 1))
+    stages.sort(key=lambda stage: (stage.split()[0] != "val", stage))
     return stages, [[name, *(cells.get((stage, name), "") for stage in stages)] for name in names]
 
 
@@ -132,7 +167,13 @@ def _test_figures(diagnostics: Data) -> Iterator[str]:
         yield _card("Confusion matrix, test", _confusion(**matrix), note)
     if points := figures.get("precision_recall"):
         curve = charts.lines({"": points}, ("recall", "precision"), spanning=(0, 1))
-        yield _card("Precision and recall, test", curve, "Over all known labels together.")
+        note = "Of the second class." if matrix else "Over all known labels together."
+        yield _card("Precision and recall, test", curve, note)
+    if points := figures.get("reliability"):
+        highest = max(map(max, points))
+        series = {"the model": points, "perfect calibration": [(0, 0), (highest, highest)]}
+        curve = charts.lines(series, ("predicted probability", "observed frequency"))
+        yield _card("Reliability, test", curve, "Each point holds equally many items.")
     if points := figures.get("regression"):
         plot = charts.scatter(points, [0] * len(points), ("true", "predicted"), diagonal=True)
         yield _card("Predicted against true, test", plot)

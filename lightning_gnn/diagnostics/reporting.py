@@ -153,10 +153,14 @@ def write(
 ) -> dict[str, Any]:
     """Write ``report.html`` from the folder's other files, and return the diagnostics."""
     diagnostics = read(folder)
-    epochs = []
-    if (folder / "metrics.csv").exists():
-        with (folder / "metrics.csv").open(newline="", encoding="utf-8") as file:
-            epochs = list(csv.DictReader(file))
+    epochs, leaderboard = (_rows(folder / name) for name in ("metrics.csv", "leaderboard.csv"))
     with replacing(folder / "report.html") as file:
-        file.write(report.page(result, model, notes, epochs, diagnostics))
+        file.write(report.page(result, model, notes, epochs, diagnostics, leaderboard))
     return diagnostics
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    if not path.exists():
+        return []
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

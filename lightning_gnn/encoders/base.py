@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,9 @@ class Encoder(Component, nn.Module, ABC):
         attends_over: Whether learned edge weights sum to 1 at each ``dst`` or at each ``src``.
             None for gates, which are not normalised.
         couples_graphs: Whether one graph of a mini-batch can change another's output in inference.
+        portfolio: The settings with which ``auto`` tries a registered encoder, by kind of problem,
+            such as ``{"nodes": [{"layers": 3, "lr": 0.005}]}``. Each holds the encoder's options,
+            and may hold ``lr``, ``weight_decay`` and ``task``.
         spec: The data that the encoder was built for. None before ``build``.
         origin: What the weights were trained on. Empty while they are untrained.
 
@@ -67,6 +70,7 @@ class Encoder(Component, nn.Module, ABC):
     follows_edges: bool = True
     attends_over: Literal["dst", "src"] | None = "dst"
     couples_graphs: bool = False
+    portfolio: ClassVar[dict[str, list[dict[str, Any]]]] = {}
     spec: GraphSpec | None = None
     origin: dict[str, Any]
     _precision: Tensor

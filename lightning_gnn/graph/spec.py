@@ -21,6 +21,9 @@ class GraphSpec:
         schema: JSON of the names and scaling of types and features; "" if they have none.
         embedded_ids: JSON of the user's id for each learned embedding; "" if there are none.
         timed: Whether edges or nodes have times.
+        transform_statistics: JSON of what the transforms learned from the training nodes, or "".
+        added_transforms: JSON of the names of the transforms that ``auto`` put after the user's,
+            or "". They belong to the model, and so apply to any data that it gets.
         targets: What the task found out about its labels, in the task's own keys.
 
     Example:
@@ -42,3 +45,5 @@ class GraphSpec:
     schema: str = field(default="", repr=False)
     embedded_ids: str = field(default="", repr=False)
     timed: bool = field(default=False, compare=False)
+    transform_statistics: str = field(default="", repr=False)
+    added_transforms: str = field(default="", repr=False)

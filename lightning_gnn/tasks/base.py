@@ -16,6 +16,9 @@ from lightning_gnn.graph.rows import gathered
 Rows = dict[str, Tensor]
 """Named tensors that have one row for each item, so that mini-batches can be concatenated."""
 
+Baselines = dict[str, dict[str, dict[str, float]]]
+"""By a baseline's name and then by stage, its metrics."""
+
 Encode = Callable[[Batch], Tensor]
 """An encoder as an objective sees it: from a batch to its seeds' ``[seeds, width]`` embeddings."""
 
@@ -92,7 +95,7 @@ class Objective(nn.Module, ABC):
     """
 
     monitors: tuple[str, ...] = ("loss",)
-    minimized: frozenset[str] = frozenset({"loss", "rmse", "mae"})
+    minimized: frozenset[str] = frozenset({"loss", "rmse", "mae", "ece"})
 
     @abstractmethod
     def forward(self, encoder: Encode, batch: Batch) -> Rows:
@@ -128,7 +131,7 @@ class Objective(nn.Module, ABC):
 
         The keys are one of these sets:
 
-        - ``class`` and ``predicted``, for classification;
+        - ``class`` and ``predicted``, for classification, with the log-odds ``score`` if binary;
         - ``value`` and ``predicted``, each ``[items, targets]``, for regression;
         - ``flags``, ``predicted`` and ``score``, each ``[items, labels]``, for multi-label data;
         - ``rank``, for ranking;
@@ -168,6 +171,7 @@ class Task(Component, ABC):
     Attributes:
         uses_labels: Whether training reads the labels that the task is scored on. It is false for
             self-supervised tasks.
+        predicts_from_labels: Whether inference reads the training labels too.
 
     Example:
         >>> import torch
@@ -180,6 +184,7 @@ class Task(Component, ABC):
 
     group = "tasks"
     uses_labels: bool = True
+    predicts_from_labels: bool = False
 
     @abstractmethod
     def split(self, graph: Graph) -> Split:
@@ -243,6 +248,17 @@ class Task(Component, ABC):
     def references(self, stage: Stage) -> dict[str, float]:
         """Return figures to report beside the model's metrics, such as ``baseline/auroc``."""
         return {}
+
+    def baselines(self, split: Split) -> Baselines:
+        """Score simple models that the GNN should beat, once at the end of a run.
+
+        They must see only what the GNN may see. Return, for example,
+        ``{"majority": {"val": {"accuracy": 0.3}, "test": {"accuracy": 0.31}}}``.
+        """
+        return {}
+
+    def check_scores(self, validation: dict[str, float]) -> None:
+        """Warn if the validation metrics of the chosen epoch miss what an option asked for."""
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
         """Return the first columns of the prediction file, which name the item of each row."""

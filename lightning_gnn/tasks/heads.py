@@ -1,5 +1,6 @@
 """The objectives of supervised tasks: a linear head, a loss and metrics for each kind of label."""
 
+import math
 from abc import abstractmethod
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch
-from lightning_gnn.tasks import metrics
+from lightning_gnn.tasks import metrics, thresholds
 from lightning_gnn.tasks.base import Encode, Objective, Rows
 
 
@@ -41,8 +42,14 @@ class Head(Objective):
         """The ``[items]`` losses of the linear layer's output."""
 
     def forward(self, encoder: Encode, batch: Batch) -> Rows:
-        output = at_least_float32(self.head(encoder(batch).to(self.head.weight.dtype)))
-        rows = {"output": output, **batch.targets}
+        rows = dict(batch.targets)
+        inputs = encoder(batch).to(self.head.weight.dtype)
+        if (labels := rows.pop("neighbor_labels", None)) is not None:
+            missing_classes = self.head.out_features - labels.shape[2]  # new data may have fewer
+            labels = functional.pad(labels.to(inputs.dtype), (0, missing_classes))
+            inputs = torch.cat([inputs, labels.flatten(1)], 1)
+        output = at_least_float32(self.head(inputs))
+        rows = {"output": output, **rows}
         if "y" in rows:
             rows["loss"] = self.loss(output, rows["y"])
         return rows
@@ -56,10 +63,38 @@ class Head(Objective):
 class ClassificationHead(Head):
     """Binary or multi-class classification, by cross-entropy."""
 
+    threshold: Tensor  # on the log-odds of class 1, and stored only if validation chooses it
+
     def __init__(self, width: int, targets: dict[str, Any]) -> None:
         super().__init__(width, targets)
         self.binary = targets["width"] == 2
         self.monitors = ("auroc", "accuracy") if self.binary else ("accuracy",)
+        self.rule = targets.get("threshold_rule")
+        self.fixed_threshold = targets.get("threshold")
+        self.register_buffer("threshold", torch.zeros(()), persistent=self.rule is not None)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # Weights without a threshold keep the probability 0.5, whatever this data would choose.
+        is_stored = f"{prefix}threshold" in state_dict
+        self.rule = self.rule if is_stored else None
+        self.register_buffer("threshold", torch.zeros_like(self.threshold), persistent=is_stored)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def calibrate(self, rows: Rows) -> None:
+        if self.rule is not None:
+            margins = rows["output"].diff()[:, 0]
+            self.threshold.fill_(thresholds.choose(margins, rows["y"], self.rule))
+
+    def protocol(self) -> dict[str, Any]:
+        is_chosen = self.fixed_threshold is None and (self.rule is not None or self.threshold != 0)
+        return {"threshold": float(self.threshold.double().sigmoid())} if is_chosen else {}
+
+    def _predicted(self, rows: Rows) -> Tensor:
+        if not self.binary:
+            return rows["output"].argmax(1)
+        fixed = self.fixed_threshold
+        log_odds = float(self.threshold) if fixed is None else math.log(fixed / (1 - fixed))
+        return (rows["output"].diff()[:, 0] > log_odds).long()
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         loss = functional.cross_entropy(output, y, reduction="none")
@@ -67,16 +102,18 @@ class ClassificationHead(Head):
 
     def metrics(self, rows: Rows) -> dict[str, float]:
         logits, y = rows["output"], rows["y"]
-        scores = metrics.class_metrics(logits.argmax(1), y, logits.shape[1])
+        scores = metrics.class_metrics(self._predicted(rows), y, logits.shape[1])
         if self.binary:
             scores |= metrics.ranking_metrics(logits.diff(), y[:, None])
+            scores["ece"] = metrics.calibration_error(logits.softmax(1)[:, 1], y)
         return scores
 
     def outcomes(self, rows: Rows) -> Rows:
-        return {"class": rows["y"], "predicted": rows["output"].argmax(1)}
+        outcomes = {"class": rows["y"], "predicted": self._predicted(rows)}
+        return outcomes | {"score": rows["output"].diff()[:, 0]} if self.binary else outcomes
 
     def predictions(self, rows: Rows) -> dict[str, Any]:
-        predicted = rows["output"].argmax(1)
+        predicted = self._predicted(rows)
         if self.names:
             predicted = pa.array(self.names).take(predicted.numpy())
         return {"prediction": predicted, **self._columns("probability", rows["output"].softmax(1))}

@@ -6,15 +6,21 @@ from torchmetrics.functional import classification, regression
 
 
 def class_metrics(predicted: Tensor, y: Tensor, classes: int) -> dict[str, float]:
-    """Accuracy and F1: that of class 1 if there are two classes, and otherwise macro-F1."""
+    """Accuracy and macro-F1. For two classes the F1, precision and recall are those of class 1."""
     counts = classification.multiclass_stat_scores(predicted, y, classes, None, validate_args=False)
     tp, fp, _, fn, _ = counts.double().unbind(1)
     f1 = 2 * tp / (2 * tp + fp + fn).clamp(min=1)
-    occurs = tp + fp + fn > 0
-    return {
-        "accuracy": float(tp.sum() / len(y)),
-        "f1": float(f1[1] if classes == 2 else f1[occurs].mean()),
-    }
+    accuracy = float(tp.sum() / len(y))
+    if classes != 2:
+        return {"accuracy": accuracy, "f1": float(f1[tp + fp + fn > 0].mean())}
+    precision, recall = (float(tp[1] / (tp[1] + wrong[1]).clamp(min=1)) for wrong in (fp, fn))
+    return {"accuracy": accuracy, "f1": float(f1[1]), "precision": precision, "recall": recall}
+
+
+def calibration_error(probabilities: Tensor, y: Tensor) -> float:
+    """The mean gap between the probability of class 1 and its frequency, over 15 equal bins."""
+    probabilities = probabilities.float().contiguous()
+    return float(classification.binary_calibration_error(probabilities, y, validate_args=False))
 
 
 def ranking_metrics(scores: Tensor, y: Tensor) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """The base class of the node task and the graph task: their shared options and splits."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
 from lightning_gnn.graph import Graph
 from lightning_gnn.tasks import splits
-from lightning_gnn.tasks.base import Task
+from lightning_gnn.tasks.base import Baselines, Split, Task
 from lightning_gnn.tasks.labels import KINDS, Labels, read_labels
 from lightning_gnn.tasks.splits import MASKS, STAGES
+from lightning_gnn.tasks.thresholds import ThresholdOptions
 
 
 class ItemSplit(NamedTuple):
@@ -38,6 +40,7 @@ class SupervisedTask(Task):
         "test": (),
     }
     default_fractions: ClassVar[tuple[float, ...]]
+    _thresholds = ThresholdOptions()
 
     def _set_options(
         self,
@@ -79,6 +82,30 @@ class SupervisedTask(Task):
     def _special_split(self, graph: Graph, items: Tensor, labels: Labels) -> ItemSplit:
         """Split the labelled items by one of the ``ways`` that the subclass adds."""
 
+    def baselines(self, split: Split) -> Baselines:
+        """Score the majority or mean, a model without the graph, and gradient-boosted trees."""
+        # Imported here, since scikit-learn takes a while to load.
+        from lightning_gnn.tasks.baselines.models import score_baselines
+
+        train = split.stages["train"]
+        has_our_labels = (
+            "kind" in split.targets and "y" in train.targets and train.kind == self.unit
+        )
+        if not has_our_labels or split.protocol.get("split") == "test":  # nothing to learn from
+            return {}
+        split = replace(split, targets=self._thresholds.for_head(split.targets))
+        return train.cached("baselines", lambda: score_baselines(split))
+
+    def check_scores(self, validation: dict[str, float]) -> None:
+        """Warn if no threshold reaches ``min_precision``."""
+        wanted = self._thresholds.min_precision
+        if wanted is not None and validation.get("precision", 1) < wanted:
+            warn(
+                f"No threshold gives min_precision={wanted} on validation, so the model uses the "
+                f"most precise one, which gives {validation['precision']:.3g}. Ask for less, or "
+                "improve the model."
+            )
+
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
         """Refuse labels of another kind or width. New data may have fewer classes."""
         if {trained["kind"], found["kind"]} <= {"multiclass", "binary"}:
@@ -105,6 +132,7 @@ class SupervisedTask(Task):
                     "split."
                 )
         targets = labels.describe(split.parts[0], self.class_weights)
+        targets |= self._thresholds.describe(targets, labels.values[split.parts[0]])
         if labels.has_classes:
             _warn_of_unseen_classes(labels, *split.parts)
         return labels, split, targets

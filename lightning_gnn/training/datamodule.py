@@ -120,7 +120,9 @@ class GraphDataModule(L.LightningDataModule):
         ):
             self._prepared = replace(latest, task=self.task)
         else:
-            source = self._source.load(options, trained_spec, labelled)
+            source = self._source.load(
+                options, trained_spec, labelled or self.task.predicts_from_labels
+            )
             self._prepared = prepare(source, self.task, options, trained_spec, labelled)
         return self._prepared
 
@@ -141,6 +143,13 @@ class GraphDataModule(L.LightningDataModule):
         if training:
             seed = torch.initial_seed() % 2**32 if self._seed is None else self._seed
             self._run_seed = self.trainer.strategy.broadcast(seed) if self.trainer else seed
+
+    def _variant(self, task: Task, more_transforms: list[str]) -> Self:
+        """The same data for another task and with more transforms. It shares the loaded graph."""
+        variant = object.__new__(type(self))  # copy.copy would drop the loaded graph
+        vars(variant).update(vars(self), trainer=None, _task=task, _run_seed=self._seed)
+        variant._transforms = self._transforms.with_added(more_transforms)
+        return variant
 
     def _options(self) -> DataOptions:
         return DataOptions(

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -19,24 +19,31 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.ops import release_memory
-from lightning_gnn.tasks import NodeTask, Objective, Task
-from lightning_gnn.tasks.base import Rows
+from lightning_gnn.tasks import Task
+from lightning_gnn.training import defaults
 from lightning_gnn.training.checkpoint import checkpoints, provenance
 from lightning_gnn.training.checkpoint.pretrained import pretrained_encoder
 from lightning_gnn.training.datamodule import GraphDataModule
-from lightning_gnn.training.inference import predictions, scoring
+from lightning_gnn.training.inference import scoring
 from lightning_gnn.training.optimizers import Optimization
+from lightning_gnn.training.preparation.prepared import PreparedData
+from lightning_gnn.training.preparation.traits import Traits
 from lightning_gnn.training.ranks import Ranks
+from lightning_gnn.training.scored_module import ScoredModule
 
 
-class GraphModule(L.LightningModule):
+class GraphModule(ScoredModule):
     """Trains an encoder on a task. The weights are made once the data's widths are known.
 
+    If the encoder, the learning rate or the weight decay is left out, a few rules choose it from
+    the training data when the model first meets it. The run prints the choice, and stores it.
+
     Args:
-        encoder: Turns nodes into embeddings. By default ``grand``.
+        encoder: Turns nodes into embeddings. By default one that suits the data, 64 wide.
         task: What is learned. By default the data's task, or else ``node``.
-        lr: The learning rate.
-        weight_decay: Passed to the optimizer, for all parameters.
+        lr: The learning rate. By default 0.01, or that of the default encoder.
+        weight_decay: Passed to the optimizer, for all parameters. By default Adam's depends on
+            the data, and any other optimizer has none.
         optimizer: A class of ``torch.optim``, such as ``adam``, ``adamw``, ``adamax`` or ``sgd``.
         optimizer_args: More arguments of the optimizer.
         scheduler: ``cosine``, ``plateau``, ``step``, ``exponential`` or a class of
@@ -47,6 +54,7 @@ class GraphModule(L.LightningModule):
         pretrained: A checkpoint of any task, whose encoder is fine-tuned.
         freeze: Train only the task's head, with the encoder in evaluation mode.
         diagnostics: Measure batches, time and oversmoothing, for the loggers and the report.
+        baselines: Score simple models beside this one, such as trees or popularity.
 
     Attributes:
         objective: The task's head, loss and metrics, which exist once the model is built.
@@ -63,8 +71,8 @@ class GraphModule(L.LightningModule):
         self,
         encoder: Encoder | str | None = None,
         task: Task | str | None = None,
-        lr: float = 0.01,
-        weight_decay: float = 0.0,
+        lr: float | None = None,
+        weight_decay: float | None = None,
         optimizer: str = "adam",
         optimizer_args: dict[str, Any] | None = None,
         scheduler: str | None = None,
@@ -73,10 +81,11 @@ class GraphModule(L.LightningModule):
         pretrained: str | None = None,
         freeze: bool = False,
         diagnostics: bool = True,
+        baselines: bool = True,
     ) -> None:
         super().__init__()
-        self.lr = lr
-        self.weight_decay = weight_decay
+        self.lr = defaults.LEARNING_RATE if lr is None else lr
+        self.weight_decay = defaults.WEIGHT_DECAY if weight_decay is None else weight_decay
         self.optimizer = optimizer
         self.optimizer_args = optimizer_args
         self.scheduler = scheduler
@@ -91,20 +100,14 @@ class GraphModule(L.LightningModule):
             self.encoder = Encoder.create("grand" if encoder is None else encoder)
         self._task = None if task is None else Task.create(task)
         self.diagnostics = Diagnostics() if diagnostics else None
+        self.baselines = baselines
 
-        self.objective: Objective
+        given = {"encoder": self.pretrained or encoder, "lr": lr, "weight_decay": weight_decay}
+        self._left_out = self._values_of(name for name in given if given[name] is None)
+        self._rules_have_run = False
+        self._defaults_note = ""
         self.spec: GraphSpec | None = None
         self.tally = scoring.Tally()
-        self.latest: dict[str, scoring.Score] = {}
-        self.test_rows: Rows | None = None
-        self.predicts_embeddings = False
-        self._stage_rows: list[Rows] = []
-        self._layerwise_embeddings: Any = None
-
-    @property
-    def task(self) -> Task:
-        """The model's own task, or else that of the data that it has met, or else ``node``."""
-        return self._task or NodeTask()
 
     def config(self) -> dict[str, Any]:
         """The constructor's arguments as plain data."""
@@ -116,6 +119,7 @@ class GraphModule(L.LightningModule):
             "pretrained": self.pretrained,
             "freeze": plain(self.frozen),
             "diagnostics": self.diagnostics is not None,
+            "baselines": plain(self.baselines),
         }
 
     def forward(self, batch: Batch) -> Tensor:
@@ -139,17 +143,54 @@ class GraphModule(L.LightningModule):
         """All that happens between a new model and its first batch."""
         training = stage == "fit"
         labelled = stage != "predict" or self.spec is None
-        trained_spec = self.spec
-        if trained_spec is None and self.encoder.spec is not None:
-            # A pretrained encoder fixes the inputs, and its new head takes this data's classes.
-            trained_spec = replace(self.encoder.spec, targets={})
-
-        self.share_task(data, training)
-        prepared = data.prepare_for(self.task, trained_spec, labelled)
+        prepared = self._prepare(data, training, labelled)
         self.build(prepared.spec if labelled else prepared.input_spec)
         prepared = prepared.for_encoder(self.encoder, training, data.trainer)
         provenance.warn_of_other_data(self.encoder, prepared, scored=labelled)
         data._serve(prepared, training)
+
+    def _prepare(self, data: GraphDataModule, training: bool, labelled: bool) -> PreparedData:
+        """Prepare the data for this model, and choose from it the options that were left out."""
+        trained_spec = self.spec
+        if trained_spec is None and self.encoder.spec is not None:
+            # A pretrained encoder fixes the inputs, and its new head takes this data's classes.
+            trained_spec = replace(self.encoder.spec, targets={})
+        self.share_task(data, training)
+        prepared = data.prepare_for(self.task, trained_spec, labelled)
+        if labelled and not self._rules_have_run and (names := self._open_options()):
+            if self.encoder.spec is not None:
+                names.discard("encoder")
+            chosen, self._defaults_note = defaults.choose(
+                Traits.of(prepared), names, prepared._options, self.optimizer
+            )
+            self._take(chosen)
+        return prepared
+
+    def _values_of(self, names: Iterable[str]) -> dict[str, Any]:
+        """With the encoder's options, so that it shows if the user changes one of them."""
+        return {
+            name: (self.encoder, self.encoder.config())
+            if name == "encoder"
+            else getattr(self, name)
+            for name in names
+        }
+
+    def _open_options(self) -> set[str]:
+        """The options that the user neither passed nor has set since."""
+        current = self._values_of(self._left_out)
+        return {name for name, value in self._left_out.items() if current[name] == value}
+
+    def _take(self, settings: Mapping[str, Any]) -> None:
+        """Give the open options the values of the rules, or those of a checkpoint."""
+        names = self._open_options()
+        for name in names & settings.keys():
+            if name != "encoder":
+                setattr(self, name, settings[name])
+            elif (encoder := Encoder.create(settings[name])).config() != self.encoder.config():
+                self.encoder = encoder.to(self.device, self.dtype).train(self.training)  # type: ignore[arg-type]
+                self.spec = None
+        self._left_out = self._values_of(names)
+        self._rules_have_run = True
 
     def share_task(self, data: GraphDataModule, training: bool) -> None:
         """Let whichever side was given no task take the other's."""
@@ -184,16 +225,6 @@ class GraphModule(L.LightningModule):
     def _optimization(self) -> Optimization:
         """Made anew each time, since Lightning's ``lr_find`` changes the attribute ``lr``."""
         return Optimization(**{name: getattr(self, name) for name in Optimization.__annotations__})
-
-    @property
-    def _data(self) -> GraphDataModule | None:
-        data = getattr(self._trainer, "datamodule", None)
-        return data if isinstance(data, GraphDataModule) else None
-
-    @property
-    def _ranks(self) -> Ranks:
-        """Only our own loaders are known to give each rank other items."""
-        return Ranks.of(self._trainer if self._data else None)
 
     # Training
 
@@ -260,66 +291,6 @@ class GraphModule(L.LightningModule):
         self.train(was_training)
         return adopted
 
-    # Evaluation and inference
-
-    def validation_step(self, batch: Batch, index: int) -> None:
-        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
-
-    def test_step(self, batch: Batch, index: int) -> None:
-        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
-
-    def predict_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        """The prediction file's columns, as tensors and Arrow text. Each rank has all the rows."""
-        if self.predicts_embeddings:
-            rows = predictions.rows_with_embeddings(self.encoder, self.objective, batch)
-        else:
-            rows = self.objective(self.encoder, batch)
-        rows = scoring.joined([self._gather(rows, batch)])
-        return predictions.columns_of(self.task, self.objective, batch.graph, rows)
-
-    def on_validation_epoch_end(self) -> None:
-        fitting = self.trainer.state.fn == TrainerFn.FITTING
-        self._score("val", calibrate=fitting)
-        # Lightning would step this kind after the epoch's checkpoint, and resuming would lose that.
-        if fitting and self.scheduler is not None and not self.trainer.sanity_checking:
-            for config in self.trainer.lr_scheduler_configs:
-                if isinstance(config.scheduler, ReduceLROnPlateau):
-                    config.scheduler.step(self.latest["val"].metrics["loss"])
-
-    def on_test_epoch_end(self) -> None:
-        self._score("test", calibrate=False)
-
-    def on_predict_end(self) -> None:
-        self._release_embeddings()
-
-    def _gather(self, rows: Rows, batch: Batch) -> Rows:
-        self._layerwise_embeddings = batch.lookup
-        return self._ranks.gather_rows(rows, batch.loss_share)
-
-    def _release_embeddings(self) -> None:
-        """Embeddings that were computed layer by layer belong to the weights of that moment."""
-        if self._layerwise_embeddings is not None:
-            self._layerwise_embeddings.release()
-        self._layerwise_embeddings = None
-
-    def _score(self, stage_name: str, calibrate: bool) -> None:
-        parts, self._stage_rows = self._stage_rows, []
-        self._release_embeddings()
-        if not parts:
-            return
-        rows = scoring.joined(parts)
-        score = scoring.score(self.objective, rows, self.monitor, calibrate)
-        if not calibrate and (data := self._data):
-            stage = data.split.stages[stage_name]
-            score.metrics.update(stage.cached("references", lambda: data.task.references(stage)))
-        self.latest[stage_name] = score
-        self.test_rows = rows if stage_name == "test" else None
-        self._log(stage_name, score.metrics)
-
-    def _log(self, stage_name: str, metrics: dict[str, float]) -> None:
-        named = {f"{stage_name}/{name}": value for name, value in metrics.items()}
-        self.log_dict(named, batch_size=1, sync_dist=self.trainer.world_size > 1)
-
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -329,11 +300,15 @@ class GraphModule(L.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.description(checkpoint)
         stored_spec = GraphSpec(**stored["spec"])
+        data, was_built = self._data, self.spec is not None
+        self._take(stored["model"])
+        self._defaults_note = ""
         if self.spec is None:
             self.build(stored_spec)
+            if was_built and data is not None:  # the rules had chosen another encoder
+                self._set_up(data, self.trainer.state.fn or "fit")
         checkpoints.check_shapes(checkpoint["state_dict"], self.state_dict())
         self.encoder.origin = stored["origin"]
-        data = self._data
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
             provenance.check_resumable(stored, self.config(), data.fingerprints(), self._ranks.size)
             self._optimization().check_resumable(checkpoint, self.trainer.max_epochs)
@@ -376,6 +351,7 @@ class GraphModule(L.LightningModule):
     def restore(self, checkpoint: dict[str, Any], strict: bool = True) -> Self:
         """Build the model as a loaded checkpoint describes it, and take its weights."""
         weights = checkpoint["state_dict"]
+        self._take(checkpoints.description(checkpoint)["model"])
         with warnings.catch_warnings(action="ignore", category=GraphWarning):  # given at training
             self.build(GraphSpec(**checkpoints.description(checkpoint)["spec"]))
         if any(value.dtype is torch.float64 for value in weights.values()):
@@ -390,12 +366,16 @@ class GraphModule(L.LightningModule):
         weights = super().state_dict(*args, **kwargs)
         if self.spec is not None and hasattr(weights, "_metadata"):
             built_from = {"spec": asdict(self.spec), "task": self.task.config()}
+            if "encoder" in self._left_out:
+                built_from |= {name: self.config()[name] for name in self._left_out}
             weights._metadata[checkpoints.KEY] = plain(built_from)
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         # After ddp_spawn the launching process gets only weights, for a model it never built.
         built_from = getattr(state_dict, "_metadata", {}).get(checkpoints.KEY)
+        if built_from and "encoder" in built_from:  # the rules chose it
+            self._take(built_from)
         if self.spec is None and built_from:
             self._task = self._task or Task.create(built_from["task"])
             self.build(GraphSpec(**built_from["spec"]))

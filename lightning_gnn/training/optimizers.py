@@ -73,6 +73,13 @@ class Optimization:
                 "lists, or override configure_optimizers."
             ) from error
 
+    def spans_the_run(self) -> bool:
+        """Whether the scheduler is one that is made for a known number of epochs."""
+        if self.scheduler is None:
+            return False
+        parameters = inspect.signature(_find("scheduler", self.scheduler, SCHEDULERS)).parameters
+        return bool(_LENGTH_ARGUMENTS & parameters.keys())
+
     def make_optimizer(self, parameters: Iterable[torch.Tensor]) -> Optimizer:
         cls = _find("optimizer", self.optimizer, OPTIMIZERS)
         arguments = {"lr": self.lr, **(self.optimizer_args or {})}

@@ -31,6 +31,7 @@ class Transform(Component, ABC):
             such a transform, which would show each item its future.
         drops_nodes: Whether it removes nodes, with ``graph.subgraph``. It then runs once, before
             the split.
+        fitted_statistics: What ``fit_statistics`` returned, or None.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -45,6 +46,14 @@ class Transform(Component, ABC):
     group = "transforms"
     reads_edges: bool = True
     drops_nodes: bool = False
+    fitted_statistics: Any = None
+
+    def fit_statistics(self, graph: Graph, nodes: Tensor) -> Any:
+        """Override this to learn from the training ``nodes`` of the training ``graph``.
+
+        The result must be plain data. ``apply`` reads it as ``self.fitted_statistics``, also on
+        new data, since checkpoints store it.
+        """
 
     @abstractmethod
     def apply(self, graph: Graph) -> Graph:

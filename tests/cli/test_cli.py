@@ -116,7 +116,7 @@ def test_resuming_needs_only_the_checkpoint():
 def test_flags_beside_a_checkpoint_take_effect(capsys):
     cli(f"fit {SMALL} --out run")
     cli("test --ckpt_path run/best.ckpt --model.encoder.time 0.5 --out test")
-    assert "time=0.5 (was 4.0)" in capsys.readouterr().err
+    assert "time=0.5 (was 2.0)" in capsys.readouterr().err
     assert result("test")["metrics"]["test/loss"] != result("run")["metrics"]["test/loss"]
 
 
@@ -163,7 +163,7 @@ def refused(line, capsys):
         ("fit --lr 0.1", "Did you mean '--model.lr'"),
         ("fit --data.sampler.batch_size 3", "--data.sampler NAME"),
         ("fit --model.encoder.solver.tolerance 0.1", "--model.encoder.solver NAME"),
-        ("fit --trainer.check_val_every_n_epoch 300", "no epoch is validated"),
+        ("fit --trainer.check_val_every_n_epoch 3000", "no epoch is validated"),
         ("fit --trainer.callbacks EarlyStopping --trainer.callbacks.monitor x", "val/loss"),
         ("fit --format 2", "Upgrade"),
         ("test", "--ckpt_path"),

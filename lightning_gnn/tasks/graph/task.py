@@ -14,6 +14,7 @@ from lightning_gnn.tasks.heads import Head, MultiLabelHead, make_head
 from lightning_gnn.tasks.labels import Labels
 from lightning_gnn.tasks.splits import MASKS, STAGES, by_fractions
 from lightning_gnn.tasks.supervised import ItemSplit, SupervisedTask
+from lightning_gnn.tasks.thresholds import ThresholdOptions
 
 DEFAULT_FOLDS = 10
 
@@ -41,6 +42,12 @@ class GraphTask(SupervisedTask):
         split_seed: Seeds the split, which the global seed does not change.
         class_weights: A loss weight for each class, or ``balanced`` to derive them from the
             training labels. For multi-label data they weight each label's positives.
+        threshold: For two classes, the probability above which class 1 is predicted. ``f1`` takes
+            the one with the best F1 on validation, and ``argmax`` is 0.5. ``auto`` is the best F1
+            of a class that has under a quarter of the training labels, and else 0.5.
+        min_precision: Instead, choose on validation the threshold with the best recall at this
+            precision.
+        min_recall: Instead, choose the threshold with the best precision at this recall.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -66,8 +73,12 @@ class GraphTask(SupervisedTask):
         folds: int | None = None,
         split_seed: int = 0,
         class_weights: Literal["balanced"] | list[float] | None = None,
+        threshold: Literal["auto", "f1", "argmax"] | float = "auto",
+        min_precision: float | None = None,
+        min_recall: float | None = None,
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
+        self._thresholds = ThresholdOptions(threshold, min_precision, min_recall)
         if folds is not None:
             check_count("folds", folds, 3)
         self.folds = folds
@@ -117,7 +128,8 @@ class GraphTask(SupervisedTask):
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """Make the readout, and a linear head for the kind of label."""
         readout = self.readout.built(width)
-        return GraphObjective(readout, make_head(readout.out_dim, spec.targets))
+        head = make_head(readout.out_dim, self._thresholds.for_head(spec.targets))
+        return GraphObjective(readout, head)
 
     def _sort_by_id(self, graph: Graph, items: Tensor) -> Tensor:
         if not graph.names.graphs:

@@ -16,6 +16,9 @@ from lightning_gnn.tasks.link.links import Links
 from lightning_gnn.tasks.link.neighbors import Neighbors
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer
 
+# The pairs whose sparse rows item-kNN holds at once.
+PAIR_CHUNK = 1024
+
 
 class Baseline(Scorer):
     """A scorer that computes its scores from the graph in ``context``, and reads no embeddings."""
@@ -78,6 +81,37 @@ class Popularity(Baseline):
         wanted = known.key(array(pairs.relation), array(pairs.target))
         positions = keys.searchsorted(wanted).clip(max=len(keys) - 1)
         return counts[positions] * (keys[positions] == wanted)
+
+
+class ItemKNN(Baseline):
+    """Item-based collaborative filtering: the sum of an item's cosines with the user's items.
+
+    Two items are similar if the same users have them (Sarwar et al. 2001). No matrix of all items'
+    similarities is made, so memory stays linear in the number of links.
+    """
+
+    name = "item-kNN"
+
+    def scores(self, pairs: Pairs) -> Array:
+        scaled = self.known.cached("item-kNN", self._scaled_links)
+        is_table = len(pairs.target) == 1 and pairs.source.shape[1] == 1
+        source = array(pairs.source[:, 0]) if is_table else pairs.flat(pairs.source)
+        users, row_of = np.unique(source, return_inverse=True)
+        weights = (
+            scaled[users].sign() @ scaled.T
+        )  # how much each other user shares with each of these
+        if is_table:
+            return (weights @ scaled).toarray()[:, array(pairs.target[0])][row_of]
+        items = scaled.T.tocsr()[pairs.flat(pairs.target)]
+        parts = np.array_split(np.arange(len(source)), len(source) // PAIR_CHUNK + 1)
+        return np.concatenate([weights[row_of[p]].multiply(items[p]).sum(1) for p in parts])
+
+    def _scaled_links(self) -> sparse.csr_array:
+        """The links as a matrix, with each item's column scaled to length 1."""
+        source, _, target, _ = self.known.both_ways(visible=True)
+        shape = self.known.graph.num_nodes, self.known.graph.num_nodes
+        links = sparse.csr_array((np.ones(len(source), np.float32), (source, target)), shape).sign()
+        return links.multiply(1 / np.sqrt(links.sum(0).clip(1))).tocsr()
 
 
 class EdgeBank(Baseline):

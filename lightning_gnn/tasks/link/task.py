@@ -1,7 +1,6 @@
 """The link prediction task."""
 
 import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,16 +12,17 @@ from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.tasks import splits
-from lightning_gnn.tasks.base import Objective, Rows, Split, Task
-from lightning_gnn.tasks.link import baselines, prediction, protocol, steps, user_ids
+from lightning_gnn.tasks.base import Baselines, Objective, Rows, Split, Task
+from lightning_gnn.tasks.link import prediction, protocol, steps, user_ids
+from lightning_gnn.tasks.link.baseline_scores import baseline_metrics
+from lightning_gnn.tasks.link.baselines import ItemKNN, baseline_for
 from lightning_gnn.tasks.link.builder import RECALL_AT, StageBuilder, StageOptions
 from lightning_gnn.tasks.link.detection import LinkDefinition, find_links
 from lightning_gnn.tasks.link.edge_split import EdgeSplit, split_edges
 from lightning_gnn.tasks.link.links import Links
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
-from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective, evaluate
-from lightning_gnn.tasks.link.ranking import link_metrics
-from lightning_gnn.tasks.link.records import EvaluationStep, TrainingStep, flatten, unflatten
+from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective
+from lightning_gnn.tasks.link.records import TrainingStep, flatten
 from lightning_gnn.tasks.link.scorers.base import Scorer
 from lightning_gnn.tasks.link.stage import LinkStage
 
@@ -298,16 +298,25 @@ class LinkTask(Task):
     def references(self, stage: Stage) -> dict[str, float]:
         """The baseline's metrics, and the share of links with an end that has no training edge."""
         assert isinstance(stage, LinkStage)
-        baseline = baselines.baseline_for(stage.known.links)(stage.known)
-        stage = replace(stage, scorer=baseline)
-        parts = []
-        for items in torch.arange(len(stage)).split(stage.step_items or len(stage)):
-            seeds = steps.evaluation_seeds(stage, array(items))
-            step = unflatten(EvaluationStep, seeds.targets)
-            parts.append(evaluate(baseline, torch.empty(len(seeds), 0), step, stage.graph))
-        rows = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        metrics = {f"baseline/{name}": value for name, value in link_metrics(rows).items()}
+        scores = baseline_metrics(baseline_for(stage.known.links), stage)
+        metrics = {f"baseline/{name}": value for name, value in scores.items()}
         return metrics | {"unseen": float(stage.columns.unseen.mean())}
+
+    def baselines(self, split: Split) -> Baselines:
+        """The heuristic of ``references``, and for recommendation also item-kNN."""
+        stages: Any = {name: split.stages[name] for name in ("val", "test")}
+        if not isinstance(stages["val"], LinkStage):  # a subclass with stages of its own
+            return {}
+        links = stages["val"].known.links
+        heuristics = [baseline_for(links)]
+        if links.bipartite and not (links.timed or links.multi_relational):
+            heuristics.append(ItemKNN)
+        return {
+            heuristic.name.lower().replace("-", "_"): {
+                name: baseline_metrics(heuristic, stage) for name, stage in stages.items()
+            }
+            for heuristic in heuristics
+        }
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
         """``source`` and ``target`` under the user's ids, with the relation or time if needed."""

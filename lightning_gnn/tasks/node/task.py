@@ -1,20 +1,22 @@
 """Node classification and regression."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from lightning_gnn.errors import InputError, check_count
+from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, targets_at
 from lightning_gnn.tasks.heads import make_head
 from lightning_gnn.tasks.labels import Labels
+from lightning_gnn.tasks.node.neighbor_labels import label_rows, neighbor_labels
 from lightning_gnn.tasks.splits import STAGES
 from lightning_gnn.tasks.supervised import ItemSplit, SupervisedTask
+from lightning_gnn.tasks.thresholds import ThresholdOptions
 
 
 class NodeTask(SupervisedTask):
@@ -45,6 +47,16 @@ class NodeTask(SupervisedTask):
             training labels. For multi-label data they weight each label's positives.
         inductive: Remove the validation and test nodes, with their edges, from the training
             graph, and the test nodes from the validation graph.
+        threshold: For two classes, the probability above which class 1 is predicted. ``f1`` takes
+            the one with the best F1 on validation, and ``argmax`` is 0.5. ``auto`` is the best F1
+            of a class that has under a quarter of the training labels, and else 0.5.
+        min_precision: Instead, choose on validation the threshold with the best recall at this
+            precision.
+        min_recall: Instead, choose the threshold with the best precision at this recall.
+        label_hops: Give the head the mean training label of the nodes 1, or 1 and 2 hops away,
+            which helps where many labelled neighbours are alike. A node's own label never reaches
+            it. Inference then needs the training labels too. It is not for regression. By default
+            there are none, unless ``auto`` finds that they help.
 
     Example:
         >>> import torch
@@ -75,14 +87,28 @@ class NodeTask(SupervisedTask):
         split_seed: int = 0,
         class_weights: Literal["balanced"] | list[float] | None = None,
         inductive: bool = False,
+        *,
+        threshold: Literal["auto", "f1", "argmax"] | float = "auto",
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+        label_hops: Literal[0, 1, 2] | None = None,
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
+        self._thresholds = ThresholdOptions(threshold, min_precision, min_recall)
         if train_per_class is not None:
             check_count("train_per_class", train_per_class)
         if val_per_class is not None:
             check_count("val_per_class", val_per_class)
         self.train_per_class, self.val_per_class = train_per_class, val_per_class
         self.inductive = inductive
+        check_choice("label_hops", label_hops, (0, 1, 2, None))
+        if label_hops and split in ("time", "test"):
+            raise InputError(
+                f"With split={split!r}, label_hops would show labels that are not known yet. "
+                "Leave it out."
+            )
+        self.label_hops = label_hops
+        self.predicts_from_labels = bool(label_hops)
 
     def attributes(self, graph: Graph) -> dict[str, Tensor]:
         """Return the node attributes, among which are ``y`` and the masks."""
@@ -101,6 +127,7 @@ class NodeTask(SupervisedTask):
         masks = self._masks(graph) if protocol["split"] == "given" else {}
         # A mask may also hold nodes without a label, which an inductive split hides too.
         members = [masks.get(name, nodes) for name, nodes in zip(STAGES, parts, strict=True)]
+        label_inputs = self._label_inputs(graph, labels, parts[0])
         stages = {}
         for index, (name, nodes) in enumerate(zip(STAGES, parts, strict=True)):
             message_graph, items = graph, nodes
@@ -115,6 +142,7 @@ class NodeTask(SupervisedTask):
                 # Drop later edges, so that no statistic of the graph can tell of them.
                 past = timeline.arrivals(message_graph) <= stage_targets["time"].max().item()
                 message_graph = message_graph.keep_edges(torch.from_numpy(past))
+            stage_targets |= label_inputs(message_graph, items)
             stages[name] = Stage(name, message_graph, items, stage_targets, kind="node")
         protocol["inductive"] = self.inductive
         return Split(stages, targets, protocol, self._summary(labels))
@@ -123,6 +151,14 @@ class NodeTask(SupervisedTask):
         """Make the stage of all nodes, with or without a label."""
         nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
         targets = {"node": nodes, **self._cutoffs(graph, nodes)}
+        if self.label_hops:
+            if "y" not in graph.node_attrs:
+                raise InputError(
+                    "The model reads the labels of a node's neighbours (label_hops), and this "
+                    "data has none. Give it the known labels, or train with label_hops=0."
+                )
+            labels, (parts, _), _ = self._split_labels(graph)
+            targets |= self._label_inputs(graph, labels, parts[0])(graph, nodes)
         return Stage("predict", graph, nodes, targets, kind="node")
 
     def has_cutoffs(self, graph: Graph) -> bool:
@@ -145,7 +181,20 @@ class NodeTask(SupervisedTask):
 
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """Make a linear head with the loss and metrics for the kind of label."""
-        return make_head(width, spec.targets)
+        width += (self.label_hops or 0) * spec.targets.get("width", 0)
+        return make_head(width, self._thresholds.for_head(spec.targets))
+
+    def _label_inputs(
+        self, graph: Graph, labels: Labels, train: Tensor
+    ) -> Callable[[Graph, Tensor], Rows]:
+        """A map from a message graph and some of its nodes to their further inputs of the head."""
+        hops = self.label_hops
+        if not hops:
+            return lambda message_graph, nodes: {}
+        known = graph.n_id[train], label_rows(labels, train)
+        return lambda message_graph, nodes: {
+            "neighbor_labels": neighbor_labels(message_graph, nodes, *known, hops)
+        }
 
     def _cutoffs(self, graph: Graph, nodes: Tensor) -> Rows:
         return {"time": _node_times(graph)[nodes]} if self.has_cutoffs(graph) else {}

@@ -15,7 +15,7 @@ from torch import Tensor
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.tasks.base import Encode, Objective, Rows, Split, Task, targets_at
+from lightning_gnn.tasks.base import Baselines, Encode, Objective, Rows, Split, Task, targets_at
 from lightning_gnn.tasks.graph import GraphTask, Readout, collection
 from lightning_gnn.tasks.heads import at_least_float32, make_head
 from lightning_gnn.tasks.node import NodeTask
@@ -53,6 +53,8 @@ class PretrainingTask(Task):
                 )
             if isinstance(probe, GraphTask) and probe.readout.plugin_name() != "mean":
                 raise InputError("The probe's readout has no effect. Set this task's own readout.")
+            if probe.predicts_from_labels:
+                raise InputError("A probe reads only the embeddings. Leave label_hops out.")
             if split_seed is not None:
                 raise InputError(
                     "split_seed has no effect, since the probe's task splits. Set it there."
@@ -100,6 +102,7 @@ class PretrainingTask(Task):
             return Split(stages, targets, protocol | {"level": level}, summary, note)
 
         labelled = probe_task.split(graph)
+        labelled = replace(labelled, targets=probe_task._thresholds.for_probe(labelled.targets))
         train, val, test = labelled.stages.values()
         if level == "graph":  # graphs without a label train too
             graphs = _nonempty_graphs(graph)
@@ -184,6 +187,13 @@ class PretrainingTask(Task):
         if stage.kind == "graph":
             return collection.graph_seeds(stage, positions)
         return Seeds(gathered(stage.items, positions), targets=targets_at(stage, positions))
+
+    def baselines(self, split: Split) -> Baselines:
+        """With a probe, the baselines of the probe's task."""
+        if split.labelled is None:
+            return {}
+        of_graphs = split.labelled.stages["train"].kind == "graph"
+        return (GraphTask() if of_graphs else NodeTask()).baselines(split.labelled)
 
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
         """Refuse data of another level, and labels that the model's probe was not made for."""

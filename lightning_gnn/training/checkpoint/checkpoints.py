@@ -71,6 +71,8 @@ def description(checkpoint: Any, path: Any = "The file") -> dict[str, Any]:
 def check_shapes(stored: dict[str, torch.Tensor], expected: dict[str, torch.Tensor]) -> None:
     """Refuse weights that were made for another model or other widths."""
     for name in sorted(stored.keys() | expected.keys()):
+        if name.endswith(".threshold"):  # a binary head loads with or without one
+            continue
         stored_shape = list(stored[name].shape) if name in stored else "absent"
         expected_shape = list(expected[name].shape) if name in expected else "absent"
         if stored_shape != expected_shape:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lightning_gnn.component import agrees
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.cache import digest
@@ -21,7 +22,7 @@ def origin_of(prepared: PreparedData, seed: int, devices: int, earlier: Origin) 
         seen_graphs = sketch.sketch(prepared.source, stage.items, seen_graphs)
     return {
         "graphs": seen_graphs,
-        "data": prepared._options.config(),
+        "data": prepared._options.config() | {"transforms": prepared._transforms.config()},
         "fingerprints": prepared.fingerprints(),
         "training": {
             "seed": seed,
@@ -68,9 +69,11 @@ def check_options(stored: dict[str, Any], current: dict[str, Any], resuming: boo
                 f"The checkpoint's {name} is {stored[name]['class_path']}, not "
                 f"{current[name]['class_path']}. Use that {name}, or start a new run."
             )
-    may_change = {"encoder", "diagnostics"} | (set() if resuming else {"task", "monitor"})
+    may_change = {"encoder", "diagnostics", "baselines"} | (
+        set() if resuming else {"task", "monitor"}
+    )
     for name in stored.keys() - may_change:
-        if stored[name] != current[name]:
+        if not agrees(stored[name], current[name]):
             raise InputError(
                 f"The model's {name} differs from the checkpoint's, {stored[name]!r}, and cannot "
                 "be changed afterwards. Use that, or start a new run."
@@ -114,7 +117,7 @@ def warn_of_other_data(encoder: Encoder, prepared: PreparedData, scored: bool) -
 
 def _warn_of_other_transforms(origin: Origin, prepared: PreparedData) -> None:
     trained = origin["data"].get("transforms")
-    current = prepared._options.transforms.config()
+    current = prepared._transforms.config()
     if trained != current:
         warn(
             f"The model was trained with the transforms {trained}, and now gets {current}. "

@@ -73,6 +73,15 @@ def escape_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
 
 
+def write_csv(table: pa.Table, path: Path) -> None:
+    """Write a small table whole or not at all, with text that a spreadsheet shows as text."""
+    escaped = pa.table(list(map(escape_formulas, table.columns)), schema=table.schema)
+    with replacing(path) as file:
+        writer = csv.DictWriter(file, table.column_names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(escaped.to_pylist())
+
+
 class PredictionWriter(L.Callback):
     """A callback that streams the results of ``trainer.predict`` into one file.
 

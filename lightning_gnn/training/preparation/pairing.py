@@ -35,13 +35,18 @@ def shared_task(model_task: Task | None, data_task: Task | None, training: bool)
     return model_task
 
 
+def fits_one_batch(graph: Graph) -> bool:
+    """Whether the default is full-batch training."""
+    return graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES
+
+
 def default_sampler(graph: Graph, task: Task, bounded_depth: bool = True) -> Sampler:
     """The sampler for a user who chose none."""
     if task.has_cutoffs(graph):
         return TemporalSampler()
     if task.of_graphs(graph):
         return GraphsSampler()
-    if graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES:
+    if fits_one_batch(graph):
         return FullSampler()
     # An encoder of unbounded depth loses most at the rim of a sampled neighbourhood.
     return NeighborSampler() if bounded_depth else ClusterSampler()

@@ -1,6 +1,7 @@
 """``PreparedData``, and the one function that makes it."""
 
 import inspect
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from lightning_gnn.training.inference.evaluation import Evaluation, choose_evalu
 from lightning_gnn.training.loader import EvaluationLoader, Loader
 from lightning_gnn.training.preparation import inputs, pairing
 from lightning_gnn.training.preparation.options import DataOptions
+from lightning_gnn.training.preparation.transforms import Transforms
 from lightning_gnn.training.ranks import Ranks
 
 
@@ -27,6 +29,8 @@ def prepare(
 ) -> "PreparedData":
     """Scale, transform and split a loaded graph. The arguments are not changed."""
     transforms = options.transforms
+    if trained_spec is not None:
+        transforms = transforms.with_added(json.loads(trained_spec.added_transforms or "[]"))
     graph = transforms.choose_nodes(source)
     if trained_spec is None:
         graph = inputs.scale_by_training_rows(graph, task)
@@ -35,8 +39,12 @@ def prepare(
 
     if task.has_cutoffs(graph):
         transforms.check_none_reads_edges()
+    transforms = transforms.fitted(graph, task, trained_spec)
     transformed = transforms.apply_to_graph(graph)
     input_spec = inputs.input_spec(transformed, options.featureless, trained_spec)
+    input_spec = replace(
+        input_spec, transform_statistics=transforms.statistics(), added_transforms=transforms.added
+    )
 
     split = None
     if labelled:
@@ -56,6 +64,7 @@ def prepare(
         _split=split,
         _evaluation=evaluation,
         _options=options,
+        _transforms=transforms,
         _trained_spec=trained_spec,
     )
 
@@ -96,6 +105,7 @@ class PreparedData:
     _split: Split | None
     _evaluation: Evaluation
     _options: DataOptions
+    _transforms: Transforms
     _trained_spec: GraphSpec | None
 
     @property
@@ -180,7 +190,7 @@ class PreparedData:
             raise InputError(
                 f"The task {self.task.plugin_name()} has no use for {min(unknown)}. Leave it out."
             )
-        return self._options.transforms.apply_to_stage(self.task.predict_stage(self.graph, **query))
+        return self._transforms.apply_to_stage(self.task.predict_stage(self.graph, **query))
 
     @property
     def _workers(self) -> int:

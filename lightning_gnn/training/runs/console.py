@@ -22,6 +22,8 @@ from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
+from lightning_gnn.training.preparation.prepared import PreparedData
+from lightning_gnn.training.runs.recorder import Recorder
 
 _SCORING = {"layerwise": "exact, layer by layer", "sampled": "through the sampler"}
 
@@ -51,18 +53,34 @@ def show_warning(message: Warning | str, category: type[Warning], *place: Any, *
         sys.stderr.write(warnings.formatwarning(message, category, *place[:2]))
 
 
-def show_summary(model: GraphModule, data: GraphDataModule, devices: str) -> None:
+def show_summary(
+    model: GraphModule, data: GraphDataModule, devices: str, patience: int | None = None
+) -> None:
     """A line each for the graph, the task, the split, the sampler and the model."""
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_row("Graph", _describe_graph(data.transformed))
-    table.add_row("Task", printable(f"{model.task.plugin_name()}: {data.split.summary}"))
-    table.add_row("Split", _describe_split(data.split))
+    table = _data_table(data._latest())
     table.add_row("Sampler", _describe_sampler(data.sampler, data.sampling))
     if data.evaluated in _SCORING:
         table.add_row("Scoring", _SCORING[data.evaluated])
     table.add_row("Model", _describe_model(model, devices))
+    if model._defaults_note:
+        table.add_row("Defaults", model._defaults_note)
+    if patience is not None:
+        table.add_row("Stopping", f"after {patience} validations without a better one")
     console().print(table)
+
+
+def show_data(prepared: PreparedData) -> None:
+    """A line each for the graph, the task and the split."""
+    console().print(_data_table(prepared))
+
+
+def _data_table(prepared: PreparedData) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_row("Graph", _describe_graph(prepared.transformed))
+    table.add_row("Task", printable(f"{prepared.task.plugin_name()}: {prepared.split.summary}"))
+    table.add_row("Split", _describe_split(prepared.split))
+    return table
 
 
 def _describe_graph(graph: Graph) -> str:
@@ -135,6 +153,7 @@ class RunProgress(ProgressBar):
     def __init__(self) -> None:
         super().__init__()
         self._enabled = True
+        self._open_ended = False
         self._bar: progress.Progress | None = None
 
     def enable(self) -> None:
@@ -149,24 +168,30 @@ class RunProgress(ProgressBar):
         devices = pl_module.device.type
         if trainer.world_size > 1:
             devices = f"{trainer.world_size} x {devices}"
-        show_summary(pl_module, trainer.datamodule, devices)  # type: ignore[attr-defined]
+        recorders = [c for c in trainer.checkpoint_callbacks if isinstance(c, Recorder)]
+        patience = recorders[0].resolve_patience(trainer) if recorders else None
+        # Without a limit of the user's, there is no end to count towards.
+        self._open_ended = bool(recorders) and recorders[0].chooses_patience
+        show_summary(pl_module, trainer.datamodule, devices, patience)  # type: ignore[attr-defined]
+        time_left = [progress.TimeRemainingColumn(compact=True), progress.TextColumn("left")]
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}"),
             progress.BarColumn(bar_width=None),
             progress.TimeElapsedColumn(),
-            progress.TimeRemainingColumn(compact=True),
-            progress.TextColumn("left {task.fields[metrics]}", markup=False),
+            *([] if self._open_ended else time_left),
+            progress.TextColumn("{task.fields[metrics]}", markup=False),
             console=console(),
             refresh_per_second=4,
         )
         steps = trainer.estimated_stepping_batches
-        total = steps if 0 <= steps < float("inf") else None
+        total = steps if 0 <= steps < float("inf") and not self._open_ended else None
         self._task = self._bar.add_task("", total=total, completed=trainer.global_step, metrics="")
         self._bar.start()
 
     def on_train_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
         if self._bar is not None:
-            last = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+            has_limit = (trainer.max_epochs or 0) > 0 and not self._open_ended
+            last = f"/{trainer.max_epochs}" if has_limit else ""
             epoch = f"Epoch {trainer.current_epoch + 1}{last}"
             self._bar.update(self._task, completed=trainer.global_step, description=epoch)
 

@@ -1,9 +1,11 @@
 """A whole run: fit, pick the best epoch, test, and write the run folder."""
 
+import copy
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightning as L
 import torch
@@ -21,10 +23,16 @@ from lightning_gnn.training.module import GraphModule
 from lightning_gnn.training.ranks import is_distributed
 from lightning_gnn.training.runs import console, folder
 from lightning_gnn.training.runs.interruption import supervising
-from lightning_gnn.training.runs.recorder import AtomicCheckpointIO, Recorder, run_settings
+from lightning_gnn.training.runs.recorder import (
+    FIXED_EPOCHS,
+    AtomicCheckpointIO,
+    Recorder,
+    run_settings,
+)
 from lightning_gnn.training.runs.results import Result, evaluate
 
-DEFAULT_EPOCHS = 200
+# A run without a limit stops by patience, or at the latest here.
+MAX_EPOCHS = 2000
 TRAINER_DEFAULTS: dict[str, Any] = {
     "logger": False,
     "enable_model_summary": False,
@@ -51,10 +59,11 @@ def run(
         data: What to train on.
         out: A new or empty folder. By default a new one under ``runs``.
         seed: For the weights, batches and dropout. By default torch's current seed.
-        patience: Early stopping: end after this many validations without improvement.
+        patience: Early stopping: end after this many validations without improvement. If no limit
+            such as ``max_epochs`` is given, it is 100 for full batches, and less for mini-batches.
         ckpt_path: A checkpoint to resume from, in its own folder and with its run's options.
-        trainer: Arguments of Lightning's ``Trainer``, such as ``max_epochs`` (200 by default),
-            ``devices``, or ``enable_progress_bar=False`` to print nothing.
+        trainer: Arguments of Lightning's ``Trainer``, such as ``max_epochs``, ``devices``, or
+            ``enable_progress_bar=False`` to print nothing.
 
     Example:
         >>> result = run(GraphModule("gcn"), GraphDataModule("digits"))  # doctest: +SKIP
@@ -76,42 +85,73 @@ def run(
     check_count("seed", seed, 0)
     check_range("seed", seed, 0, 2**32, "[)")
 
-    storable = {}
-    for name, value in trainer.items():
-        with suppress(TypeError):  # callbacks and loggers are objects
-            storable[name] = plain(value)
-    settings = {"seed_everything": seed, "patience": patience, "trainer": storable}
+    settings = settings_of(seed, patience, trainer)
     with console.tidy_libraries():
         L.seed_everything(seed, verbose=False)
         return fit_and_test(model, data, trainer, settings, out, ckpt_path, checkpoint)
 
 
-def fit_and_test(
+def settings_of(seed: int, patience: int | None, trainer: dict[str, Any]) -> dict[str, Any]:
+    """What ``config.yaml`` holds besides the model and the data."""
+    storable = {}
+    for name, value in trainer.items():
+        with suppress(TypeError):  # callbacks and loggers are objects
+            storable[name] = plain(value)
+    return {"seed_everything": seed, "patience": patience, "trainer": storable}
+
+
+class Fitted(NamedTuple):
+    """A run whose model has the best epoch's weights, and has not been tested."""
+
+    trainer: L.Trainer
+    folder: Path | None
+    protocol: dict[str, Any]
+    config: dict[str, Any]
+
+
+def fit_and_test(model: GraphModule, data: GraphDataModule, *arguments: Any) -> Result:
+    """What ``run`` and ``lightning-gnn fit`` share. It takes the arguments of ``fitted``."""
+    with fitted(model, data, *arguments) as fit:
+        return evaluate(fit.trainer, model, data, ("val", "test"), fit.folder, fit.protocol)
+
+
+@contextmanager
+def fitted(
     model: GraphModule,
     data: GraphDataModule,
     trainer_arguments: dict[str, Any],
     settings: dict[str, Any],
     out: str | Path | None,
-    ckpt_path: str | Path | None,
-    checkpoint: dict[str, Any] | None,
-) -> Result:
-    """What ``run`` and ``lightning-gnn fit`` share.
+    ckpt_path: str | Path | None = None,
+    checkpoint: dict[str, Any] | None = None,
+    trial: bool = False,
+) -> Iterator[Fitted]:
+    """Train into a run folder, which stays locked until the block ends.
 
     Args:
         model: What to train.
         data: What to train on.
         trainer_arguments: The user's arguments of ``Trainer``.
-        settings: ``seed_everything``, ``patience`` and ``trainer``, as ``config.yaml`` has them.
+        settings: From ``settings_of``.
         out: The run folder.
         ckpt_path: The checkpoint to resume from, if any.
         checkpoint: Its contents.
+        trial: Whether the run is one of many, whose caller handles signals.
     """
     seed, patience = settings["seed_everything"], settings["patience"]
     if patience is not None:
         check_count("patience", patience)
-    recorder, reporter = Recorder(patience), Reporter()
+    recorder, reporter = Recorder(patience, trial), Reporter()
+    if not _has_limit(trainer_arguments):
+        # A schedule such as the cosine needs to know the length of the run.
+        has_schedule = model._optimization().spans_the_run()
+        recorder.chooses_patience = patience is None and not has_schedule
+        limit = {"max_epochs": FIXED_EPOCHS if has_schedule else MAX_EPOCHS}
+        trainer_arguments = trainer_arguments | limit
+        settings = settings | {"trainer": settings["trainer"] | limit}
     if ckpt_path is not None and checkpoint is not None:
         recorder.folder = _folder_to_resume(Path(ckpt_path), checkpoint, out, seed)
+        model._take(checkpoint[checkpoints.KEY]["model"])
     trainer = make_trainer(_for_a_run(trainer_arguments, reporter, recorder))
     if model.encoder.origin and ckpt_path is None and (model.spec or not model.pretrained):
         warn(
@@ -121,6 +161,9 @@ def fit_and_test(
 
     writes_files = rank_zero_only.rank == 0  # type: ignore[attr-defined]
     if writes_files and ckpt_path is None:
+        if out is None and "encoder" in model._open_options():  # which names the folder
+            data.prepare_data()
+            model._prepare(data, training=True, labelled=True)
         root = Path(trainer_arguments.get("default_root_dir") or "")
         recorder.folder = folder.claim(out, model.encoder.plugin_name(), root)
     reporter.folder = recorder.folder
@@ -132,11 +175,27 @@ def fit_and_test(
         if checkpoint is not None:  # config.yaml goes on naming the weights that the run began with
             training = checkpoint[checkpoints.KEY]["origin"].get("training", {})
             recorder.config["model"]["pretrained"] = training.get("pretrained")
+            _keep_one_half(recorder.config["model"]["task"]["init_args"], checkpoint["state_dict"])
         with supervising(trainer):
             trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
         best_epoch = _restore_best(trainer, model, data, recorder.path("best.ckpt"))
-    protocol = {"best_epoch": best_epoch, "seed": seed}
-    return evaluate(trainer, model, data, ("val", "test"), recorder.folder, protocol)
+        protocol = {"best_epoch": best_epoch, "seed": seed}
+        yield Fitted(trainer, recorder.folder, protocol, recorder.config)
+
+
+def _keep_one_half(task_options: dict[str, Any], weights: dict[str, Any]) -> None:
+    """A resumed run without a threshold gets none, and so neither may a repeat of its config."""
+    is_open = task_options.get("threshold") == "auto"
+    if is_open and not any(name.endswith(".threshold") for name in weights):
+        task_options["threshold"] = "argmax"
+
+
+def _has_limit(trainer_arguments: dict[str, Any]) -> bool:
+    return (
+        trainer_arguments.get("max_epochs") is not None
+        or trainer_arguments.get("max_steps") not in (None, -1)
+        or bool(trainer_arguments.get("max_time"))
+    )
 
 
 def _folder_to_resume(
@@ -161,9 +220,6 @@ def _folder_to_resume(
 def _for_a_run(user_arguments: dict[str, Any], *callbacks: L.Callback) -> dict[str, Any]:
     """The user's arguments of ``Trainer``, checked, and with what a run needs added."""
     arguments = with_progress_bar(TRAINER_DEFAULTS | user_arguments)
-    other_limit = arguments.get("max_steps") not in (None, -1) or arguments.get("max_time")
-    if arguments.get("max_epochs") is None and not other_limit:
-        arguments["max_epochs"] = DEFAULT_EPOCHS
     check_count("accumulate_grad_batches", arguments.get("accumulate_grad_batches", 1))
     epochs = arguments.get("max_epochs")
     first_validation = arguments.get("check_val_every_n_epoch") or 1
@@ -203,6 +259,38 @@ def _restore_best(trainer: L.Trainer, model: GraphModule, data: GraphDataModule,
     if model.choose_on_validation(data) and checkpoint is not None:
         checkpoints.write(checkpoint | {"state_dict": model.state_dict()}, path)
     return best["epoch"]
+
+
+def on_one_device(arguments: dict[str, Any]) -> dict[str, Any]:
+    """For many runs in one process. Lightning would start the whole program again for each rank."""
+    devices = arguments.get("devices", "auto")
+    is_one = len(devices) == 1 if isinstance(devices, list) else str(devices) in ("1", "auto")
+    if not is_one or arguments.get("num_nodes", 1) != 1:
+        raise InputError(
+            "auto and compare train on one device. Leave devices and num_nodes out. To train the "
+            "best model on more, use fit --config with its run's config.yaml."
+        )
+    return arguments | {"devices": 1} if devices == "auto" else arguments
+
+
+@contextmanager
+def fresh_callbacks(arguments: dict[str, Any]) -> Iterator[None]:
+    """Put the user's callbacks back as they were, so that no run inherits the state of another."""
+    callbacks = as_list(arguments.get("callbacks"))
+    states = [copy.deepcopy(callback.state_dict()) for callback in callbacks]
+    try:
+        yield
+    finally:
+        for callback, state in zip(callbacks, states, strict=True):
+            callback.load_state_dict(state)
+
+
+def trainer_for_scoring(arguments: dict[str, Any], out: Path) -> L.Trainer:
+    """A Trainer that scores a model, and adds the test's figures to a run folder's diagnostics."""
+    reporter = Reporter()
+    reporter.folder = out
+    callbacks = [*as_list(arguments.get("callbacks")), reporter]
+    return make_trainer(with_progress_bar(TRAINER_DEFAULTS | arguments | {"callbacks": callbacks}))
 
 
 def with_progress_bar(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -34,9 +34,7 @@ def claim(out: str | Path | None, name: str, root: Path) -> Path:
             folder.mkdir(parents=True, exist_ok=True)
             names = {path.name for path in folder.iterdir()}
             if names <= {CHECKED} or (LOCK_FILE in names and _has_no_result(folder)):
-                lock = FileLock(folder / LOCK_FILE, timeout=0)
-                lock.acquire()  # decides a race between two runs, and ends with the process
-                _locks[folder] = lock
+                lock(folder)
                 (folder / "config.yaml").unlink(missing_ok=True)
                 return folder
         except Timeout:
@@ -56,6 +54,14 @@ def claim(out: str | Path | None, name: str, root: Path) -> Path:
     )
 
 
+def lock(folder: Path) -> Path:
+    """Lock a folder until the block of ``held`` ends. Raises ``Timeout`` if another run has it."""
+    file_lock = FileLock(folder / LOCK_FILE, timeout=0)
+    file_lock.acquire()  # decides a race between two runs, and ends with the process
+    _locks[folder] = file_lock
+    return folder
+
+
 @contextmanager
 def held(folder: Path | None) -> Iterator[None]:
     """Unlock a claimed folder at the end. A run that fails without a result leaves it empty."""
@@ -67,8 +73,8 @@ def held(folder: Path | None) -> Iterator[None]:
         raise
     finally:
         if folder is not None:
-            if lock := _locks.pop(folder, None):
-                lock.release()
+            if file_lock := _locks.pop(folder, None):
+                file_lock.release()
             with suppress(OSError):
                 (folder / LOCK_FILE).unlink()
 

@@ -12,10 +12,14 @@ from lightning.pytorch.trainer.states import TrainerFn
 from lightning_gnn._support import clock
 from lightning_gnn._support.files import replacing
 from lightning_gnn.errors import warn
+from lightning_gnn.training import defaults
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.ranks import Ranks
 from lightning_gnn.training.runs.folder import write_config
 from lightning_gnn.training.runs.interruption import Stoppable, StopRequest, exit_all_ranks
+
+# The length of a run that cannot stop by patience, and of a stored run that names no limit.
+FIXED_EPOCHS = 200
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -35,9 +39,14 @@ def run_settings(checkpoint: dict[str, Any], new_limit: bool = False) -> dict[st
 
     With ``new_limit``, the limits at which that run was to stop are left out.
     """
-    settings = checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {}).get("settings", {})
+    state = checkpoint.get("callbacks", {}).get(Recorder.__qualname__, {})
+    settings = state.get("settings", {})
+    if new_limit and state.get("chose_patience"):  # it stood in for a limit
+        settings = settings | {"patience": None}
     dropped = ("fast_dev_run", "max_") if new_limit else ("fast_dev_run",)
     trainer = settings.get("trainer", {})
+    if settings and not any(name.startswith("max_") for name in trainer):
+        trainer = trainer | {"max_epochs": FIXED_EPOCHS}
     kept = {name: value for name, value in trainer.items() if not name.startswith(dropped)}
     return settings | {"trainer": kept}
 
@@ -50,15 +59,19 @@ class Recorder(Stoppable, Checkpoint):
 
     Args:
         patience: Stop after this many validations without a better one.
+        trial: Leave signals to the caller, and write ``last.ckpt`` only at the end.
 
     Attributes:
         folder: The run folder, which the other ranks learn from rank 0.
         config: The contents of ``config.yaml``.
+        chooses_patience: Whether the patience follows from the number of steps in an epoch.
         waited: The validations since the best one.
     """
 
-    def __init__(self, patience: int | None) -> None:
+    def __init__(self, patience: int | None, trial: bool = False) -> None:
         self.patience = patience
+        self.trial = trial
+        self.chooses_patience = False
         self.folder: Path | None = None
         self.config: dict[str, Any] = {}
         self.best_rank: list[float] | None = None
@@ -84,6 +97,7 @@ class Recorder(Stoppable, Checkpoint):
             "best_epoch": self.best_epoch,
             "waited": self.waited,
             "tally": self._tally,
+            "chose_patience": self.chooses_patience,
             "settings": {
                 "seed_everything": self.config["seed_everything"],
                 "patience": self.config["patience"],
@@ -96,9 +110,24 @@ class Recorder(Stoppable, Checkpoint):
         self.best_epoch = state_dict["best_epoch"]
         self.waited = state_dict["waited"]
         self._tally = state_dict.get("tally", {})
+        same_patience = self.patience == state_dict.get("settings", {}).get("patience")
+        self.chooses_patience = same_patience and state_dict.get("chose_patience", False)
+
+    def resolve_patience(self, trainer: L.Trainer) -> int | None:
+        """The patience, whose default is known once the Trainer has counted an epoch's steps."""
+        if self.chooses_patience and self.patience is None:
+            steps = trainer.val_check_batch or trainer.num_training_batches
+            epochs = trainer.check_val_every_n_epoch or 1
+            of_links = trainer.datamodule.split.stages["train"].kind == "link"  # type: ignore[attr-defined]
+            self.patience = self.config["patience"] = defaults.patience(steps, epochs, of_links)
+        return self.patience
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        self._stop.listen()
+        if not self.trial:
+            self._stop.listen()
+        self.resolve_patience(trainer)
+        chosen = pl_module.config()  # the rules have run by now
+        self.config["model"] |= {name: chosen[name] for name in pl_module._left_out}
         pl_module.tally.sums = self._tally if trainer.is_global_zero else {}
         self._tally = {}
         if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
@@ -137,7 +166,8 @@ class Recorder(Stoppable, Checkpoint):
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._stop.stop_listening()
-        self.obey_sigterm()
+        if not self.trial:
+            self.obey_sigterm()
 
     def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
         self._stop.stop_listening()
@@ -170,7 +200,9 @@ class Recorder(Stoppable, Checkpoint):
         self._epoch_was_validated = False
         if trainer.is_global_zero:
             self._append({"epoch": trainer.current_epoch, "step": trainer.global_step, **logged})
-        self._save(trainer, "last.ckpt")
+        is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if is_last or not self.trial:
+            self._save(trainer, "last.ckpt")
         if signal_number := self._stop.on_any_rank(trainer):
             exit_all_ranks(trainer, signal_number, self.path("last.ckpt"))
 

@@ -1,7 +1,7 @@
 """Score a model, and report what the scores depend on."""
 
 import platform
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import Any
 import lightning as L
 
 from lightning_gnn.diagnostics import reporting
+from lightning_gnn.tasks.base import Baselines
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
-from lightning_gnn.training.runs import console, folder
+from lightning_gnn.training.ranks import is_distributed
+from lightning_gnn.training.runs import baselines, console, folder
 from lightning_gnn.training.runs.interruption import supervising
 
 _PACKAGES = ("lightning-gnn", "torch", "lightning", "torch_geometric")
@@ -43,27 +45,37 @@ def evaluate(
     trainer: L.Trainer,
     model: GraphModule,
     data: GraphDataModule,
-    stages: Iterable[str],
+    stages: Sequence[str],
     out: Path | None,
     run_protocol: dict[str, Any],
+    known_baselines: Baselines | None = None,
+    remarks: Sequence[str] = (),
 ) -> Result:
     """Score the model as it is, show the table, and write the result and report to a folder.
 
     ``run_protocol`` says where the weights come from, such as the best epoch or a checkpoint.
+    The baselines are scored here, unless they are known. ``remarks`` follow the table.
     """
     metrics: dict[str, float] = {}
     for stage in stages:
         metrics |= _score(trainer, model, data, stage)
+    scores = _baselines(trainer, model, data) if known_baselines is None else known_baselines
+    monitor = _monitor(model, metrics, stages[-1])
+    # A task's own references keep their names.
+    metrics |= baselines.as_metrics(scores, stages, monitor) | metrics
     protocol = _protocol(model, data, run_protocol)
     result = Result(metrics, data.split.counts, protocol, out)
     if not trainer.is_global_zero:
         return result
 
-    notes = [data.split.note, _chosen_on_validation(model, protocol)]
+    data.task.check_scores({k[4:]: v for k, v in metrics.items() if k.startswith("val/")})
+    notes = [data.split.note, _chosen_on_validation(model, protocol), *remarks]
+    notes += baselines.notes(scores, metrics, stages[-1], monitor, "auto" in protocol)
     if out is not None:
         contents = {"metrics": metrics, "counts": result.counts, "protocol": protocol}
         folder.write_result(out, contents)
-        options = {name: value for name, value in model.config().items() if name != "diagnostics"}
+        options = model.config()
+        del options["diagnostics"], options["baselines"]
         diagnostics = reporting.write(out, contents, options, [data.split.summary, *notes])
         notes.append(diagnostics.get("bottleneck", ""))
         notes.append(f"Written to {out}; the report is {out / 'report.html'}")
@@ -85,6 +97,20 @@ def _score(
     return metrics
 
 
+def _baselines(trainer: L.Trainer, model: GraphModule, data: GraphDataModule) -> Baselines:
+    scores: Baselines = {}
+    if model.baselines and trainer.is_global_zero:
+        scores = baselines.scored(data.task, data.split)
+    return trainer.strategy.broadcast(scores) if is_distributed() else scores
+
+
+def _monitor(model: GraphModule, metrics: dict[str, float], stage: str) -> baselines.Monitor:
+    """The metric that chose the epoch, unless that is the loss, which the baselines lack."""
+    names = (model.monitor or "").removeprefix("val/"), *model.objective.monitors
+    name = next((n for n in names if n != "loss" and f"{stage}/{n}" in metrics), "loss")
+    return baselines.Monitor(name, name in model.objective.minimized)
+
+
 def _protocol(
     model: GraphModule, data: GraphDataModule, run_protocol: dict[str, Any]
 ) -> dict[str, Any]:
@@ -102,6 +128,7 @@ def _protocol(
         "evaluation": evaluation,
         "transductive": model.encoder.transductive,
         **({"monitor": f"val/{validation.monitor}"} if validation else {}),
+        **({"defaults": model._defaults_note} if model._defaults_note else {}),
         **run_protocol,
         **model.encoder.protocol(),
         **model.objective.protocol(),

@@ -1,7 +1,7 @@
 """GIN on embeddings of atoms and bonds."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -22,6 +22,13 @@ class MoleculeGIN(GIN):
         >>> MoleculeGIN(hidden=300, layers=5).hidden
         300
     """
+
+    portfolio: ClassVar = {
+        "graphs": [
+            {"layers": 3, "dropout": 0.1, "norm": "batch", "residual": True}
+            | {"lr": 0.002, "task": {"readout": "sum"}}
+        ]
+    }
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -1,0 +1,1 @@
+"""Simple models for nodes and graphs, which a GNN should beat."""

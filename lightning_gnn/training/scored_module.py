@@ -1,0 +1,107 @@
+"""The half of ``GraphModule`` that validates, tests and predicts."""
+
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.trainer.states import TrainerFn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from lightning_gnn.encoders import Encoder
+from lightning_gnn.graph import Batch
+from lightning_gnn.tasks import NodeTask, Objective, Task
+from lightning_gnn.tasks.base import Rows
+from lightning_gnn.training.datamodule import GraphDataModule
+from lightning_gnn.training.inference import predictions, scoring
+from lightning_gnn.training.ranks import Ranks
+
+
+class ScoredModule(L.LightningModule):
+    """Gathers the rows of a stage from all batches and devices, and scores them once."""
+
+    encoder: Encoder
+    objective: Objective
+    monitor: str | None
+    scheduler: str | None
+    baselines: bool
+    _task: Task | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.latest: dict[str, scoring.Score] = {}
+        self.test_rows: Rows | None = None
+        self.predicts_embeddings = False
+        self._stage_rows: list[Rows] = []
+        self._layerwise_embeddings: Any = None
+
+    @property
+    def task(self) -> Task:
+        """The model's own task, or else that of the data that it has met, or else ``node``."""
+        return self._task or NodeTask()
+
+    @property
+    def _data(self) -> GraphDataModule | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, GraphDataModule) else None
+
+    @property
+    def _ranks(self) -> Ranks:
+        """Only our own loaders are known to give each rank other items."""
+        return Ranks.of(self._trainer if self._data else None)
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
+
+    def test_step(self, batch: Batch, index: int) -> None:
+        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
+
+    def predict_step(self, batch: Batch, index: int) -> dict[str, Any]:
+        """The prediction file's columns, as tensors and Arrow text. Each rank has all the rows."""
+        if self.predicts_embeddings:
+            rows = predictions.rows_with_embeddings(self.encoder, self.objective, batch)
+        else:
+            rows = self.objective(self.encoder, batch)
+        rows = scoring.joined([self._gather(rows, batch)])
+        return predictions.columns_of(self.task, self.objective, batch.graph, rows)
+
+    def on_validation_epoch_end(self) -> None:
+        fitting = self.trainer.state.fn == TrainerFn.FITTING
+        self._score("val", calibrate=fitting)
+        # Lightning would step this kind after the epoch's checkpoint, and resuming would lose that.
+        if fitting and self.scheduler is not None and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if isinstance(config.scheduler, ReduceLROnPlateau):
+                    config.scheduler.step(self.latest["val"].metrics["loss"])
+
+    def on_test_epoch_end(self) -> None:
+        self._score("test", calibrate=False)
+
+    def on_predict_end(self) -> None:
+        self._release_embeddings()
+
+    def _gather(self, rows: Rows, batch: Batch) -> Rows:
+        self._layerwise_embeddings = batch.lookup
+        return self._ranks.gather_rows(rows, batch.loss_share)
+
+    def _release_embeddings(self) -> None:
+        """Embeddings that were computed layer by layer belong to the weights of that moment."""
+        if self._layerwise_embeddings is not None:
+            self._layerwise_embeddings.release()
+        self._layerwise_embeddings = None
+
+    def _score(self, stage_name: str, calibrate: bool) -> None:
+        parts, self._stage_rows = self._stage_rows, []
+        self._release_embeddings()
+        if not parts:
+            return
+        rows = scoring.joined(parts)
+        score = scoring.score(self.objective, rows, self.monitor, calibrate)
+        if self.baselines and not calibrate and (data := self._data):
+            stage = data.split.stages[stage_name]
+            score.metrics.update(stage.cached("references", lambda: data.task.references(stage)))
+        self.latest[stage_name] = score
+        self.test_rows = rows if stage_name == "test" else None
+        self._log(stage_name, score.metrics)
+
+    def _log(self, stage_name: str, metrics: dict[str, float]) -> None:
+        named = {f"{stage_name}/{name}": value for name, value in metrics.items()}
+        self.log_dict(named, batch_size=1, sync_dist=self.trainer.world_size > 1)
