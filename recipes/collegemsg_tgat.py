@@ -3,12 +3,13 @@
 ROOT holds CollegeMsg.txt. The chosen model is also scored against harder negatives.
 """
 
+import statistics
 from pathlib import Path
 
 import lightning as L
-from harness import parser, repeat
+from harness import parser
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import TablesDataset
 from lightning_gnn.encoders import TGAT
 from lightning_gnn.tasks.link import HistoricalNegatives, InductiveNegatives, LinkTask
@@ -29,20 +30,17 @@ def data_for(task: LinkTask) -> GraphDataModule:
     return GraphDataModule(messages, task, add_reverse_edges=True, featureless="degree")
 
 
-def train(seed: int, out: Path) -> Result:
-    task = LinkTask(args.scorer)
-    model = GraphModule(TGAT(hidden=64, layers=1, dropout=0.1), task, lr=0.002)
-    result = run(
-        model, data_for(task), out, seed=seed, max_epochs=args.epochs, enable_progress_bar=False
-    )
-    trainer = L.Trainer(devices=1, logger=False, enable_progress_bar=False)
-    for name, negatives in HARD_NEGATIVES.items():
-        data = data_for(task.evaluating(eval_negatives=negatives))
-        for key, value in trainer.test(model, data, verbose=False)[0].items():
-            result.metrics[key.replace("test", f"test/{name}")] = value
-    return result
+task = LinkTask(args.scorer)
+name = f"tgat-{args.scorer}"
+models = {name: lambda: GraphModule(TGAT(hidden=64, layers=1, dropout=0.1), task, lr=0.002)}
+compare(models, data_for(task), args.seeds, args.out, max_epochs=args.epochs)
+print("Published: 0.958 for DyGFormer, under DyGLib's protocol")
 
-
-more = [f"{name}/{key}" for name in HARD_NEGATIVES for key in ("ap", "baseline/ap")]
-published = "95.8 for DyGFormer, under DyGLib's protocol"
-repeat(train, args, "TGAT on CollegeMsg, AP", published, "ap", [*more, "baseline/ap", "unseen"])
+trainer = L.Trainer(devices=1, logger=False, enable_progress_bar=False)
+checkpoints = [args.out / name / f"seed-{seed}/best.ckpt" for seed in range(args.seeds)]
+for kind, negatives in HARD_NEGATIVES.items():
+    data = data_for(task.evaluating(eval_negatives=negatives))
+    trained = map(GraphModule.load_from_checkpoint, checkpoints)
+    scores = [trainer.test(model, data, verbose=False)[0] for model in trained]
+    mean = statistics.mean(metrics["test/ap"] for metrics in scores)
+    print(f"AP with {kind} negatives: {mean:.4f} (baseline: {scores[0]['test/baseline/ap']:.4f})")

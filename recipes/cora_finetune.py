@@ -3,11 +3,11 @@
 For comparison, it also trains a head on the frozen encoder, and the same model from scratch.
 """
 
-from pathlib import Path
+from typing import Any
 
-from harness import parser, repeat
+from harness import parser
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import PyGDataset
 from lightning_gnn.encoders import GCN
 from lightning_gnn.tasks import MaskedTask
@@ -22,23 +22,25 @@ def encoder() -> GCN:
     )
 
 
-def train(seed: int, out: Path) -> Result:
-    def fit(name: str, model: GraphModule, epochs: int, validate_every: int = 1) -> Result:
-        options = {"max_epochs": epochs, "check_val_every_n_epoch": min(validate_every, epochs)}
-        data = GraphDataModule(cora)
-        return run(model, data, out / name, seed=seed, enable_progress_bar=False, **options)
-
-    pretraining = GraphModule(encoder(), MaskedTask("edges"), weight_decay=5e-5)
-    checkpoint = fit("pretraining", pretraining, args.epochs, validate_every=20).out / "best.ckpt"
-    epochs = min(50, args.epochs)
-    tuned = fit("tuned", GraphModule(task="node", pretrained=checkpoint, lr=0.001), epochs)
-    baselines = {
-        "frozen": GraphModule(task="node", pretrained=checkpoint, freeze=True, weight_decay=0.01),
-        "scratch": GraphModule(encoder(), "node", weight_decay=5e-4),
-    }
-    for name, model in baselines.items():
-        tuned.metrics[f"test/{name}"] = fit(name, model, epochs).metrics["test/accuracy"]
-    return tuned
+def fine_tuned(seed: int, **options: Any) -> GraphModule:
+    checkpoint = args.out / f"pretraining/masked/seed-{seed}/best.ckpt"
+    return GraphModule(task="node", pretrained=checkpoint, **options)
 
 
-repeat(train, args, "Fine-tuned on Cora", "none", more=["frozen", "scratch"])
+compare(
+    {"masked": lambda: GraphModule(encoder(), MaskedTask("edges"), weight_decay=5e-5)},
+    GraphDataModule(cora),
+    args.seeds,
+    args.out / "pretraining",
+    max_epochs=args.epochs,
+    check_val_every_n_epoch=min(20, args.epochs),
+)
+models = {
+    "from scratch": lambda: GraphModule(encoder(), "node", weight_decay=5e-4),
+    "frozen": lambda seed: fine_tuned(seed, freeze=True, weight_decay=0.01),
+    "fine-tuned": lambda seed: fine_tuned(seed, lr=0.001, weight_decay=0),
+}
+compare(
+    models, GraphDataModule(cora), args.seeds, args.out / "node", max_epochs=min(50, args.epochs)
+)
+print("Published: none")

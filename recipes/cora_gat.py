@@ -1,12 +1,10 @@
 """Node classification with GAT on Cora's public split."""
 
-from pathlib import Path
-
-from harness import parser, repeat
+from harness import parser
 from torch.nn.functional import normalize
 from torch_geometric.datasets import Planetoid
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.encoders import GAT
 
 args = parser(__doc__, epochs=200).parse_args()
@@ -14,7 +12,7 @@ cora = Planetoid(args.root, "Cora")[0]
 cora.x = normalize(cora.x)
 
 
-def train(seed: int, out: Path) -> Result:
+def gat() -> GraphModule:
     encoder = GAT(
         hidden=64,
         heads=8,
@@ -24,9 +22,9 @@ def train(seed: int, out: Path) -> Result:
         activation="elu",
         activate_last=False,
     )
-    model = GraphModule(encoder, lr=0.01, weight_decay=0.002)
-    data = GraphDataModule(cora)
-    return run(model, data, out, seed=seed, max_epochs=args.epochs, enable_progress_bar=False)
+    return GraphModule(encoder, lr=0.01, weight_decay=0.002)
 
 
-repeat(train, args, "GAT on Cora", published="83.0 +- 0.7")
+data = GraphDataModule(cora)
+compare({"GAT": gat}, data, args.seeds, args.out, max_epochs=args.epochs)
+print("Published: 0.830 ± 0.007")

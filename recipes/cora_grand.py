@@ -1,18 +1,16 @@
 """Node classification with GRAND-l on Cora's public split."""
 
-from pathlib import Path
-
-from harness import parser, repeat
+from harness import parser
 from torch_geometric.datasets import Planetoid
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.encoders import GRAND
 
 args = parser(__doc__, epochs=100).parse_args()
 cora = Planetoid(args.root, "Cora")
 
 
-def train(seed: int, out: Path) -> Result:
+def grand() -> GraphModule:
     encoder = GRAND(
         variant="l",
         time=18.3,
@@ -27,9 +25,9 @@ def train(seed: int, out: Path) -> Result:
         source=True,
         detach_source=True,
     )
-    model = GraphModule(encoder, optimizer="adamax", lr=0.023, weight_decay=0.03)
-    data = GraphDataModule(cora)
-    return run(model, data, out, seed=seed, max_epochs=args.epochs, enable_progress_bar=False)
+    return GraphModule(encoder, optimizer="adamax", lr=0.023, weight_decay=0.03)
 
 
-repeat(train, args, "GRAND-l on Cora", published="84.7 +- 0.6")
+data = GraphDataModule(cora)
+compare({"GRAND-l": grand}, data, args.seeds, args.out, max_epochs=args.epochs)
+print("Published: 0.847 ± 0.006")

@@ -1,11 +1,11 @@
 """Self-supervised pretraining on Cora, scored by a linear probe before and after training."""
 
-from pathlib import Path
+import statistics
 
 import lightning as L
-from harness import parser, repeat
+from harness import parser
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import PyGDataset
 from lightning_gnn.encoders import GCN
 from lightning_gnn.tasks.pretraining import ContrastiveTask, EdgeDrop, FeatureMask, MaskedTask
@@ -66,17 +66,20 @@ task, encoder_options, optimizer_options, epochs, published = METHODS[args.metho
 epochs = args.epochs or epochs
 
 
-def train(seed: int, out: Path) -> Result:
-    transforms = [Normalize("l1")] if args.method in ("dgi", "cca") else None
-    data = GraphDataModule(PyGDataset("Planetoid/Cora", args.root), task, transforms=transforms)
+transforms = [Normalize("l1")] if args.method in ("dgi", "cca") else None
+data = GraphDataModule(PyGDataset("Planetoid/Cora", args.root), task, transforms=transforms)
+
+
+def model() -> GraphModule:
+    return GraphModule(GCN(**encoder_options), task, **optimizer_options)
+
+
+options = {"max_epochs": epochs, "check_val_every_n_epoch": max(1, epochs // 10)}
+compare({args.method: model}, data, args.seeds, args.out, **options)
+
+untrained = []
+for seed in range(args.seeds):
     L.seed_everything(seed, verbose=False)
-    model = GraphModule(GCN(**encoder_options), task, **optimizer_options)
     trainer = L.Trainer(devices=1, logger=False, enable_progress_bar=False)
-    (untrained,) = trainer.test(model, data, verbose=False)
-    options = {"max_epochs": epochs, "check_val_every_n_epoch": max(1, epochs // 10)}
-    result = run(model, data, out, seed=seed, enable_progress_bar=False, **options)
-    result.metrics["test/untrained"] = untrained["test/accuracy"]
-    return result
-
-
-repeat(train, args, f"{args.method} on Cora", published, more=["untrained"])
+    untrained.append(trainer.test(model(), data, verbose=False)[0]["test/accuracy"])
+print(f"Untrained: {statistics.mean(untrained):.4f}. Published, in percent: {published}")

@@ -3,14 +3,13 @@
 No trial scores the test set. The best settings are then run on other seeds, and tested.
 """
 
-from pathlib import Path
 from typing import Any
 
 import lightning as L
 import optuna
-from harness import parser, positive, repeat
+from harness import parser, positive
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import PyGDataset
 from lightning_gnn.encoders import GCN
 
@@ -71,8 +70,6 @@ print(
 )
 
 
-def train(seed: int, out: Path) -> Result:
-    return run(model_for(study.best_trial), data, out, seed=seed, **QUIET)
-
-
-repeat(train, args, "GCN on Cora, searched", published="81.5")
+models = {"GCN, searched": lambda: model_for(study.best_trial)}
+compare(models, data, args.seeds, args.out, max_epochs=args.epochs)
+print("Published: 0.815")

@@ -1,7 +1,6 @@
 """Accuracy and Dirichlet energy against depth on Cora's public split: GRAND versus GCN."""
 
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -80,7 +79,7 @@ for axes in (left, right):
     axes.set_xlabel("Time T, or layers")
     axes.grid(alpha=0.3)
 left.legend()
-out = args.out or Path()
+out = args.out
 out.mkdir(parents=True, exist_ok=True)
 figure.savefig(out / "grand_depth.png", dpi=110)
 print("Published: GRAND keeps its accuracy with depth, and GCN loses half beyond 4 layers.")

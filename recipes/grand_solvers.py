@@ -4,7 +4,6 @@ import tempfile
 import timeit
 import warnings
 from copy import deepcopy
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -75,7 +74,7 @@ for axes, (x, y) in zip(figure.subplots(1, 3), [(0, 1), (0, 2), (2, 1)], strict=
     axes.set(xlabel=labels[x], ylabel=labels[y], ylim=(1e-7, 10) if y == 1 else None)
     axes.grid(alpha=0.3)
 figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=len(curves))
-out = args.out or Path()
+out = args.out
 out.mkdir(parents=True, exist_ok=True)
 figure.savefig(out / "grand_solvers.png", dpi=100)
 print("Published: explicit Adams is stable only for short steps, and implicit Adams for longer.")

@@ -5,16 +5,14 @@ train on 20 of each class among them, validate on the others, and test on all re
 Each seed gives a new split and new weights.
 """
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from grand_settings import PUBLISHED, settings
-from harness import parser, repeat
+from harness import parser
 from torch_geometric.data import Data
 from torch_geometric.datasets import Amazon, Planetoid
 
-from lightning_gnn import Graph, GraphDataModule, GraphModule, Result, run
+from lightning_gnn import Graph, GraphDataModule, GraphModule, compare
 from lightning_gnn.algorithms import largest_component
 from lightning_gnn.encoders import GRAND
 
@@ -41,14 +39,14 @@ def random_split(seed: int) -> Data:
     return Data(source.x, source.edge_index, y=source.y, **masks)
 
 
-def train(seed: int, out: Path) -> Result:
-    encoder_options, optimizer_options, epochs = settings(args.dataset, args.variant)
+encoder_options, optimizer_options, epochs = settings(args.dataset, args.variant)
+
+
+def grand(seed: int) -> tuple[GraphModule, GraphDataModule]:
     model = GraphModule(GRAND(**encoder_options), **optimizer_options)
-    data = GraphDataModule(random_split(seed) if args.split == "random" else source)
-    return run(
-        model, data, out, seed=seed, max_epochs=args.epochs or epochs, enable_progress_bar=False
-    )
+    return model, GraphDataModule(random_split(seed) if args.split == "random" else source)
 
 
 name = f"GRAND-{args.variant} on {args.dataset}, {args.split} split"
-repeat(train, args, name, PUBLISHED[args.split][args.dataset][args.variant])
+compare({name: grand}, seeds=args.seeds, out=args.out, max_epochs=args.epochs or epochs)
+print(f"Published, in percent: {PUBLISHED[args.split][args.dataset][args.variant]}")

@@ -1,15 +1,10 @@
-"""What the recipes share: their flags, the loop over seeds, and the printed result."""
+"""What the recipes share: their flags, and a figure for those that plot."""
 
 import argparse
-import json
 import logging
-import statistics
-import tempfile
-from collections.abc import Callable, Sequence
+import sys
 from pathlib import Path
 from typing import Any
-
-from lightning_gnn import Result
 
 logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 
@@ -19,7 +14,8 @@ def parser(description: str | None, epochs: int | None, seeds: int = 10) -> argp
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument("--root", default="data", help="the folder of the data set")
     flags.add_argument("--seeds", type=positive, default=seeds, help="run seeds 0 to SEEDS - 1")
-    flags.add_argument("--out", type=Path, help="keep the runs in this folder")
+    out = Path("runs", Path(sys.argv[0]).stem)
+    flags.add_argument("--out", type=Path, default=out, help="a later call goes on with its runs")
     flags.add_argument("--epochs", type=positive, default=epochs, help="to try a recipe briefly")
     return flags
 
@@ -38,41 +34,3 @@ def new_figure(width: float, height: float) -> Any:
     except ImportError:
         raise SystemExit("This recipe plots. In the clone, run: pip install '.[recipes]'") from None
     return Figure(figsize=(width, height), layout="constrained")
-
-
-def repeat(
-    train: Callable[[int, Path], Result],
-    args: argparse.Namespace,
-    name: str,
-    published: str,
-    metric: str = "accuracy",
-    more: Sequence[str] = (),
-) -> None:
-    """Call ``train(seed, folder)`` for each seed, and print the mean test score in percent.
-
-    Args:
-        train: Trains and tests one model.
-        args: The flags of ``parser``.
-        name: The label of the printed result.
-        published: The figure to compare it with.
-        metric: The metric to report.
-        more: Other test metrics, whose means are printed first.
-    """
-    runs = []
-    with tempfile.TemporaryDirectory() as scratch:
-        out = args.out or Path(scratch)
-        for seed in range(args.seeds):
-            metrics = train(seed, out / f"seed-{seed}").metrics
-            runs.append({key: 100 * value for key, value in metrics.items()})
-            val, test = runs[-1][f"val/{metric}"], runs[-1][f"test/{metric}"]
-            print(f"seed {seed}: val {val:.1f}, test {test:.1f}", flush=True)
-        scores = {stage: [run[f"{stage}/{metric}"] for run in runs] for stage in ("val", "test")}
-        (out / "summary.json").write_text(json.dumps({"name": name, **scores}))
-
-    def summary(key: str) -> str:
-        values = [run[f"test/{key}"] for run in runs]
-        return f"{statistics.mean(values):.2f} +- {statistics.pstdev(values):.2f}"
-
-    for key in more:
-        print(f"{key}: {summary(key)}")
-    print(f"{name}: {summary(metric)} over {args.seeds} seeds (published: {published})")

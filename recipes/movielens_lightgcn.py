@@ -5,9 +5,9 @@ ROOT holds ratings.csv.
 
 from pathlib import Path
 
-from harness import parser, repeat
+from harness import parser
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import TablesDataset
 from lightning_gnn.encoders import GCN
 from lightning_gnn.tasks.link import DotScorer, LinkTask
@@ -25,14 +25,19 @@ ratings = TablesDataset(
 )
 
 
-def train(seed: int, out: Path) -> Result:
+def lightgcn() -> GraphModule:
     scorer = DotScorer(project=False)
     task = LinkTask(scorer, "bpr", split="per_source", fractions=[0.7, 0.1, 0.2], recall_at=[20])
     encoder = GCN(hidden=64, layers=2, weightless=True, self_loops=False, dropout=0)
-    model = GraphModule(encoder, task, lr=0.01)
-    epochs = {"max_epochs": args.epochs, "check_val_every_n_epoch": min(20, args.epochs)}
-    return run(model, GraphDataModule(ratings), out, seed=seed, enable_progress_bar=False, **epochs)
+    return GraphModule(encoder, task, lr=0.01)
 
 
-more = ["ndcg@20", "baseline/recall@20", "unseen"]
-repeat(train, args, "LightGCN on MovieLens, Recall@20", "none", "recall@20", more)
+data = GraphDataModule(ratings)
+compare(
+    {"LightGCN": lightgcn},
+    data,
+    args.seeds,
+    args.out,
+    max_epochs=args.epochs,
+    check_val_every_n_epoch=min(20, args.epochs),
+)

@@ -1,22 +1,22 @@
 """One GraphSAGE under every sampler, on Amazon Photo at 60/20/20: accuracy, time and memory."""
 
 import statistics
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
 from harness import parser
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch_geometric.datasets import Amazon
 
-from lightning_gnn import GraphDataModule, GraphModule, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.encoders import GraphSAGE
 from lightning_gnn.samplers import (
     ClusterSampler,
     FullSampler,
     LayerwiseSampler,
     NeighborSampler,
+    Sampler,
     SubgraphSampler,
 )
 
@@ -56,25 +56,23 @@ def step_bytes(model: GraphModule, data: GraphDataModule) -> float:
     return statistics.mean(sizes)
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    for name in args.samplers:
-        sampler, epochs = SAMPLERS[name]
-        val, test, seconds = [], [], []
-        for seed in range(args.seeds):
-            encoder = GraphSAGE(hidden=128, dropout=0.5, norm="layer", residual=True)
-            model = GraphModule(encoder, lr=0.005, weight_decay=5e-4, scheduler="cosine")
-            data = GraphDataModule(photo, sampler=sampler)
-            start = time.process_time()
-            out = (args.out or Path(scratch)) / name / f"seed-{seed}"
-            options = {"max_epochs": args.epochs or epochs, "enable_progress_bar": False}
-            metrics = run(model, data, out, seed=seed, **options).metrics
-            seconds.append(time.process_time() - start)
-            val.append(100 * metrics["val/accuracy"])
-            test.append(100 * metrics["test/accuracy"])
-        memory = step_bytes(model, GraphDataModule(photo, sampler=sampler.for_depth(2)))
-        print(
-            f"{name:<11} val {statistics.mean(val):.2f}  test {statistics.mean(test):.2f} +- "
-            f"{statistics.pstdev(test):.2f}  {statistics.median(seconds):5.1f} CPU s a run  "
-            f"{memory / 1e6:5.1f} MB a step  seeds: {' '.join(f'{score:.1f}' for score in test)}",
-            flush=True,
-        )
+def sage(sampler: Sampler) -> tuple[GraphModule, GraphDataModule]:
+    encoder = GraphSAGE(hidden=128, dropout=0.5, norm="layer", residual=True)
+    model = GraphModule(encoder, lr=0.005, weight_decay=5e-4, scheduler="cosine", baselines=False)
+    return model, GraphDataModule(photo, sampler=sampler)
+
+
+for name in args.samplers:
+    sampler, epochs = SAMPLERS[name]
+    start = time.process_time()
+    options = {"max_epochs": args.epochs or epochs, "verbose": False}
+    table = compare({name: partial(sage, sampler)}, None, args.seeds, args.out / name, **options)
+    seconds = (time.process_time() - start) / args.seeds
+    model, data = sage(sampler.for_depth(2))
+    memory = step_bytes(model.build(data.spec), data)
+    (row,) = table.to_pylist()
+    print(
+        f"{name:<11} val {row['val']:.4f}  test {row['mean']:.4f} ± {row['std'] or 0:.4f}  "
+        f"{seconds:5.1f} CPU s a run  {memory / 1e6:5.1f} MB a step",
+        flush=True,
+    )

@@ -3,11 +3,9 @@
 Seed k tests on fold k, and validates on the next.
 """
 
-from pathlib import Path
+from harness import parser
 
-from harness import parser, repeat
-
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import PyGDataset
 from lightning_gnn.encoders import GIN
 from lightning_gnn.samplers import GraphsSampler
@@ -25,15 +23,22 @@ args = flags.parse_args()
 layers, dropout, readout, batch_size, published = SETTINGS[args.dataset]
 
 
-def train(seed: int, out: Path) -> Result:
+def gin(seed: int) -> GraphModule:
     encoder = GIN(hidden=32, layers=layers, dropout=dropout, norm="batch", jumping_knowledge="cat")
     task = GraphTask(readout, split="kfold", split_index=seed % 10, split_seed=seed // 10)
     # Accuracy on one fold is too coarse to choose an epoch by.
-    model = GraphModule(encoder, task, lr=0.005, scheduler="cosine", monitor="loss")
-    data = GraphDataModule(
-        PyGDataset(f"TUDataset/{args.dataset}", args.root), sampler=GraphsSampler(batch_size)
-    )
-    return run(model, data, out, seed=seed, max_epochs=args.epochs, enable_progress_bar=False)
+    return GraphModule(encoder, task, lr=0.005, scheduler="cosine", monitor="loss")
 
 
-repeat(train, args, f"GIN on {args.dataset}", published)
+data = GraphDataModule(
+    PyGDataset(f"TUDataset/{args.dataset}", args.root), sampler=GraphsSampler(batch_size)
+)
+compare(
+    {f"GIN on {args.dataset}": gin},
+    data,
+    args.seeds,
+    args.out,
+    metric="accuracy",
+    max_epochs=args.epochs,
+)
+print(f"Published, in percent: {published}")

@@ -5,9 +5,9 @@ ROOT holds train.txt, valid.txt and test.txt.
 
 from pathlib import Path
 
-from harness import parser, repeat
+from harness import parser
 
-from lightning_gnn import GraphDataModule, GraphModule, Result, run
+from lightning_gnn import GraphDataModule, GraphModule, compare
 from lightning_gnn.datasets import TablesDataset
 from lightning_gnn.encoders import RGCN
 from lightning_gnn.tasks.link import DistMultScorer, LinkTask
@@ -18,14 +18,19 @@ files = {stage: Path(args.root, name) for stage, name in names.items()}
 triples = TablesDataset(files, relation=1, directed=True, verbose=False)
 
 
-def train(seed: int, out: Path) -> Result:
+def rgcn() -> GraphModule:
     task = LinkTask(DistMultScorer(project=False), "softmax", num_negatives=32, rank_against="all")
     encoder = RGCN(hidden=128, layers=1, bases=8, dropout=0.4, activate_last=False, residual=True)
-    model = GraphModule(encoder, task, lr=0.01)
-    data = GraphDataModule(triples, add_reverse_edges=True)
-    epochs = {"max_epochs": args.epochs, "check_val_every_n_epoch": min(10, args.epochs)}
-    return run(model, data, out, seed=seed, enable_progress_bar=False, **epochs)
+    return GraphModule(encoder, task, lr=0.01)
 
 
-more = ["hits@10", "baseline/mrr"]
-repeat(train, args, "R-GCN + DistMult on UMLS, MRR", "94 for ConvE", "mrr", more)
+data = GraphDataModule(triples, add_reverse_edges=True)
+compare(
+    {"R-GCN + DistMult": rgcn},
+    data,
+    args.seeds,
+    args.out,
+    max_epochs=args.epochs,
+    check_val_every_n_epoch=min(10, args.epochs),
+)
+print("Published: 0.94 for ConvE")

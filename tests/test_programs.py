@@ -1,5 +1,6 @@
 """Every recipe and benchmark runs briefly, and no check warns of a recipe."""
 
+import json
 import re
 import runpy
 import sys
@@ -9,6 +10,7 @@ import pytest
 from helpers import NEEDS_PYG
 
 import lightning_gnn
+from lightning_gnn.training.runs import fitting
 
 ROOT = Path(__file__).parent.parent
 LIBRARIES = {"harness", "grand_settings"}
@@ -35,7 +37,7 @@ RECIPES = [
 
 @pytest.fixture
 def program(monkeypatch, capsys):
-    run = lightning_gnn.run
+    run = fitting.run
 
     def checked_run(model, data, *arguments, **options):
         findings = lightning_gnn.check(model, data, batches=2, verbose=False)
@@ -46,6 +48,7 @@ def program(monkeypatch, capsys):
 
     def start(path, *arguments):
         monkeypatch.setattr(lightning_gnn, "run", checked_run, raising=False)
+        monkeypatch.setattr(fitting, "run", checked_run)
         monkeypatch.syspath_prepend((ROOT / path).parent)
         monkeypatch.setattr(sys, "argv", [path, *map(str, arguments)])
         for name in LIBRARIES:
@@ -61,14 +64,14 @@ def test_recipe(program, data_root, name, flags):
     root = data_root("amazon" if "Photo" in flags else "tu" if name == "tu_gin" else "planetoid")
     brief = ["--root", root, "--seeds", 1, "--epochs", 2, "--out", "out"]
     printed = program(f"recipes/{name}.py", *brief, *flags.split())
-    assert re.search(r"\d \+- \d.*published", printed, re.DOTALL | re.IGNORECASE)
-    assert any(Path("out").glob("seed-0/**/result.json")) or Path(f"out/{name}.png").exists()
+    assert re.search(r"\d\.\d.*published", printed, re.DOTALL | re.IGNORECASE)
+    assert any(Path("out").glob("**/seed-0/result.json")) or Path(f"out/{name}.png").exists()
 
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_recipe_that_reads_tables(program, data_root, name):
     brief = ["--root", data_root(FOLDERS[name]), "--seeds", 1, "--epochs", 1]
-    assert re.search(r"baseline/.*\d \+- \d", program(f"recipes/{name}.py", *brief))
+    assert re.search(r"\(baseline\) +0\.\d+ +[-+]0\.\d", program(f"recipes/{name}.py", *brief))
 
 
 def test_the_recipe_for_aifb(program, data_root):
@@ -81,7 +84,7 @@ def test_the_recipe_that_compares_samplers(program, data_root):
     brief = f"--root {data_root('amazon')} --seeds 1 --epochs 1 --out out --samplers cluster"
     printed = program("recipes/photo_samplers.py", *brief.split())
     assert re.match(r"cluster +val [\d.]+ +test .* MB", printed)
-    assert Path("out/cluster/seed-0/result.json").exists()
+    assert Path("out/cluster/cluster/seed-0/result.json").exists()
 
 
 DATA = {"rgcn": "entities", "cora": "planetoid"}
@@ -125,3 +128,19 @@ def test_the_table_of_kernels_and_that_of_solvers(program, data_root):
 )
 def test_benchmark(program, name):
     assert "ours" in program(f"benchmarks/{name}.py", "--nodes", 2000, "--rounds", 1)
+
+
+def test_the_programs_behind_the_portfolio_and_the_table_of_defaults(program):
+    program(
+        "benchmarks/make_portfolio.py", "--only", "digits", "--seconds", 0.01, "--file", "p.json"
+    )
+    made = json.loads(Path("p.json").read_text())
+    stored = json.loads(Path(lightning_gnn.__path__[0], "experiments/portfolio.json").read_text())
+    assert (made["settings"], made["candidates"]) == (stored["settings"], stored["candidates"])
+    assert (
+        made["datasets"]["digits"]["trials"].keys() == stored["datasets"]["digits"]["trials"].keys()
+    )
+    brief = ["--only", "digits", "--models", "auto", "--runs", "1", "--time_limit", "2"]
+    assert re.search(
+        r"digits +accuracy +auto, 2 s +0\.\d+", program("benchmarks/defaults.py", *brief)
+    )

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import runpy
 from pathlib import Path
 
@@ -173,4 +174,4 @@ def test_recipe(name, monkeypatch, capsys):
     path = ogb_folder() if name == "esol" else write(rows, "smiles,a,b")
     monkeypatch.setattr("sys.argv", [name, str(path), "--seeds", "1", "--epochs", "1"])
     runpy.run_path(str(Path(__file__).parent.parent / "recipes" / f"{name}.py"))
-    assert "+- 0.000" in capsys.readouterr().out
+    assert re.search(r"GIN, seed 0: val \d\.\d+, test \d\.\d+", capsys.readouterr().out)
