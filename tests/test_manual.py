@@ -38,6 +38,7 @@ SHORTENINGS = {
     r"(--trainer.devices|--trainer.num_nodes|check_val_every_n_epoch) \d+": r"\1 1",
     r"--trainer.max_epochs \d+": "",
     r"--data.dataset.nodes \d+": "--data.dataset.nodes 500",
+    r"--time_limit \d+": "--time_limit 2",
     r"^srun |torchrun .* -m (?=lightning_gnn)": "",
 }
 PYG_FOLDERS = {
@@ -55,10 +56,14 @@ def shape(text):
     """
     lines = []
     for line in filter(None, map(str.strip, text.splitlines())):
+        if line.startswith(("The model does not beat", "Stopping ")):
+            continue
+        if line.startswith("Epoch "):  # the progress bar
+            line = f"Epoch {line.split()[-2]}"
         line = re.sub(r"[━─╸╺]+", "-", " ".join(line.split()))
         line = re.sub(r"(?<=^Bottleneck:).*|(?<=epoch )\d+|(?<=parameters, on )[^;]+", "#", line)
         if re.search(r"\d\.\d", line):
-            line = re.sub(r"-?\d[\d.]*(e[-+]\d+)?", "#", line)
+            line = re.sub(r"[-+]?\d[\d.]*(e[-+]\d+)?", "#", line)
             if " " not in line:  # a row of a prediction file, whose class may change
                 line = re.sub(r"[^,]+", "#", line)
         lines.append(line)
@@ -97,7 +102,8 @@ class Reader:
         language, code = example["language"], example["code"]
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             if language == "python":
-                code = re.sub(r"max_epochs=\d+", "max_epochs=2", code) if self.shorten else code
+                if self.shorten:
+                    code = re.sub(r"(max_epochs|time_limit)=\d+", r"\1=2", code)
                 exec(code, self.namespace)
             elif language == "sh":
                 for line in shell_lines(code):
@@ -117,7 +123,7 @@ class Reader:
             words = shlex.split(line, comments=True)[1:]
             if family := re.search(rf"({'|'.join(PYG_FOLDERS)})/", line):
                 words += ["--data.dataset.root", str(self.data_root(PYG_FOLDERS[family[1]]))]
-            if words[0] == "fit" and self.shorten:
+            if words[0] in ("fit", "compare") and self.shorten:
                 words += ["--trainer.max_epochs", "2" if "--ckpt_path" in words else "1"]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", GraphWarning)
@@ -234,6 +240,23 @@ def test_the_accuracy_table_gives_the_means_of_the_recorded_seeds():
             assert int(cells[4]) == len(scores), line
             compared.add((cells[0], cells[1]))
     assert compared == set(recorded)
+
+
+def test_the_table_without_tuning_gives_the_means_of_the_recorded_runs():
+    with (DOCS / "defaults.csv").open(encoding="utf-8") as file:
+        runs = list(csv.DictReader(file))
+    table = prose(DOCS / "results.md").split("## Without tuning")[1].split("\n## ")[0]
+    rows = [line.strip("|").split("|") for line in table.splitlines() if "±" in line]
+    assert {row[0].strip() for row in rows} == {run["data"] for run in runs}
+    for row in rows:
+        data, metric, defaults, _, auto, limit, mlp, gcn, _ = map(str.strip, row)
+        cells = {"defaults": defaults, f"auto, {limit}": auto, "mlp": mlp, "gcn": gcn}
+        for model, cell in cells.items():
+            scores = [float(r["test"]) for r in runs if (r["data"], r["model"]) == (data, model)]
+            assert len(scores) == (3 if cell else 0)
+            if cell:
+                mean = float(cell.split()[0]) / (1 if metric == "RMSE" else 100)
+                assert mean == pytest.approx(statistics.mean(scores), abs=6e-4)
 
 
 def rewrite_outputs(page):
