@@ -27,10 +27,11 @@ from lightning_gnn.training.runs.console import tidy_libraries
 FIRST_RUN = 105
 # With so few validation items, a score is the mean of several runs.
 TINY_VALIDATION, RUNS_IF_TINY = 100, 3
+SEEN = [name for name in DATASETS if name != "Facebook"]
 
 flags = argparse.ArgumentParser(description=__doc__)
 flags.add_argument("--root", type=Path, default=Path("data"), help="see public_data.py")
-flags.add_argument("--only", nargs="+", choices=DATASETS, default=list(DATASETS), metavar="NAME")
+flags.add_argument("--only", nargs="+", choices=DATASETS, default=SEEN, metavar="NAME")
 flags.add_argument("--seconds", type=float, default=25, help="the limit of one run")
 flags.add_argument("--file", type=Path, default=Path(portfolio.__file__).with_suffix(".json"))
 args = flags.parse_args()

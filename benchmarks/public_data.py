@@ -126,7 +126,7 @@ DATASETS: dict[str, Open] = {
     "PubMed": planetoid("PubMed"),
     "digits": lambda root, number: GraphDataModule("digits", "node"),
     "Photo": photo,
-    "Facebook": tables(
+    "Facebook": tables(  # kept out of the portfolio, as data that nothing was chosen on
         "tables/musae_facebook",
         "facebook_edges.csv",
         random_nodes,
