@@ -9,6 +9,12 @@ from typing import Any
 
 __all__ = ["GraphWarning", "InputError"]
 
+# The limits of the options that size a model or a step. A slip of the finger beyond them would take
+# all memory before any error came.
+MAX_WIDTH = 32_768  # channels, heads or columns
+MAX_DEPTH = 10_000  # layers, hops, steps or folds
+MAX_DRAWS = 1_000_000  # neighbours or negatives for one item
+
 
 class InputError(ValueError):
     """Data, an option or a file cannot be used. The message gives the cause and the remedy.
@@ -55,10 +61,12 @@ def check_choice(option: str, value: Any, choices: Iterable[Any]) -> None:
         raise InputError(f"{option}={value!r} is not known. Use one of {listed}.")
 
 
-def check_count(option: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but an integer of at least ``least``."""
+def check_count(option: str, value: Any, least: int = 1, most: float = math.inf) -> None:
+    """Refuse anything but an integer from ``least`` to ``most``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{option}={value!r} cannot work. Use an integer of at least {least}.")
+    if int(value) > most:
+        raise InputError(f"{option}={value:,} is more than the limit of {most:,}. Use less.")
 
 
 def check_range(

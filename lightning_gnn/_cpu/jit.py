@@ -1,6 +1,7 @@
 """Compile CPU kernels with Numba, and spread them over threads."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core.caching import FunctionCache
 
 from lightning_gnn._cpu.threads import run_in_parallel
 
@@ -15,16 +17,33 @@ from lightning_gnn._cpu.threads import run_in_parallel
 PARALLEL_WORK = 500_000
 
 
+class _ForgivingCache(FunctionCache):
+    """A damaged file or a full disk costs a compilation, and does not end the run."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # each kind of damage raises something else
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile ``function`` on first use, serial and without the GIL.
 
     Numba's ``parallel=True`` hangs forked processes and changes torch's thread count.
     """
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no writable folder for the cache: compile in every process instead
-        return numba.njit(**options)(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    # This is what cache=True does with Numba's own class. It raises if no folder is writable, and
+    # every process then compiles.
+    with suppress(RuntimeError):
+        compiled._cache = _ForgivingCache(function)
+    return compiled
 
 
 def threads_for(work: int) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 import lightning_gnn
+from lightning_gnn._support.files import local_path
 from lightning_gnn.checks import (
     attention,
     edges,
@@ -23,7 +24,7 @@ from lightning_gnn.checks import (
 )
 from lightning_gnn.checks.findings import Finding, Findings, NotApplicable
 from lightning_gnn.checks.trial import Trial
-from lightning_gnn.errors import GraphWarning, InputError, check_count, check_range
+from lightning_gnn.errors import MAX_DEPTH, GraphWarning, InputError, check_count, check_range
 from lightning_gnn.training import GraphDataModule, GraphModule
 from lightning_gnn.training.runs import console, folder
 
@@ -93,11 +94,11 @@ def check(
             "Pass GraphModule(encoder) and GraphDataModule(dataset)."
         )
     check_count("seed", seed, 0)
-    check_count("batches", batches)
+    check_count("batches", batches, most=MAX_DEPTH)
     if memory is not None:
         check_range("memory", memory)
     if out is not None:
-        out = Path(out).expanduser()
+        out = local_path(out)
         folder.check_writable(out)
     checked_model = model
 

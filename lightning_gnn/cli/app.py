@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lightning as L
@@ -16,6 +17,7 @@ from jsonargparse import Namespace
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from lightning_gnn._support.files import writing
 from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.cli.names import short_names
@@ -44,16 +46,19 @@ def launch(command: str, arguments: list[str], start: float) -> None:
 @contextmanager
 def as_a_command() -> Iterator[None]:
     """Show warnings without source lines, and Lightning's refusals as errors in the input."""
-    with console.tidy_libraries():
+    with console.tidy_libraries(), writing(None):
         warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
         warnings.filterwarnings("ignore", message=r"(?s).*(kept init_args|JsonargparseDeprec)")
         warnings.showwarning = console.show_warning
         try:
             yield
+        except InputError:
+            raise
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             # What Lightning itself raises is about one of its options. All else is a bug.
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            if not (frame.filename.startswith(L.__path__[0]) and "raise" in (frame.line or "")):
+            in_lightning = Path(frame.filename).is_relative_to(L.__path__[0])
+            if not (in_lightning and "raise" in (frame.line or "")):
                 raise
             raise InputError(f"{error} (See the --trainer options.)") from error
 
@@ -235,7 +240,7 @@ def _parse(
     def attempt(plugins: dict[str, Any], arguments: list[str]) -> Namespace:
         # Configs go first, so that flags override them and not the reverse.
         flags = [f"--config={json.dumps(config)}" for config in (plugins, *configs)]
-        return parser.parse_args([*flags, *arguments])
+        return parser.parse_args([*flags, *arguments], env=False)
 
     plugins = _default_plugins()
     first = next(

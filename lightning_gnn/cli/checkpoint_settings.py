@@ -4,7 +4,7 @@ from typing import Any
 
 import lightning as L
 
-from lightning_gnn.component import check_stored
+from lightning_gnn.component import agrees, check_stored
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.training import GraphDataModule
 from lightning_gnn.training.checkpoint import checkpoints, provenance
@@ -70,7 +70,9 @@ class SameData(L.Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         data: GraphDataModule = trainer.datamodule
         stored, current = self.origin.get("data", {}), data.config()
-        same_options = all(stored.get(k) == current[k] for k in ("dataset", "add_reverse_edges"))
+        same_options = all(
+            agrees(stored.get(name), current[name]) for name in ("dataset", "add_reverse_edges")
+        )
         if current["dataset"] is None or not same_options:
             return
         if self.dataset_was_typed and stage == "predict":

@@ -8,6 +8,7 @@ import lightning as L
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError
@@ -95,7 +96,7 @@ def predict(call: Invocation) -> None:
     pairs = call.options["pairs"]
     call.data.ask(pairs=pairs, top_k=call.options["top_k"])
     inputs = [call.data.config(), call.model.task.config()]
-    pairs_file = pairs and str(Path(pairs).expanduser().resolve())
+    pairs_file = pairs and str(local_path(pairs).resolve())
     if json.dumps(str(writer.path.resolve())) in json.dumps([inputs, pairs_file]):
         raise InputError(f"--output {writer.path} is one of the data's files. Choose another name.")
     trainer = _trainer(call, writer)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.errors import InputError, suggest
 from lightning_gnn.graph import Graph
@@ -36,7 +37,7 @@ class PyGDataset(Dataset):
     ) -> None:
         self.name, self.options, self.roles = name, options or {}, roles
         # Stored resolved, so that a checkpoint finds the files from any working folder.
-        self.root = self._init_args["root"] = str(Path(root).expanduser().resolve())
+        self.root = self._init_args["root"] = str(local_path(root).resolve())
         self._opened: Any = None
 
     def prepare(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lightning_gnn.datasets.base import Dataset
-from lightning_gnn.errors import check_choice, check_count, check_range
+from lightning_gnn.errors import MAX_WIDTH, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph
 
 # Class centres are added to so many rows at a time, which avoids a second feature matrix.
@@ -56,9 +56,9 @@ class SyntheticDataset(Dataset):
         seed: int = 0,
     ) -> None:
         check_choice("kind", kind, ("block", "power_law"))
-        check_count("classes", classes, 2)
-        check_count("nodes", nodes, 2 * classes)
-        check_count("features", features)
+        check_count("classes", classes, 2, most=MAX_WIDTH)
+        check_count("nodes", nodes, 2 * classes, most=200_000_000)
+        check_count("features", features, most=MAX_WIDTH)
         check_count("seed", seed, 0)
         check_range("degree", degree, ends="[)")
         check_range("homophily", homophily, 0, 1, "[]")

@@ -11,7 +11,8 @@ import lightning as L
 import torch
 from torch import Tensor
 
-from lightning_gnn._support.files import replacing
+from lightning_gnn._support.files import read_record, replacing
+from lightning_gnn._support.logs import read_log
 from lightning_gnn.diagnostics import outcomes, report
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, Graph
@@ -140,12 +141,12 @@ def _map_of_items(points: Rows, scored: Rows, classes: list[str] | None) -> dict
 
 
 def read(folder: Path) -> dict[str, Any]:
-    """``diagnostics.json``, if there is one."""
+    """``diagnostics.json``, if there is a whole one."""
     path = folder / "diagnostics.json"
-    diagnostics = json.loads(path.read_text()) if path.exists() else {}
-    if diagnostics.get("format", FORMAT) > FORMAT:
-        raise InputError(f"{path} has a format that this lightning-gnn does not know. Upgrade it.")
-    return diagnostics
+    diagnostics = read_record(path, FORMAT)
+    if diagnostics is None and path.exists():
+        warn(f"{path} is damaged, so the report lacks the figures that it held.")
+    return diagnostics or {}
 
 
 def write(
@@ -153,7 +154,7 @@ def write(
 ) -> dict[str, Any]:
     """Write ``report.html`` from the folder's other files, and return the diagnostics."""
     diagnostics = read(folder)
-    epochs, leaderboard = (_rows(folder / name) for name in ("metrics.csv", "leaderboard.csv"))
+    epochs, leaderboard = read_log(folder / "metrics.csv"), _rows(folder / "leaderboard.csv")
     with replacing(folder / "report.html") as file:
         file.write(report.page(result, model, notes, epochs, diagnostics, leaderboard))
     return diagnostics
@@ -162,5 +163,5 @@ def write(
 def _rows(path: Path) -> list[dict[str, str]]:
     if not path.exists():
         return []
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8", errors="replace") as file:
         return list(csv.DictReader(file))

@@ -8,7 +8,7 @@ from torch.nn.functional import leaky_relu
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.stack import LayerStack
-from lightning_gnn.errors import InputError, check_count, check_range
+from lightning_gnn.errors import MAX_WIDTH, InputError, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
 from lightning_gnn.ops.edgewise import softmax_with_prior
@@ -63,7 +63,7 @@ class GAT(LayerStack):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        check_count("heads", heads)
+        check_count("heads", heads, most=MAX_WIDTH)
         check_range("attention_dropout", attention_dropout, 0, 1, "[)")
         check_range("negative_slope", negative_slope, ends="[)")
         if concat and self.conv_dim % heads:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.stack import LayerStack
-from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.errors import MAX_WIDTH, InputError, check_choice, check_count
 from lightning_gnn.graph import Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
 from lightning_gnn.ops.edgewise import softmax_with_prior
@@ -58,7 +58,7 @@ class MPNN(LayerStack):
             raise InputError("heads has no effect alone. Set aggregation='attention' too.")
         default_heads = 4 if aggregation == "attention" else 1
         self._heads = default_heads if heads is None else heads
-        check_count("heads", self._heads)
+        check_count("heads", self._heads, most=MAX_WIDTH)
         if self.conv_dim % self._heads:
             raise InputError(f"{self._heads} heads do not divide {self.conv_dim}. Change hidden.")
         self.aggregation = aggregation

@@ -8,7 +8,7 @@ import torch_geometric.nn.conv
 from torch import Tensor, nn
 
 from lightning_gnn.encoders.stack import LayerStack
-from lightning_gnn.errors import InputError, check_count, suggest
+from lightning_gnn.errors import MAX_WIDTH, InputError, check_count, suggest
 from lightning_gnn.graph import Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, dense
 
@@ -56,7 +56,7 @@ class PyGEncoder(LayerStack):
         self.conv_class = _conv_class(conv)
         self.takes = set(inspect.signature(self.conv_class).parameters)
         if heads is not None:
-            check_count("heads", heads)
+            check_count("heads", heads, most=MAX_WIDTH)
             if "heads" not in self.takes or "heads" in self.conv_args:
                 raise InputError(f"{conv} has no heads, or conv_args gives them. Leave heads out.")
             self.conv_args["heads"] = heads

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.stack import LayerStack
-from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.errors import MAX_WIDTH, InputError, check_choice, check_count
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.csr import pointers
 from lightning_gnn.graph.features import Features, SparseRows, dense, head
@@ -59,7 +59,7 @@ class RGCN(LayerStack):
         check_choice("aggregation", aggregation, ("mean", "sum"))
         for name, value in (("bases", bases), ("blocks", blocks)):
             if value is not None:
-                check_count(name, value)
+                check_count(name, value, most=MAX_WIDTH)
         if bases and blocks:
             raise InputError("bases and blocks are two decompositions. Set one of them.")
         if self.conv_dim % (blocks or 1):

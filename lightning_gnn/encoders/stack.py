@@ -14,7 +14,7 @@ from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.virtual import VirtualNode
-from lightning_gnn.errors import InputError, check_choice, check_count, check_range
+from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, dense, head
 
@@ -88,8 +88,8 @@ class LayerStack(Encoder):
         virtual_node: bool = False,
     ) -> None:
         super().__init__()
-        check_count("hidden", hidden, 2 if ego else 1)
-        check_count("layers", layers)
+        check_count("hidden", hidden, 2 if ego else 1, most=MAX_WIDTH)
+        check_count("layers", layers, most=MAX_DEPTH)
         check_range("dropout", dropout, 0, 1, "[)")
         check_range("input_dropout", input_dropout, 0, 1, "[)")
         check_choice("activation", activation, [*ACTIVATIONS, "prelu"])

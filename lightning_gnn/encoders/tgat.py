@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.stack import LayerStack
-from lightning_gnn.errors import InputError, check_choice, check_count, check_range
+from lightning_gnn.errors import MAX_WIDTH, InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
 from lightning_gnn.ops.ages import encode_ages
@@ -60,8 +60,8 @@ class TGAT(LayerStack):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        check_count("heads", heads)
-        check_count("time_dim", time_dim, 2)
+        check_count("heads", heads, most=MAX_WIDTH)
+        check_count("time_dim", time_dim, 2, most=MAX_WIDTH)
         check_choice("time_encoding", time_encoding, ("log", "linear"))
         check_range("attention_dropout", attention_dropout, 0, 1, "[)")
         if self.conv_dim % heads:

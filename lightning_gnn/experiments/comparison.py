@@ -12,7 +12,7 @@ import lightning as L
 import pyarrow as pa
 from filelock import Timeout
 
-from lightning_gnn._support.files import replacing
+from lightning_gnn._support.files import local_path, read_record, replacing
 from lightning_gnn._support.terminal import console
 from lightning_gnn.component import agrees
 from lightning_gnn.errors import InputError, check_count, printable, suggest
@@ -154,10 +154,7 @@ def _folder_names(entrants: Mapping[str, Entrant]) -> dict[str, str]:
 def _claim(out: str | Path | None) -> Path:
     if out is None or not Path(out, RECORD).expanduser().exists():
         return folder.claim(out, "compare", Path())
-    try:
-        return folder.lock(Path(out).expanduser())
-    except Timeout:
-        raise InputError(f"A comparison is running in {out}. Choose another --out.") from None
+    return folder.reclaim(local_path(out))
 
 
 def _result(entrant: Entrant, seed: int, splits: bool, out: Path, key: str) -> dict[str, Any]:
@@ -178,8 +175,9 @@ def _result(entrant: Entrant, seed: int, splits: bool, out: Path, key: str) -> d
         "data files": data.source.fingerprint,
     }
     _check_unchanged(out, key, settings)
-    result_file, last = out / key / "result.json", out / key / "last.ckpt"
-    if not result_file.exists():
+    stored = read_record(out / key / "result.json", folder.RESULT_FORMAT) or {}
+    last = out / key / "last.ckpt"
+    if not stored.keys() >= {"metrics", "protocol"}:  # a damaged one is scored again
         if not last.exists():  # a run that was killed in its first epoch begins again
             (out / key / "best.ckpt").unlink(missing_ok=True)
             (out / key / "metrics.csv").unlink(missing_ok=True)
@@ -188,7 +186,7 @@ def _result(entrant: Entrant, seed: int, splits: bool, out: Path, key: str) -> d
         with fitting.fresh_callbacks(options):
             result = fitting.run(model, data, out / key, seed=seed, **options)
         return {"metrics": result.metrics, "protocol": result.protocol}
-    return json.loads(result_file.read_text())
+    return stored
 
 
 def _with_split(task: Task, data: GraphDataModule, index: int) -> Task:
@@ -208,9 +206,12 @@ def _with_split(task: Task, data: GraphDataModule, index: int) -> Task:
 def _check_unchanged(out: Path, key: str, settings: dict[str, Any]) -> None:
     """Record what a run is, so that a later call cannot take it for another."""
     path = out / RECORD
-    record: Any = json.loads(path.read_text()) if path.exists() else {"format": FORMAT, "runs": {}}
-    if record["format"] > FORMAT:
-        raise InputError(f"{path} has a format that this lightning-gnn does not know. Upgrade it.")
+    record: Any = read_record(path, FORMAT) if path.exists() else {"format": FORMAT, "runs": {}}
+    if record is None or "runs" not in record:
+        raise InputError(
+            f"{path} is damaged, so the runs beside it cannot be told from others. Restore it, or "
+            "choose another --out."
+        )
     settings = json.loads(json.dumps(settings))
     earlier = record["runs"].get(key, settings) if any((out / key).glob("*.ckpt")) else settings
     if changed := [part for part in settings if not agrees(earlier[part], settings[part])]:

@@ -1,5 +1,6 @@
 """The edges that one layer passes messages over."""
 
+from lightning_gnn.graph.bounds import check_mask
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -150,6 +151,7 @@ class Block(Cached):
 
     def keep(self, mask: Tensor) -> "Block":
         """Only the edges where ``mask`` is true. The others no longer count in the degrees."""
+        check_mask("The mask", mask, self.csr.num_edges)
         dropped = self._derive(self.csr.keep(~mask), self.totals, lambda values: values[~mask])
         lost = edge_totals(dropped.csr.row == dropped.csr.col, dropped.weight, self.totals)
         if dropped.sample_weight is not None:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn.graph import kernels
+from lightning_gnn.errors import InputError
+from lightning_gnn.graph import bounds, kernels
 from lightning_gnn.graph.cache import Cached, digest, memoized
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.kernels import on_tensors
@@ -28,6 +29,8 @@ class CSR(Cached):
     features and attention scores are separate tensors with one row for each slot. A method that
     reorders or drops edges therefore also returns an index with which to gather such tensors.
 
+    The arrays are checked once, and must not be written to afterwards.
+
     Args:
         rowptr: ``[rows + 1]`` int64. Row ``i`` has the slots ``rowptr[i]:rowptr[i + 1]``.
         col: ``[edges]`` int32, the column of each slot.
@@ -43,6 +46,19 @@ class CSR(Cached):
     """
 
     def __init__(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
+        bounds.check_size("num_cols", num_cols)
+        bounds.check_indices("col", col, num_cols)
+        bounds.check_pointers("rowptr", rowptr, len(col))
+        self._set(rowptr, col, num_cols)
+
+    @staticmethod
+    def _trusted(rowptr: Tensor, col: Tensor, num_cols: int) -> "CSR":
+        """A CSR of arrays that are known to be valid, which are therefore not read."""
+        csr = CSR.__new__(CSR)
+        csr._set(rowptr, col, num_cols)
+        return csr
+
+    def _set(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
         self.rowptr = rowptr.long().contiguous()
         self.col = col.int().contiguous()
         self.num_rows = rowptr.shape[0] - 1
@@ -53,13 +69,18 @@ class CSR(Cached):
     @staticmethod
     def from_pairs(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["CSR", Tensor]:
         """Sort pairs by row, stably. Also returns for each slot the position of its pair."""
+        for name, indices, size in (("row", row, num_rows), ("col", col, num_cols)):
+            bounds.check_size(f"num_{name}s", size)
+            bounds.check_indices(name, indices, size)
+        if len(row) != len(col):
+            raise InputError(f"row has {len(row)} entries and col {len(col)}. Make them equal.")
         if row.is_cpu:
             rowptr, order = on_tensors(kernels.counting_sort, row.int(), num_rows)
         else:
             sorted_rows, order = row.sort(stable=True)  # bincount would wait for the device
             all_rows = torch.arange(num_rows + 1, device=row.device, dtype=row.dtype)
             rowptr = torch.searchsorted(sorted_rows, all_rows)
-        return CSR(rowptr, gathered(col.int(), order), num_cols), order
+        return CSR._trusted(rowptr, gathered(col.int(), order), num_cols), order
 
     @property
     def device(self) -> torch.device:
@@ -105,6 +126,8 @@ class CSR(Cached):
 
     def head(self, rows: int, num_cols: int) -> "CSR":
         """A view of the first rows, whose columns must all lie below ``num_cols``."""
+        if not 0 <= rows <= self.num_rows:
+            raise InputError(f"rows={rows} cannot work. Use 0 to {self.num_rows}.")
         host = self._host and self._host.head(rows, num_cols)
         num_edges = host.num_edges if host else int(self.rowptr[rows])
         view = CSR(self.rowptr[: rows + 1], self.col[:num_edges], num_cols)
@@ -113,10 +136,12 @@ class CSR(Cached):
 
     def keep(self, mask: Tensor) -> "CSR":
         """Only the slots where ``mask`` is true."""
-        return CSR(pointers(mask)[self.rowptr], self.col[mask], self.num_cols)
+        bounds.check_mask("The mask", mask, self.num_edges)
+        return CSR._trusted(pointers(mask)[self.rowptr], self.col[mask], self.num_cols)
 
     def take(self, rows: Tensor) -> tuple["CSR", Tensor]:
         """The given rows in their order, and the slots that their edges came from."""
+        bounds.check_indices("rows", rows, self.num_rows)
         starts = gathered(self.rowptr[:-1], rows)
         counts = gathered(self.rowptr[1:], rows) - starts
         rowptr = pointers(counts)
@@ -126,7 +151,7 @@ class CSR(Cached):
             slots = torch.repeat_interleave(starts - rowptr[:-1], counts)
             slots += self._range(len(slots))
             col = self.col[slots]
-        return CSR(rowptr, col, self.num_cols), slots
+        return CSR._trusted(rowptr, col, self.num_cols), slots
 
     def among(self, nodes: Tensor, groups: Tensor | None = None) -> tuple["CSR", Tensor]:
         """The subgraph that ``nodes`` induce, and the slots that its edges came from. CPU only.
@@ -138,9 +163,13 @@ class CSR(Cached):
         """
         if groups is None:
             groups = torch.tensor([0, len(nodes)])
+        bounds.check_indices("nodes", nodes, min(self.num_rows, self.num_cols))
+        bounds.check_pointers("groups", groups, len(nodes))
         table = renumbering_table(self.num_cols)
-        rowptr, col, slots = on_tensors(kernels.induce, self.rowptr, self.col, nodes, groups, table)
-        return CSR(rowptr, col, len(nodes)), slots
+        rowptr, col, slots = on_tensors(
+            kernels.induce, self.rowptr, self.col, self.num_cols, nodes.long(), groups.long(), table
+        )
+        return CSR._trusted(rowptr, col, len(nodes)), slots
 
     def with_one_loop(self) -> tuple[Tensor, "CSR", Tensor]:
         """Remove all self-loops, and then append exactly one to each row.
@@ -184,6 +213,7 @@ class CSR(Cached):
             The new CSR, and for each of its slots an index into
             ``cat([values of the slots, values of the rows' loops])``.
         """
+        bounds.check_mask("rows", rows, self.num_rows)
         added = pointers(rows)
         rowptr = self.rowptr + added
         looped = (~rows).byte().argsort(stable=True)[: int(added[-1]) if count is None else count]
@@ -224,7 +254,7 @@ class CSR(Cached):
             moved = CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols)
             if self.col.is_cpu:
                 # A view, since a reference to this object would form a cycle through its cache.
-                moved._host = CSR(self.rowptr, self.col, self.num_cols)
+                moved._host = CSR._trusted(self.rowptr, self.col, self.num_cols)
             return moved
 
         return self.cached(device, move)

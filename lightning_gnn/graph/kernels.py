@@ -89,7 +89,7 @@ def _append_inside(col: Array, start: int, end: int, bits: Array, slots: Array, 
 
 @kernel
 def induce(
-    rowptr: Array, col: Array, nodes: Array, groups: Array, local: Array
+    rowptr: Array, col: Array, num_cols: int, nodes: Array, groups: Array, local: Array
 ) -> tuple[Array, Array, Array]:
     """The edges within each group ``nodes[groups[g] : groups[g + 1]]``, whose nodes are distinct.
 
@@ -99,7 +99,7 @@ def induce(
     starts, ends = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
     for i in range(len(nodes)):
         starts[i], ends[i] = rowptr[np.uint64(nodes[i])], rowptr[np.uint64(nodes[i] + 1)]
-    bits = np.zeros(len(rowptr) // 64 + 1, np.uint64)
+    bits = np.zeros(num_cols // 64 + 1, np.uint64)
     pointer = np.zeros(len(nodes) + 1, np.int64)
     capacity = min((ends - starts).sum(), 32 * len(nodes)) + 1
     sources, slots = np.empty(capacity, np.int32), np.empty(capacity, np.int64)
@@ -108,7 +108,10 @@ def induce(
         members = range(groups[group], groups[group + 1])
         group_start = count
         for i in members:
-            bits[nodes[i] >> 6] |= np.uint64(1) << np.uint64(nodes[i] & 63)
+            bit = np.uint64(1) << np.uint64(nodes[i] & 63)
+            if bits[nodes[i] >> 6] & bit:
+                raise ValueError("A node is listed twice. Give each once, as nodes.unique() does.")
+            bits[nodes[i] >> 6] |= bit
         for i in members:
             ahead = min(i + ROWS_AHEAD, len(nodes) - 1)
             prefetch(col, starts[ahead], min(ends[ahead] - starts[ahead] + 15, COLUMNS_AHEAD))

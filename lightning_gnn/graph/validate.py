@@ -1,6 +1,7 @@
 """Checks on the arrays that make a graph. Kernels do not check bounds, so these must."""
 
 import warnings
+from lightning_gnn.graph.bounds import check_indices, check_pointers, is_integer
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from lightning_gnn.graph.features import SparseRows, stored
 from lightning_gnn.graph.schema import Schema
 
 MAX_NODES = 2**31 - 1
+# Without num_nodes, at most so many nodes may be implied by a gap in the numbering.
+MAX_UNNAMED_NODES = 100_000_000
 MAX_TYPES = 100_000
 MASKS = ("train_mask", "val_mask", "test_mask")
 _RESERVED = {"x", "edge_index", "n_id", "e_id", "batch", "num_nodes"}
@@ -21,10 +24,13 @@ _RESERVED = {"x", "edge_index", "n_id", "e_id", "batch", "num_nodes"}
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """A tensor, array, list or SciPy sparse matrix as a plain CPU tensor."""
-    if hasattr(value, "tocoo"):
-        coo = value.tocoo()
-        index = torch.from_numpy(np.stack([coo.row, coo.col]))
-        return torch.sparse_coo_tensor(index, coo.data, coo.shape, check_invariants=True)
+    if hasattr(value, "tocoo") or getattr(value, "layout", torch.strided) is not torch.strided:
+        try:
+            return _checked_sparse(value)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{name} is no valid sparse matrix ({error}). Correct its indices or its shape."
+            ) from error
     if hasattr(value, "as_tensor"):  # PyG's EdgeIndex
         value = value.as_tensor()
     if isinstance(value, np.memmap) and value.dtype.kind in "fiub" and value.dtype.isnative:
@@ -38,6 +44,29 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return tensor.detach().cpu()
 
 
+def _checked_sparse(matrix: Any) -> Tensor:
+    """Neither SciPy nor torch checks a sparse matrix's indices before it follows them."""
+    if hasattr(matrix, "tocoo"):
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()
+        coo = matrix.tocoo()
+        index = torch.from_numpy(np.stack([coo.row, coo.col]))
+        return torch.sparse_coo_tensor(index, coo.data, coo.shape, check_invariants=True)
+    matrix = matrix.detach().cpu()
+    if matrix.layout is torch.sparse_coo:
+        parts = matrix._indices(), matrix._values()
+        return torch.sparse_coo_tensor(*parts, matrix.shape, check_invariants=True)
+    # Torch's own check would also refuse unsorted and repeated columns, which do no harm.
+    by_rows = matrix.layout in (torch.sparse_csr, torch.sparse_bsr)
+    pointers = matrix.crow_indices() if by_rows else matrix.ccol_indices()
+    indices = matrix.col_indices() if by_rows else matrix.row_indices()
+    check_pointers("its pointers", pointers, len(indices))
+    check_indices("an index", indices, matrix.shape[by_rows])
+    if len(pointers) > matrix.shape[not by_rows] + 1 or len(matrix.values()) != len(indices):
+        raise ValueError("its arrays do not fit its shape")
+    return matrix
+
+
 def shared(mapped: np.ndarray) -> Tensor:
     """A memory-mapped array as a tensor, without reading it. Nothing here writes to it."""
     with warnings.catch_warnings():
@@ -48,7 +77,7 @@ def shared(mapped: np.ndarray) -> Tensor:
 def as_indices(name: str, value: Any) -> Tensor:
     """A one-dimensional int64 tensor."""
     tensor = as_tensor(name, value)
-    if tensor.dim() != 1 or (tensor.numel() and not _is_integer(tensor)):
+    if tensor.dim() != 1 or (tensor.numel() and not is_integer(tensor)):
         remedy = "Use mask.nonzero().flatten()." if tensor.dtype is torch.bool else "Pass indices."
         raise InputError(
             f"{name} must be a list of integers, but has shape {list(tensor.shape)} and type "
@@ -77,7 +106,7 @@ def checked_edges(value: Any, num_nodes: int | None) -> tuple[Tensor, int]:
         )
     if edges.numel() == 0:
         edges = torch.empty(2, 0, dtype=torch.long)
-    if edges.dim() != 2 or len(edges) != 2 or not _is_integer(edges):
+    if edges.dim() != 2 or len(edges) != 2 or not is_integer(edges):
         raise InputError(
             f"edge_index has shape {list(edges.shape)} and type {edges.dtype}. Pass integers of "
             "shape [2, edges]: sources, then destinations. Transpose a list of pairs."
@@ -85,6 +114,11 @@ def checked_edges(value: Any, num_nodes: int | None) -> tuple[Tensor, int]:
     low, high = _extremes(edges)
     if num_nodes is None:
         num_nodes = high + 1
+        if MAX_NODES >= num_nodes > MAX_UNNAMED_NODES + edges.numel():
+            raise InputError(
+                f"edge_index names node {high:,} in only {edges.shape[1]:,} edges, so these seem "
+                "to be ids. Number the nodes from 0 without gaps, or pass num_nodes."
+            )
     if not 0 < num_nodes <= MAX_NODES:
         raise InputError(
             f"The graph has {num_nodes:,} nodes, but needs between 1 and {MAX_NODES:,}. "
@@ -207,7 +241,3 @@ def check_finite(name: str, role: str, x: Tensor | SparseRows) -> None:
 
 def _extremes(indices: Tensor) -> Iterable[int]:
     return map(int, torch.aminmax(indices)) if indices.numel() else (0, -1)
-
-
-def _is_integer(tensor: Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype is torch.bool)

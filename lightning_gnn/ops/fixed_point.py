@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.ops import backend
+from lightning_gnn.ops.products import check_square_product
 
 
 def fixed_point(
@@ -20,6 +21,7 @@ def fixed_point(
     ``solve(product, constant, transposed)`` runs the iteration: with ``product(y) = A y`` for the
     forward pass, and with the transpose for backward.
     """
+    check_square_product(csr, weight, constant, constant)
     return _FixedPoint.apply(csr, solve, weight[:, None], constant)
 
 

@@ -71,15 +71,15 @@ class _EdgeApply(torch.autograd.Function):
         ctx: Any, csr: CSR, function: Any, reduce: Any, num_edge_inputs: int, *inputs: Tensor
     ) -> Tensor:
         ctx.csr, ctx.function, ctx.reduce = csr, function, reduce
-        ctx.num_edge_inputs = num_edge_inputs
+        ctx.num_edge_inputs, ctx.message_shape = num_edge_inputs, None
         ctx.chunks = list(edge_chunks(csr, inputs[1].shape[1]))
         chunks = ctx.chunks or [slice(0)]  # without edges, one call still gives the width
         if reduce is None:
             ctx.save_for_backward(None, *inputs)
-            return torch.cat([function(*_arguments(ctx, inputs, chunk)) for chunk in chunks])
+            return torch.cat([_messages(ctx, _arguments(ctx, inputs, chunk)) for chunk in chunks])
         out: Any = None
         for chunk in chunks:
-            messages = function(*_arguments(ctx, inputs, chunk))
+            messages = _messages(ctx, _arguments(ctx, inputs, chunk))
             if out is None:
                 identity = -torch.inf if reduce == "max" else 0
                 out = messages.new_full((csr.num_rows, messages.shape[1]), identity)
@@ -99,7 +99,7 @@ class _EdgeApply(torch.autograd.Function):
         if maxima is not None:
             ties = torch.zeros_like(maxima)
             for chunk in ctx.chunks:
-                is_max = ctx.function(*_arguments(ctx, inputs, chunk)) == maxima[csr.row[chunk]]
+                is_max = _messages(ctx, _arguments(ctx, inputs, chunk)) == maxima[csr.row[chunk]]
                 backend.select(ties).scatter_add(ties, csr.row[chunk], is_max.to(ties.dtype))
             grad = grad / ties.clamp_(min=1)
 
@@ -109,7 +109,7 @@ class _EdgeApply(torch.autograd.Function):
             arguments = [tensor.detach() for tensor in _arguments(ctx, inputs, chunk)]
             with torch.enable_grad():
                 leaves = [arguments[i].requires_grad_() for i in needed]
-                messages = ctx.function(*arguments)
+                messages = _messages(ctx, arguments)
             grad_messages = grad.index_select(0, csr.row[chunk]) if ctx.reduce else grad[chunk]
             if maxima is not None:
                 grad_messages *= messages == maxima[csr.row[chunk]]
@@ -123,6 +123,20 @@ class _EdgeApply(torch.autograd.Function):
                 else:
                     grads[i] += share
         return None, None, None, None, *map(grads.get, range(len(inputs)))
+
+
+def _messages(ctx: Any, arguments: Sequence[Tensor]) -> Tensor:
+    """The function's result for a chunk, in the shape that the kernels rely on."""
+    messages = ctx.function(*arguments)
+    if ctx.message_shape is None:
+        ctx.message_shape = messages.shape[1:]
+    count = len(arguments[0])
+    if messages.shape != (count, *ctx.message_shape) or (ctx.reduce and messages.dim() != 2):
+        raise InputError(
+            f"The message function gave the shape {list(messages.shape)} for {count} edges. "
+            f"Return [{count}, width], with the same width for every chunk."
+        )
+    return messages
 
 
 def _arguments(ctx: Any, inputs: Sequence[Tensor], chunk: slice) -> list[Tensor]:

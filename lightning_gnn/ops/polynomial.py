@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.ops import backend
+from lightning_gnn.ops.products import check_square_product
 
 
 def polynomial(
@@ -29,6 +30,8 @@ def polynomial(
         coefficients: ``[powers, inputs]``, float64 on the CPU.
         backward_coefficients: Give the inputs their gradients as if these were the coefficients.
     """
+    for x in inputs:
+        check_square_product(csr, weight, x, inputs[0])
     keep_states = torch.is_grad_enabled() and weight.requires_grad
     if backward_coefficients is None:
         backward_coefficients = coefficients

@@ -99,6 +99,17 @@ def check_rows(name: str, x: Tensor, count: int, heads: int = 1) -> None:
         )
 
 
+def check_square_product(csr: CSR, weight: Tensor, x: Tensor, like: Tensor) -> None:
+    """Refuse operands for which ``A x`` does not have the shape of both ``x`` and ``like``."""
+    check_rows("The state", x, csr.num_cols)
+    if csr.num_rows != csr.num_cols or weight.shape != (csr.num_edges,) or x.shape != like.shape:
+        raise InputError(
+            f"The matrix is {csr.num_rows} x {csr.num_cols} with {list(weight.shape)} entries, and "
+            f"the states are {list(x.shape)} and {list(like.shape)}. Give a square matrix with "
+            f"[{csr.num_edges}] entries, and states of one shape."
+        )
+
+
 def _transposed_spmm(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
     transposed, order = csr.transposed()
     if weight is not None:

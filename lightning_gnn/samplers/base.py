@@ -1,5 +1,6 @@
 """The base class of samplers."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -36,6 +37,19 @@ class Plan(Sequence[Proposal]):
 
     def __getitem__(self, index: Any) -> Proposal:  # type: ignore[override]
         return self._propose(self._steps[index])
+
+
+def _with_checked_nodes(draw: Callable[..., Batch]) -> Callable[..., Batch]:
+    """Kernels trust their indices, and plugins call ``draw`` as well as ``sample``."""
+
+    @functools.wraps(draw)
+    def checked(self: "Sampler", graph: Graph, seeds: Seeds, *args: Any, **kwargs: Any) -> Batch:
+        check_nodes("Seeds.nodes", seeds.nodes, graph.num_nodes)
+        if seeds.region is not None:
+            check_nodes("The region", seeds.region, graph.num_nodes)
+        return draw(self, graph, seeds, *args, **kwargs)
+
+    return checked
 
 
 class Sampler(Component, ABC):
@@ -80,9 +94,14 @@ class Sampler(Component, ABC):
     threadsafe: bool = True
     batch_size: int | None = None
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "draw" in vars(cls):
+            cls.draw = _with_checked_nodes(cls.draw)  # type: ignore[method-assign]
+
     @abstractmethod
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
-        """Build the mini-batch, usually with ``Batch.sampled``. ``sample`` checked the seeds."""
+        """Build the mini-batch, usually with ``Batch.sampled``. The seeds have been checked."""
 
     def sample(self, graph: Graph, seeds: Seeds, seed: int = 0) -> Batch:
         """The mini-batch around the nodes ``seeds``. The same random ``seed`` gives the same."""
@@ -96,9 +115,6 @@ class Sampler(Component, ABC):
                 f"The seeds have cut-off times, but the sampler {self.plugin_name()} would show "
                 "them later edges. Use a sampler that respects time."
             )
-        check_nodes("Seeds.nodes", seeds.nodes, graph.num_nodes)
-        if seeds.region is not None:
-            check_nodes("The region", seeds.region, graph.num_nodes)
         return self.draw(graph, seeds, seed)
 
     def for_depth(self, hops: int | None) -> "Sampler":

@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray as Array
 
 from lightning_gnn._cpu.jit import array
-from lightning_gnn.errors import InputError, warn
+from lightning_gnn.errors import MAX_DRAWS, InputError, warn
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
 from lightning_gnn.graph.csr import renumbering_table
 from lightning_gnn.graph.kernels import gather
@@ -33,6 +33,11 @@ def checked_counts(option: str, counts: Any, default: Sequence[int]) -> list[int
         raise InputError(
             f"{option}={counts!r} cannot work. Give a list with one integer a hop, each "
             f"positive or -1 for all neighbours, such as {list(default[:2])}."
+        )
+    if max(counts, default=0) > MAX_DRAWS:
+        raise InputError(
+            f"{option}={counts!r} is more than the limit of {MAX_DRAWS:,} a hop. Use less, or -1 "
+            "for all neighbours."
         )
     return [int(count) for count in counts]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.errors import MAX_DEPTH, MAX_DRAWS, InputError, check_choice, check_count
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.csr import renumbering_table, without_hidden
 from lightning_gnn.graph.kernels import on_tensors
@@ -74,13 +74,16 @@ class SubgraphSampler(Sampler):
         check_choice("kind", kind, _OPTIONS)
         options = dict(_OPTIONS[kind])
         counts = {"batch_size": batch_size, "walk_length": walk_length, "coverage": coverage}
+        # A region is drawn with replacement, so a batch's size is an array's length.
+        roots = math.inf if kind == "shadow" else 100 * MAX_DRAWS
+        limits = {"batch_size": roots, "walk_length": MAX_DEPTH, "coverage": MAX_DEPTH}
         for name, value in (counts | {"fanouts": fanouts}).items():
             if value is None:
                 continue
             if name not in options:
                 raise InputError(f"{name} has no effect with kind={kind!r}. Leave it out.")
             if name in counts:
-                check_count(name, value)
+                check_count(name, value, most=limits[name])
             options[name] = value
         if kind == "shadow" and backend == "pyg":
             raise InputError(

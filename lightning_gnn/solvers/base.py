@@ -7,7 +7,10 @@ from typing import ClassVar
 from torch import Tensor
 
 from lightning_gnn.component import Component
+from lightning_gnn.errors import InputError
 from lightning_gnn.solvers.equation import Diffusion
+
+MAX_STEPS = 1_000_000
 
 State = tuple[Tensor, ...]
 """``X``, then whatever else a step passes to the next."""
@@ -71,5 +74,11 @@ class Solver(Component, ABC):
 
 def equal_steps(start: float, end: float, longest: float) -> list[float]:
     """The times of the fewest equal steps from ``start`` to ``end``, none over ``longest``."""
-    count = max(1, math.ceil(abs(end - start) / longest - 1e-6))
+    steps = abs(end - start) / longest
+    if not steps <= MAX_STEPS:
+        raise InputError(
+            f"The time {abs(end - start):g} takes {steps:.3g} steps of {longest:g}, more than the "
+            f"limit of {MAX_STEPS:,}. Shorten time, or give the solver larger steps."
+        )
+    count = max(1, math.ceil(steps - 1e-6))
     return [start + (end - start) * i / count for i in range(count)] + [end]

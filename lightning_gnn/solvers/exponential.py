@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lightning_gnn.errors import check_count, check_range
+from lightning_gnn.errors import MAX_DEPTH, check_count, check_range
 from lightning_gnn.solvers.base import Solver, State
 from lightning_gnn.solvers.equation import Diffusion
 from lightning_gnn.solvers.series import solve_linear
@@ -30,7 +30,7 @@ class Exponential(Solver):
     """
 
     def __init__(self, steps: int = 6, tolerance: float = 1e-3) -> None:
-        check_count("steps", steps)
+        check_count("steps", steps, most=MAX_DEPTH)
         check_range("tolerance", tolerance, 1e-15, 1, "[)")
         self.steps = steps
         self.tolerance = tolerance

@@ -73,7 +73,7 @@ class GraphDataModule(L.LightningDataModule):
     ) -> None:
         super().__init__()
         if num_workers is not None:
-            check_count("num_workers", num_workers, 0)
+            check_count("num_workers", num_workers, 0, most=1024)
         if seed is not None:
             check_count("seed", seed, 0)
         check_choice("featureless", featureless, ("embeddings", "degree", None))

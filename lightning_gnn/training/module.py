@@ -13,6 +13,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders import Encoder
@@ -93,7 +94,7 @@ class GraphModule(ScoredModule):
         self._optimization().check()
         self.monitor = monitor
         self.frozen = freeze
-        self.pretrained = pretrained and str(Path(pretrained).expanduser().resolve())
+        self.pretrained = pretrained and str(local_path(pretrained).resolve())
         if self.pretrained:
             self.encoder = pretrained_encoder(self.pretrained, encoder)
         else:

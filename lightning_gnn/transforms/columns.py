@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_gnn import ops
 from lightning_gnn.algorithms.aggregates import mean_and_max
-from lightning_gnn.errors import InputError, check_count
+from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, InputError, check_count
 from lightning_gnn.graph import Graph, features
 from lightning_gnn.transforms.base import Transform, with_features
 
@@ -55,7 +55,7 @@ class PiecewiseLinear(Transform):
     reads_edges = False
 
     def __init__(self, bins: int = 8) -> None:
-        check_count("bins", bins)
+        check_count("bins", bins, most=MAX_WIDTH)
         self.bins = bins
 
     def fit_statistics(self, graph: Graph, nodes: Tensor) -> Any:
@@ -110,7 +110,7 @@ class NeighborAggregates(Transform):
     """
 
     def __init__(self, hops: int = 1) -> None:
-        check_count("hops", hops)
+        check_count("hops", hops, most=MAX_DEPTH)
         self.hops = hops
 
     def apply(self, graph: Graph) -> Graph:

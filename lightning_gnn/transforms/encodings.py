@@ -10,7 +10,7 @@ from scipy.sparse.linalg import eigsh
 
 from lightning_gnn._cpu.jit import array
 from lightning_gnn._support.files import cached_array
-from lightning_gnn.errors import InputError, check_count
+from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, InputError, check_count
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.transforms.base import Transform, with_features
@@ -43,7 +43,7 @@ class RandomWalkEncoding(Transform):
     """
 
     def __init__(self, steps: int = 16) -> None:
-        check_count("steps", steps)
+        check_count("steps", steps, most=MAX_DEPTH)
         self.steps = steps
 
     def apply(self, graph: Graph) -> Graph:
@@ -86,7 +86,7 @@ class LaplacianEncoding(Transform):
     """
 
     def __init__(self, columns: int = 8) -> None:
-        check_count("columns", columns)
+        check_count("columns", columns, most=MAX_WIDTH)
         self.columns = columns
 
     def apply(self, graph: Graph) -> Graph:

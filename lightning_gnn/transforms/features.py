@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.errors import MAX_WIDTH, InputError, check_choice, check_count
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.features import SparseRows, widened
 from lightning_gnn.transforms.base import Transform, with_features
@@ -62,7 +62,7 @@ class DegreeFeatures(Transform):
     """
 
     def __init__(self, columns: int = 16) -> None:
-        check_count("columns", columns, 0)
+        check_count("columns", columns, 0, most=MAX_WIDTH)
         self.columns = columns
 
     def apply(self, graph: Graph) -> Graph:
@@ -89,7 +89,7 @@ class RandomFeatures(Transform):
     reads_edges = False
 
     def __init__(self, columns: int = 16, seed: int = 0) -> None:
-        check_count("columns", columns)
+        check_count("columns", columns, most=MAX_WIDTH)
         check_count("seed", seed, 0)
         self.columns = columns
         self.seed = seed

@@ -3,7 +3,7 @@
 import torch
 
 from lightning_gnn.algorithms import largest_component, pagerank_top_k
-from lightning_gnn.errors import InputError, check_count, check_range
+from lightning_gnn.errors import MAX_DRAWS, InputError, check_count, check_range
 from lightning_gnn.graph import Graph
 from lightning_gnn.transforms.base import Transform, with_edges
 
@@ -52,7 +52,7 @@ class PageRankRewiring(Transform):
     """
 
     def __init__(self, top: int = 16, teleport: float = 0.15) -> None:
-        check_count("top", top)
+        check_count("top", top, most=MAX_DRAWS)
         check_range("teleport", teleport, 0, 1)
         self.top = top
         self.teleport = teleport

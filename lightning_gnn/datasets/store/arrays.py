@@ -46,7 +46,8 @@ def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: tor
         os.fsync(file.fileno())
     stat = path.stat()
     entry = {"file": path.name, "dtype": numpy_dtype.str, "shape": list(values.shape)}
-    return entry | {"bytes": stat.st_size, "crc32": crc, "mtime_ns": stat.st_mtime_ns}
+    dates = {"mtime_ns": stat.st_mtime_ns, "ctime_ns": stat.st_ctime_ns}
+    return entry | {"bytes": stat.st_size, "crc32": crc, **dates}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -77,8 +78,8 @@ def checksum(manifest: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(json.loads(json.dumps(manifest)), sort_keys=True).encode())
 
 
-def map_array(folder: Path, entry: dict[str, Any]) -> Tensor:
-    """Memory-map an array. None of it is read unless its file's date is not the manifest's."""
+def map_array(folder: Path, entry: dict[str, Any], verify: bool = False) -> Tensor:
+    """Memory-map an array. It is read only with ``verify``, or if its file has been touched."""
     path = folder / Path(entry["file"]).name
     if not path.is_file():
         raise InputError(f"The store {folder} lacks {path.name}. {_REMEDY}")
@@ -93,16 +94,26 @@ def map_array(folder: Path, entry: dict[str, Any]) -> Tensor:
             values = np.load(path, mmap_mode="c", allow_pickle=False)
         except OSError:  # the system grants no such mapping that is larger than its memory
             values = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # each kind of damage to the header raises something else
         raise InputError(f"{path} cannot be mapped ({error}). {_REMEDY}") from error
     same_shape = (values.dtype.str, list(values.shape)) == (entry["dtype"], entry["shape"])
-    untouched = stat.st_mtime_ns == entry["mtime_ns"]
-    if not (same_shape and (untouched or _is_intact(path, values, entry))):
-        raise InputError(f"{path} was changed after the store was written. {_REMEDY}")
+    same_layout = values.flags.c_contiguous and values.offset + values.nbytes == stat.st_size
+    # Copying tools restore a file's mtime, but only the system sets its ctime.
+    untouched = (stat.st_mtime_ns, stat.st_ctime_ns) == (entry["mtime_ns"], entry.get("ctime_ns"))
+    if not (same_shape and same_layout):
+        is_whole = False
+    elif verify:
+        is_whole = _crc(path, values.offset) == entry["crc32"]
+    else:
+        is_whole = untouched or _is_intact(path, values.offset, entry)
+    if not is_whole:
+        raise InputError(
+            f"{path} was changed after the store was written, or is damaged. {_REMEDY}"
+        )
     return shared(values)
 
 
-def _is_intact(path: Path, values: np.ndarray, entry: dict[str, Any]) -> bool:
+def _is_intact(path: Path, offset: int, entry: dict[str, Any]) -> bool:
     """Check a copied or touched file once. The kernels trust the indices that they are given."""
     stat = path.stat()
     stamp = f"{path.resolve()} {stat.st_mtime_ns} {stat.st_ctime_ns} {entry['crc32']}"
@@ -110,10 +121,19 @@ def _is_intact(path: Path, values: np.ndarray, entry: dict[str, Any]) -> bool:
     with suppress(OSError):
         if marker.exists():
             return True
-    content = values.reshape(-1).view("u1").data
-    if not values.flags.c_contiguous or zlib.crc32(content) != entry["crc32"]:
+    if _crc(path, offset) != entry["crc32"]:
         return False
     with suppress(OSError):  # without a cache it is checked each time
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()
     return True
+
+
+def _crc(path: Path, offset: int) -> int:
+    """It reads the file, since the pages of a mapping would count as the process's memory."""
+    crc = 0
+    with path.open("rb") as file:
+        file.seek(offset)
+        while chunk := file.read(1 << 22):
+            crc = zlib.crc32(chunk, crc)
+    return crc

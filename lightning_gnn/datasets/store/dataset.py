@@ -4,7 +4,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from lightning_gnn.component import agrees
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from typing import Any, Literal
 import torch
 from filelock import FileLock, Timeout
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.store import arrays, layout
 from lightning_gnn.errors import InputError, check_choice
@@ -26,6 +28,8 @@ class StoreDataset(Dataset):
 
     Args:
         path: The folder.
+        verify: Check the checksums of all arrays at the start of each run. By default a run checks
+            those that hold indices, and any file that has been copied or changed.
 
     Example:
         >>> import tempfile
@@ -35,13 +39,23 @@ class StoreDataset(Dataset):
         50
     """
 
-    def __init__(self, path: str = "store") -> None:
+    def __init__(self, path: str = "store", verify: bool = False) -> None:
+        self.verifies_all = verify
         # Stored resolved, so that a checkpoint finds the files from any working folder.
-        self.path = self._init_args["path"] = str(Path(path).expanduser().resolve())
+        self.path = self._init_args["path"] = str(local_path(path).resolve())
 
     def prepare(self) -> None:
-        """Verify the checksums of a copied store, once for all ranks."""
-        self.load()
+        """Verify checksums, once for all ranks. A disk can damage a file without changing it."""
+        self._verify(None if self.verifies_all else layout.INDEX_ARRAYS)
+
+    def verify(self) -> None:
+        """Read all of the store, and raise ``InputError`` with the name of a damaged file."""
+        self._verify(None)
+
+    def _verify(self, names: Collection[str] | None) -> None:
+        folder = Path(self.path)
+        for name, entry in arrays.read_manifest(folder)["arrays"].items():
+            arrays.map_array(folder, entry, verify=names is None or name in names)
 
     def load(self) -> Graph:
         """Map the graph's arrays into memory."""
@@ -159,7 +173,7 @@ def _check_replaceable(folder: Path, origin: dict[str, Any] | None, overwrite: b
     stored_origin = None
     with suppress(InputError):
         stored_origin = arrays.read_manifest(folder)["source"]
-    if origin is None or "unstored" in origin or origin != stored_origin:
+    if origin is None or "unstored" in origin or not agrees(stored_origin, origin):
         raise InputError(
             f"{folder} is a store that may hold other data. Choose another folder, or replace it "
             "with overwrite=True (--overwrite true)."

@@ -1,5 +1,7 @@
 """A graph as the arrays and the metadata that a store holds."""
 
+from lightning_gnn.graph.decisions import Decision
+from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +11,9 @@ from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.schema import Names, Schema, from_text_arrays, text_arrays
 
 _ROLES = ("node", "edge", "graph")
+# The arrays whose values kernels and Arrow use as positions, without a check.
+INDEX_ARRAYS = {"rowptr", "col", "x.rowptr", "x.col", "graph_ptr", "ids.ends", "n_id"}
+INDEX_ARRAYS |= {"node.node_type", "edge.edge_type"}
 
 
 def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -37,6 +42,7 @@ def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
         "featureless_nodes": spec.featureless_nodes,
         "schema": graph.schema.text,
         "names": {name: getattr(graph.names, name) for name in ("classes", "graphs", "undirected")},
+        "decisions": [asdict(decision) for decision in graph.decisions],
     }
 
 
@@ -44,12 +50,12 @@ def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
     """The graph, in constant time: it was validated and sorted before it was stored."""
     graph = Graph.__new__(Graph)
     graph.num_nodes = len(arrays["n_id"])
-    graph.csr = CSR(arrays["rowptr"], arrays["col"], graph.num_nodes)
+    graph.csr = CSR._trusted(arrays["rowptr"], arrays["col"], graph.num_nodes)
     graph.n_id, graph.e_id = arrays["n_id"], arrays["e_id"]
     graph.graph_ptr = arrays.get("graph_ptr")
     graph.features = arrays.get("x")
     if "x.col" in arrays:
-        rows = CSR(arrays["x.rowptr"], arrays["x.col"], metadata["features"])
+        rows = CSR._trusted(arrays["x.rowptr"], arrays["x.col"], metadata["features"])
         graph.features = SparseRows(rows, arrays["x"])
     for role in _ROLES:
         names = [name for name in arrays if name.startswith(f"{role}.")]
@@ -64,6 +70,7 @@ def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
         ids, tuple(stored["classes"]), tuple(stored["graphs"]), stored["undirected"]
     )
     graph.schema = Schema.parse(metadata["schema"])
+    graph.decisions = tuple(Decision(**fields) for fields in metadata.get("decisions", ()))
     if "fingerprints" in metadata:
         graph.remember(fingerprint=metadata["fingerprints"]["graph"])
         graph.csr.remember(fingerprint=metadata["fingerprints"]["edges"])

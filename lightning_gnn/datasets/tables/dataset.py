@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn._tabular.dialect import TextFormat
 from lightning_gnn._tabular.features import KINDS
 from lightning_gnn._tabular.memory import Memory
@@ -277,5 +278,5 @@ def _resolve(option: Any, is_file: Callable[[Any], bool]) -> Any:
     if isinstance(option, list | tuple):
         return [_resolve(item, is_file) for item in option]
     if is_path(option) and is_file(option):
-        return str(Path(option).expanduser().resolve())
+        return str(local_path(option).resolve())
     return option

@@ -14,7 +14,7 @@ from lightning_gnn.encoders.grand.passes import SeriesModel, series_passes
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
-from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
+from lightning_gnn.errors import MAX_DRAWS, MAX_WIDTH, InputError, check_choice, check_count, check_range, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.ops.backend import floating
 from lightning_gnn.solvers import Diffusion, Series, Solver
@@ -147,16 +147,17 @@ class GRAND(Encoder):
         check_choice("normalize", self.normalize, ("rows", "columns"))
         check_range("time", self.time)
         check_range("pagerank_teleport", self.pagerank_teleport, 0, 1)
-        check_count("augment", self.augment, 0)
-        for name in ("hidden", "heads", "attention_dim", "max_evaluations"):
-            check_count(name, getattr(self, name))
+        check_count("augment", self.augment, 0, most=MAX_WIDTH)
+        for name in ("hidden", "heads", "attention_dim"):
+            check_count(name, getattr(self, name), most=MAX_WIDTH)
+        check_count("max_evaluations", self.max_evaluations)
         for name in ("dropout", "input_dropout"):
             check_range(name, getattr(self, name), 0, 1, "[)")
         for name in ("min_attention", "keep_edges"):
             if getattr(self, name) is not None:
                 check_range(name, getattr(self, name), 0, 1, "(]")
         if self.pagerank_neighbors is not None:
-            check_count("pagerank_neighbors", self.pagerank_neighbors)
+            check_count("pagerank_neighbors", self.pagerank_neighbors, most=MAX_DRAWS)
         elif self.pagerank_teleport != 0.15:
             raise InputError("pagerank_teleport has no effect alone. Set pagerank_neighbors too.")
         if self.detach_source and not self.source:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_gnn import ops
 from lightning_gnn.component import Component
-from lightning_gnn.errors import check_count
+from lightning_gnn.errors import MAX_DEPTH, check_count
 from lightning_gnn.graph import CSR
 
 
@@ -161,7 +161,7 @@ class Set2SetReadout(Readout):
 
     def __init__(self, steps: int = 3) -> None:
         super().__init__()
-        check_count("steps", steps)
+        check_count("steps", steps, most=MAX_DEPTH)
         self.steps = steps
 
     def make_weights(self, width: int) -> None:

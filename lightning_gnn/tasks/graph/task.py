@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from lightning_gnn.errors import InputError, check_count
+from lightning_gnn.errors import MAX_DEPTH, InputError, check_count
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.tasks.base import Encode, Objective, Rows, Split
 from lightning_gnn.tasks.graph import collection
@@ -80,7 +80,7 @@ class GraphTask(SupervisedTask):
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
         self._thresholds = ThresholdOptions(threshold, min_precision, min_recall)
         if folds is not None:
-            check_count("folds", folds, 3)
+            check_count("folds", folds, 3, most=MAX_DEPTH)
         self.folds = folds
         self.readout = self._init_args["readout"] = Readout.create(readout)
 

@@ -126,7 +126,9 @@ def ranks(
     """``[queries, 2]`` each answer's filtered rank among all candidates, and its score."""
     rows, order = answers[:, 0].sort()
     columns = answers[order, 1]
-    results = []
+    # Small results that are kept between the chunks' large tensors would fragment the heap.
+    results = at_least_float32(embeddings.new_empty(len(rows), 2))
+    done = 0
     for start, candidates, scores, excluded in _chunks(scorer, embeddings, table, graph):
         scores = at_least_float32(scores)
         part = _rows_within(rows, start, len(scores))
@@ -137,18 +139,25 @@ def ranks(
         for index, score in zip(answer_rows.split(size), answer_scores.split(size), strict=True):
             # A higher score adds 1 to the rank, an equal one a half, and a lower one nothing.
             signs = scores.index_select(0, index).sub_(score[:, None]).sign_()
-            results.append(torch.stack([1 + (signs.sum(1) + len(candidates)) / 2, score], 1))
-    return torch.cat(results)[order.argsort()]
+            rank = 1 + (signs.sum(1) + len(candidates)) / 2
+            results[done : done + len(index)] = torch.stack([rank, score], 1)
+            done += len(index)
+    return results[order.argsort()]
 
 
 def top_k(scorer: Scorer, embeddings: Tensor, step: TopKStep, graph: Graph) -> Rows:
     """For each source its best candidates that are no known link, the best first."""
-    pairs, outputs = [], []
+    table_rows = step.table.table_rows.cpu()
+    shape = len(table_rows), min(step.top_k, int(step.table.candidates_ptr.diff().max()))
+    # As in ranks, the results have their place before the first chunk is scored.
+    outputs = at_least_float32(torch.full(shape, -torch.inf, dtype=embeddings.dtype))
+    targets = torch.zeros(shape, dtype=torch.long)
     for start, candidates, scores, excluded in _chunks(scorer, embeddings, step.table, graph):
         scores[excluded] = -torch.inf
         best, columns = (part.cpu() for part in scores.topk(min(step.top_k, len(candidates))))
-        exists = best > -torch.inf
-        source, relation, _ = step.table.table_rows.cpu()[start + exists.nonzero()[:, 0]].t()
-        pairs.append(torch.stack([source, candidates[columns[exists]], relation // 2], 1))
-        outputs.append(best[exists])
-    return {"pair": torch.cat(pairs), "output": at_least_float32(torch.cat(outputs))}
+        place = slice(start, start + len(best)), slice(best.shape[1])
+        outputs[place], targets[place] = best.to(outputs.dtype), candidates[columns]
+    exists = outputs > -torch.inf
+    source, relation, _ = table_rows[exists.nonzero()[:, 0]].t()
+    pairs = torch.stack([source, targets[exists], relation // 2], 1)
+    return {"pair": pairs, "output": outputs[exists]}

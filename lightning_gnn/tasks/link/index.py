@@ -1,5 +1,6 @@
 """Array operations on lists of edges, and an index in which to look pairs up."""
 
+from lightning_gnn.errors import InputError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,8 +75,15 @@ class PairIndex(NamedTuple):
 
     def contains(self, rows: Array, keys: Array, times: Array | None) -> Array:
         """Whether each entry is in the index: at exactly its time, or without times at any."""
+        _check_lengths(rows, keys, times)
         return kernels.contains(*self, rows, keys, self.times[:0] if times is None else times)
 
     def earlier(self, rows: Array, keys: Array, times: Array) -> tuple[Array, Array]:
         """The range of positions of the entries with each row and key, before each time."""
+        _check_lengths(rows, keys, times)
         return kernels.earlier(*self, rows, keys, times)
+
+
+def _check_lengths(rows: Array, keys: Array, times: Array | None) -> None:
+    if keys.shape != rows.shape or (times is not None and times.shape != rows.shape):
+        raise InputError(f"There are {len(rows)} sources. Give one target and one time for each.")

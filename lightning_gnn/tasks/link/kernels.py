@@ -22,9 +22,17 @@ def _lower_bound(values: Array, start: int, end: int, wanted: float) -> int:
 
 
 @kernel
+def _check_row(rowptr: Array, row: int) -> None:
+    """Plugins pass the nodes of their own pairs."""
+    if not 0 <= row < len(rowptr) - 1:
+        raise IndexError("A pair names a node that does not exist.")
+
+
+@kernel
 def _has_entry(
     rowptr: Array, keys: Array, times: Array, row: int, key: int, query_times: Array, i: int
 ) -> bool:
+    _check_row(rowptr, row)
     end = rowptr[row + 1]
     position = _lower_bound(keys, rowptr[row], end, key)
     if position == end or keys[position] != key:
@@ -55,6 +63,7 @@ def earlier(
     starts = np.empty(len(rows), np.int64)
     ends = np.empty_like(starts)
     for i, row in enumerate(rows):
+        _check_row(rowptr, row)
         starts[i] = _lower_bound(keys, rowptr[row], rowptr[row + 1], query_keys[i])
         key_end = _lower_bound(keys, starts[i], rowptr[row + 1], query_keys[i] + 1)
         ends[i] = _lower_bound(times, starts[i], key_end, query_times[i])
@@ -73,9 +82,10 @@ def draw_allowed(
 ) -> Array:
     """For each draw a uniform node among those that its query allows, or -1, by scanning them all.
 
-    A row of ``draws`` holds the query's number, its source, the offset of its keys (-1 if known
+    A row of ``draws`` holds a number, the query's source, the offset of its keys (-1 if known
     links are allowed), two nodes that are not allowed, and its start and end in ``pool``.
-    ``uniform`` has a random number from [0, 1) for each.
+    Consecutive rows of one number share a scan. ``uniform`` has a random number from [0, 1) for
+    each.
     """
     out = np.full(len(draws), -1, np.int64)
     allowed = np.empty(len(pool), np.int64)
@@ -103,6 +113,8 @@ def common(rowptr: Array, col: Array, left: Array, right: Array) -> Array:
     count = 0
     for i in range(len(left)):
         short, long = left[i], right[i]
+        _check_row(rowptr, short)
+        _check_row(rowptr, long)
         if rowptr[short + 1] - rowptr[short] > rowptr[long + 1] - rowptr[long]:
             short, long = long, short
         long_slot, end = rowptr[long], rowptr[long + 1]

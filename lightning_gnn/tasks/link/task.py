@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn._cpu.jit import array
-from lightning_gnn.errors import InputError, check_choice, check_count, check_range
+from lightning_gnn.errors import MAX_DRAWS, InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Baselines, Objective, Rows, Split, Task
@@ -122,8 +123,8 @@ class LinkTask(Task):
         check_choice("loss", loss, LOSSES)
         check_choice("split", split, ("auto", "random", "time", "per_source", "given"))
         check_choice("rank_against", rank_against, ("own", "shared", "all", None))
-        check_count("num_negatives", num_negatives)
-        check_count("num_eval_negatives", num_eval_negatives)
+        check_count("num_negatives", num_negatives, most=MAX_DRAWS)
+        check_count("num_eval_negatives", num_eval_negatives, most=MAX_DRAWS)
         check_count("split_seed", split_seed, 0)
         splits.check_fractions(fractions)
         if region_share is not None:
@@ -350,4 +351,4 @@ def _checked_files(files: Any) -> dict[str, str] | None:
         return None
     if not isinstance(files, dict) or files.keys() != {"val", "test"}:
         raise InputError(f"negatives_file={files!r} cannot work. Give {{val: FILE, test: FILE}}.")
-    return {stage: str(Path(path).expanduser().resolve()) for stage, path in files.items()}
+    return {stage: str(local_path(path).resolve()) for stage, path in files.items()}

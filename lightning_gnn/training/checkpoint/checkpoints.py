@@ -1,39 +1,76 @@
 """The checkpoint format: Lightning's, plus one block of plain data that describes the model."""
 
 import os
+import zipfile
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 
-from lightning_gnn._support.files import replacing
+from lightning_gnn._support.files import local_path, refuse_lfs_pointer, replacing
 from lightning_gnn.component import plain
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import GraphSpec
 
 KEY = "lightning_gnn"
 FORMAT = 1
+_FOLDER_BIT = 0x10
 _VERSION = version("lightning-gnn")
 
 
 def read(path: Any) -> dict[str, Any]:
     """Load a checkpoint without running any code from it."""
-    if isinstance(path, str | os.PathLike) and not Path(path).is_file():
-        inside = Path(path) / "best.ckpt"
-        remedy = f"Use {inside}." if inside.is_file() else "Give the path of a run's best.ckpt."
-        raise InputError(f"There is no checkpoint file at {path}. {remedy}")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # each kind of damage raises something else
-        raise InputError(
-            f"{path} is not a checkpoint that loads safely: it is another kind of file, is cut "
-            f"off, or holds Python objects ({type(error).__name__}). Use a run's best.ckpt or "
-            "last.ckpt."
-        ) from error
+    with ExitStack() as opened:
+        file = path
+        if isinstance(path, str | os.PathLike):
+            # It is opened once, since a live run may replace it between the two passes.
+            file = opened.enter_context(_existing(local_path(path)).open("rb"))
+        verify(file, path)
+        try:
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # each kind of damage raises something else
+            raise InputError(
+                f"{path} is not a checkpoint that loads safely: it is another kind of file, is cut "
+                f"off, or holds Python objects ({type(error).__name__}). Use a run's best.ckpt or "
+                "last.ckpt."
+            ) from error
     description(checkpoint, path)
     return checkpoint
+
+
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        inside = path / "best.ckpt"
+        remedy = f"Use {inside}." if inside.is_file() else "Give the path of a run's best.ckpt."
+        raise InputError(f"There is no checkpoint file at {path}. {remedy}")
+    refuse_lfs_pointer(path)
+    return path
+
+
+def verify(file: IO[bytes], name: Any) -> None:
+    """Check the CRCs that torch writes into its archives, and does not check when it loads."""
+    start = file.tell()
+    try:
+        if file.read(2) != b"PK" or not zipfile.is_zipfile(file):
+            return  # torch.load says what else it is
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            has_crcs = any(member.CRC for member in members)  # torch can be told to leave them out
+            # Torch reads nothing of a member that is marked as a folder, and keeps random memory.
+            damaged = any(member.external_attr & _FOLDER_BIT for member in members)
+            damaged = damaged or (has_crcs and archive.testzip() is not None)
+    except Exception:  # each kind of damage raises something else
+        damaged = True
+    finally:
+        file.seek(start)
+    if damaged:
+        raise InputError(
+            f"{name} is damaged: its contents do not match their checksums. Copy it again, or "
+            "use the run's other checkpoint."
+        )
 
 
 def describe(

@@ -3,12 +3,15 @@
 import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, check_choice, check_range, warn
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
@@ -22,6 +25,8 @@ from lightning_gnn.training.ranks import CPU, Ranks
 LOOKUP_ITEMS = 1 << 16
 # The mean number of nodes in a step of whole graphs.
 STEP_NODES = 1 << 13
+# The most seeds in a batch of prediction under cut-off times.
+SAMPLED_SEEDS = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class EvaluationOptions:
         check_choice("evaluation", self.mode, ("auto", "whole", "layerwise"))
         if self.memory_limit is not None:
             check_range("memory_limit", self.memory_limit)
+        if self.spill_dir is not None:
+            local_path(self.spill_dir)
 
     def budget(self, device: torch.device, ranks: Ranks) -> float:
         """The bytes that one rank may plan to use on a device."""
@@ -124,7 +131,40 @@ class SampledEvaluation(Evaluation):
     def loader(self, stage: Stage, task: Task, ranks: Ranks, workers: int) -> EvaluationLoader:
         loader = super().loader(stage, task, ranks, workers)
         loader.workers = workers
+        if stage.name == "predict":
+            loader.sample = partial(_sample_in_chunks, stage.graph, loader.sample)
         return loader
+
+
+def _sample_in_chunks(graph: Graph, sample: Callable[[Seeds], Batch], seeds: Seeds) -> Batch:
+    """Ranking all candidates makes every node a seed, whose subgraphs do not fit one batch."""
+    if len(seeds) <= SAMPLED_SEEDS or seeds.time is None or seeds.hide is not None:
+        return sample(seeds)
+    return Batch.looked_up(graph, seeds, _ChunkedEmbeddings(seeds, sample))
+
+
+@dataclass(frozen=True)
+class _ChunkedEmbeddings:
+    """Encodes timed seeds a chunk at a time. What a seed gets does not depend on its batch."""
+
+    seeds: Seeds
+    sample: Callable[[Seeds], Batch]
+
+    def __call__(self, encoder: Encoder, batch: Batch) -> Tensor:
+        assert self.seeds.time is not None
+        embeddings = None
+        for start in range(0, len(self.seeds), SAMPLED_SEEDS):
+            chunk = slice(start, start + SAMPLED_SEEDS)
+            sampled = self.sample(Seeds(self.seeds.nodes[chunk], self.seeds.time[chunk]))
+            rows = encoder(sampled.to(batch.seed_index.device))
+            if embeddings is None:
+                embeddings = rows.new_empty(len(self.seeds), rows.shape[1])
+            embeddings[chunk] = rows
+        assert embeddings is not None
+        return embeddings
+
+    def release(self) -> None:
+        """Nothing is kept between calls."""
 
 
 def choose_evaluation(

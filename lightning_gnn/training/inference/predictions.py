@@ -15,7 +15,7 @@ import pyarrow.parquet
 import torch
 from torch import Tensor
 
-from lightning_gnn._support.files import replacing
+from lightning_gnn._support.files import writing, local_path, replacing
 from lightning_gnn._support.terminal import console
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError
@@ -101,7 +101,7 @@ class PredictionWriter(L.Callback):
     """
 
     def __init__(self, path: str | Path, embeddings: bool = False) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self.embeddings = embeddings
         self.count = 0
         if self.path.suffix.lower() not in (".csv", ".parquet") or self.path.is_dir():
@@ -127,11 +127,12 @@ class PredictionWriter(L.Callback):
         if not trainer.is_global_zero:
             return
         table = as_table(columns)
-        if self._writer is None:
-            self._writer = self._files.enter_context(self._open(table.schema))
         if self._is_csv:
             table = pa.table(list(map(escape_formulas, table.columns)), schema=table.schema)
-        self._writer.write_table(table)
+        with writing(self.path):
+            if self._writer is None:
+                self._writer = self._files.enter_context(self._open(table.schema))
+            self._writer.write_table(table)
         self.count += len(table)
 
     def on_predict_end(self, trainer: L.Trainer, module: Any) -> None:

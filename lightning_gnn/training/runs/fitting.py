@@ -12,8 +12,10 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError, check_count, check_range, warn
@@ -160,7 +162,9 @@ def fitted(
         )
 
     writes_files = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-    if writes_files and ckpt_path is None:
+    if writes_files and recorder.folder is not None:
+        folder.reclaim(recorder.folder)
+    elif writes_files:
         if out is None and "encoder" in model._open_options():  # which names the folder
             data.prepare_data()
             model._prepare(data, training=True, labelled=True)
@@ -203,7 +207,7 @@ def _folder_to_resume(
 ) -> Path:
     if "optimizer_states" not in checkpoint:
         raise InputError(f"{ckpt_path} holds only weights. Resume from last.ckpt.")
-    if out is not None and Path(out).resolve() != ckpt_path.parent.resolve():
+    if out is not None and local_path(out).resolve() != ckpt_path.parent.resolve():
         raise InputError(
             f"A run resumes in its own folder, {ckpt_path.parent}. Do not give out, or "
             f"copy that folder to {out} and resume there."
@@ -302,12 +306,19 @@ def with_progress_bar(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments | {"callbacks": callbacks}
 
 
+class _OnlyNamedCheckpoints(_CheckpointConnector):
+    """Under SLURM, Lightning would load any run's ``hpc_ckpt_*.ckpt`` in the working folder."""
+
+    _hpc_resume_path = None
+
+
 def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
     """A stock ``Trainer``. What it refuses is reported as an error in the user's input."""
     try:
         trainer = L.Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"The Trainer cannot be made: {error}") from error
+    trainer._checkpoint_connector = _OnlyNamedCheckpoints(trainer)
     launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
     if launched > 1 and trainer.world_size == 1:
         raise InputError(

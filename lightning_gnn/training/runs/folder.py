@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
-from lightning_gnn._support.files import replacing
-from lightning_gnn.errors import InputError
+from lightning_gnn._support.files import PARTIAL, local_path, replacing
+from lightning_gnn.errors import InputError, warn
 
 CONFIG_FORMAT = 1
 RESULT_FORMAT = 1
@@ -28,16 +28,18 @@ def claim(out: str | Path | None, name: str, root: Path) -> Path:
     One that was only checked, or whose run was killed before it had any result, counts as empty.
     The folder stays locked until the block of ``held`` ends.
     """
-    numbered = (root / "runs" / f"{name}-{number}" for number in itertools.count(1))
-    for folder in numbered if out is None else [Path(out).expanduser()]:
+    numbered = (local_path(root) / "runs" / f"{name}-{number}" for number in itertools.count(1))
+    for folder in numbered if out is None else [local_path(out)]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             names = {path.name for path in folder.iterdir()}
             if names <= {CHECKED} or (LOCK_FILE in names and _has_no_result(folder)):
-                lock(folder)
+                _lock(folder)
                 (folder / "config.yaml").unlink(missing_ok=True)
                 return folder
         except Timeout:
+            if out is not None:
+                raise _in_use(folder) from None
             continue
         except FileExistsError:
             if out is not None or not folder.parent.is_dir():
@@ -54,12 +56,30 @@ def claim(out: str | Path | None, name: str, root: Path) -> Path:
     )
 
 
-def lock(folder: Path) -> Path:
-    """Lock a folder until the block of ``held`` ends. Raises ``Timeout`` if another run has it."""
+def reclaim(folder: Path) -> Path:
+    """Lock the folder of an earlier run to go on with it, until the block of ``held`` ends."""
+    check_writable(folder)
+    try:
+        _lock(folder)
+    except Timeout:
+        raise _in_use(folder) from None
+    return folder
+
+
+def _lock(folder: Path) -> None:
+    """Raises ``Timeout`` if another run has the folder."""
     file_lock = FileLock(folder / LOCK_FILE, timeout=0)
     file_lock.acquire()  # decides a race between two runs, and ends with the process
     _locks[folder] = file_lock
-    return folder
+    for left_by_a_kill in folder.glob(f".*.ckpt*{PARTIAL}"):
+        left_by_a_kill.unlink(missing_ok=True)
+
+
+def _in_use(folder: Path) -> InputError:
+    return InputError(
+        f"The folder {folder} is not empty: another run is running in it. Wait for that or stop "
+        "it, or use another folder."
+    )
 
 
 @contextmanager
@@ -72,15 +92,15 @@ def held(folder: Path | None) -> Iterator[None]:
             (folder / "config.yaml").unlink(missing_ok=True)
         raise
     finally:
-        if folder is not None:
-            if file_lock := _locks.pop(folder, None):
-                file_lock.release()
+        if folder is not None and (file_lock := _locks.pop(folder, None)):
+            # After the release, the file could be that of the next run. Windows refuses this.
             with suppress(OSError):
                 (folder / LOCK_FILE).unlink()
+            file_lock.release()
 
 
 def _has_no_result(folder: Path) -> bool:
-    names = {path.name for path in folder.iterdir() if not path.name.endswith(".partial")}
+    names = {path.name for path in folder.iterdir() if not path.name.endswith(PARTIAL)}
     return names <= {LOCK_FILE, CHECKED, "config.yaml"}
 
 
@@ -96,10 +116,14 @@ def check_writable(folder: Path) -> None:
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     """Write ``config.yaml``. A resumed run keeps the callbacks and loggers that it does not set."""
     path = folder / "config.yaml"
-    if path.exists() and (earlier := yaml.safe_load(path.read_text())):
-        trainer = earlier.get("trainer", {}).items()
+    try:
+        trainer = yaml.safe_load(path.read_bytes())["trainer"].items()
         objects = {name: value for name, value in trainer if isinstance(value, dict | list)}
         config = {**config, "trainer": objects | config["trainer"]}
+    except FileNotFoundError:
+        pass
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
+        warn(f"{path} is damaged. It is written again, without any callbacks and loggers it had.")
     with replacing(path) as file:
         yaml.safe_dump({"format": CONFIG_FORMAT, **config}, file, sort_keys=False)
 

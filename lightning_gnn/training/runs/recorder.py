@@ -10,7 +10,8 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_gnn._support import clock
-from lightning_gnn._support.files import replacing
+from lightning_gnn._support.files import replacing, writing
+from lightning_gnn._support.logs import read_log
 from lightning_gnn.errors import warn
 from lightning_gnn.training import defaults
 from lightning_gnn.training.checkpoint import checkpoints
@@ -138,10 +139,8 @@ class Recorder(Stoppable, Checkpoint):
         if not trainer.is_global_zero:
             return
         write_config(self.path(""), self.config)  # only now, so a refused resume changes nothing
-        if self.path("metrics.csv").exists():
-            with self.path("metrics.csv").open(newline="") as file:
-                rows = list(csv.DictReader(file))
-            self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
+        rows = read_log(self.path("metrics.csv"))
+        self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
 
     def on_train_batch_end(  # type: ignore[override]
         self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
@@ -214,7 +213,8 @@ class Recorder(Stoppable, Checkpoint):
         """Add a row to ``metrics.csv``. A new column means writing the whole file again."""
         self._rows.append(row)
         if row.keys() <= set(self._columns):
-            with self.path("metrics.csv").open("a", newline="") as file:
+            path = self.path("metrics.csv")
+            with writing(path), path.open("a", newline="") as file:
                 csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
             return
         self._columns = list(dict.fromkeys(name for logged in self._rows for name in logged))

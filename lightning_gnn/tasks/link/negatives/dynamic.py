@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from lightning_gnn.errors import check_count
+from lightning_gnn.errors import MAX_DEPTH, check_count
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
 from lightning_gnn.tasks.link.negatives.queries import Queries
 
@@ -26,7 +26,7 @@ class DynamicNegatives(NegativeSampler):
     stages = frozenset({"training"})
 
     def __init__(self, pool: int = 4, source: NegativeSampler | str = "uniform") -> None:
-        check_count("pool", pool, 2)
+        check_count("pool", pool, 2, most=MAX_DEPTH)
         self.pool = pool
         self.source = NegativeSampler.create(source)
         self._init_args["source"] = self.source

@@ -7,7 +7,7 @@ from numpy import ndarray as Array
 
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.algorithms import pagerank_top_k
-from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.errors import MAX_DRAWS, InputError, check_choice, check_count
 from lightning_gnn.graph.timeline import Timeline, looked_up
 from lightning_gnn.tasks.link.negatives.base import NegativeSampler
 from lightning_gnn.tasks.link.negatives.queries import Queries
@@ -35,7 +35,7 @@ class HardNegatives(NegativeSampler):
     ) -> None:
         check_choice("kind", kind, ("two_hop", "pagerank"))
         if top is not None:
-            check_count("top", top)
+            check_count("top", top, most=MAX_DRAWS)
             if kind != "pagerank":
                 raise InputError(f"top has no effect with kind={kind!r}. Leave it out.")
         self.kind = kind

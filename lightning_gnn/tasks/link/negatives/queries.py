@@ -8,7 +8,7 @@ from numpy import ndarray as Array
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.timeline import looked_up
 from lightning_gnn.tasks.link import kernels
-from lightning_gnn.tasks.link.index import take
+from lightning_gnn.tasks.link.index import take, unique_rows
 from lightning_gnn.tasks.link.known import KnownEdges, NodePool
 
 
@@ -102,7 +102,7 @@ class Queries:
         """For each query a uniform target that is allowed, or -1, found by trying every node.
 
         Args:
-            numbers: ``[queries]``. Equal for consecutive copies of a query, which share one scan.
+            numbers: ``[queries]``. Not needed: queries that allow the same nodes share one scan.
             filtered: As in ``allows``.
             random: The source of randomness.
         """
@@ -111,7 +111,14 @@ class Queries:
         key_offsets = known.key(self.relation, 0) if filtered else none
         self_loops = none if known.links.loops else self.source
         ranges = self.pool.runs(known.links.kinds[self.target], self.time)
-        draws = np.stack([numbers, self.source, key_offsets, self.target, self_loops, *ranges], 1)
-        times = known.index.times[:0] if self.time is None else self.time
-        uniform = random.random(len(self))
-        return kernels.draw_allowed(*known.index, times, draws, self.pool.nodes, uniform)
+        # The filter refuses a known answer anyway, so all links of a hub can share one scan.
+        keys = known.key(self.relation, self.target)
+        is_filtered = filtered & known.index.contains(self.source, keys, self.time)
+        columns = [self.source, key_offsets, np.where(is_filtered, -1, self.target), self_loops]
+        scans = unique_rows(*columns, *ranges, self.time)[0]
+        order = scans.argsort(kind="stable")
+        draws = np.stack([scans, *columns, *ranges], 1)[order]
+        times = known.index.times[:0] if self.time is None else self.time[order]
+        uniform = random.random(len(self))[order]
+        targets = kernels.draw_allowed(*known.index, times, draws, self.pool.nodes, uniform)
+        return targets[order.argsort()]

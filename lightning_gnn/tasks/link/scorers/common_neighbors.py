@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from lightning_gnn import ops
-from lightning_gnn.errors import check_count, check_range
+from lightning_gnn.errors import MAX_WIDTH, check_count, check_range
 from lightning_gnn.graph import Graph
 from lightning_gnn.tasks.link.neighbors import Neighbors
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer, rows
@@ -30,7 +30,7 @@ class CommonNeighborsScorer(Scorer):
 
     def __init__(self, hidden: int = 64, dropout: float = 0.0) -> None:
         super().__init__()
-        check_count("hidden", hidden)
+        check_count("hidden", hidden, most=MAX_WIDTH)
         check_range("dropout", dropout, 0, 1, "[)")
         self.hidden = hidden
         self.dropout = dropout

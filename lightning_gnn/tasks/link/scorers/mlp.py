@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_gnn import ops
-from lightning_gnn.errors import check_count, check_range
+from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, check_count, check_range
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer, rows
 
 
@@ -29,8 +29,8 @@ class MLPScorer(Scorer):
 
     def __init__(self, hidden: int = 64, layers: int = 1, dropout: float = 0.0) -> None:
         super().__init__()
-        check_count("hidden", hidden)
-        check_count("layers", layers)
+        check_count("hidden", hidden, most=MAX_WIDTH)
+        check_count("layers", layers, most=MAX_DEPTH)
         check_range("dropout", dropout, 0, 1, "[)")
         self.hidden = hidden
         self.layers = layers
