@@ -1,6 +1,5 @@
 """Parse a column's cells as text, numbers or dates. What could be read in two ways is refused."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from numpy import ndarray as Array
 from lightning_gnn._tabular.memory import Memory
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.ids import compose_accents
 
 MissingMarks = Sequence[str] | Mapping[str, Sequence[str]]
 """What marks a missing cell besides an empty one: in all columns, or by column name."""
@@ -128,6 +128,10 @@ class Cells:
             return None
         meanings = [_BOOLEANS.get(value.casefold(), np.inf) for value in values.to_pylist()]
         flags = per_cell(meanings, codes, np.nan)
+        if strict and np.isinf(flags).any():  # 0 and 1 in any other spelling of numbers
+            with suppress(InputError):
+                flags = self.parse("number").copy()
+                flags[(flags != 0) & (flags != 1) & ~np.isnan(flags)] = np.inf
         if strict:
             self.refuse(np.isinf(flags), "not true or false. Correct it, or list it in na.")
         return None if np.isinf(flags).any() else flags
@@ -136,6 +140,8 @@ class Cells:
         """Finite numbers, in any local format and with a unit that all cells share."""
         column = self.raw
         is_numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        if strict and pa.types.is_boolean(column.type):
+            return np.asarray(column.cast(pa.float64()))
         if self.na or not is_numeric:
             column = self.text()
         try:
@@ -291,13 +297,6 @@ def all_match(values: pa.Array | pa.ChunkedArray, pattern: str) -> bool:
 def any_match(values: pa.Array | pa.ChunkedArray, pattern: str) -> bool:
     """Whether some text contains the regular expression."""
     return bool(pc.any(pc.match_substring_regex(values, pattern)).as_py())
-
-
-def compose_accents(values: pa.Array) -> pa.Array:
-    """The texts in Unicode's composed form, which pyarrow's normalisation does not give."""
-    if pc.all(pc.string_is_ascii(values), min_count=0).as_py():
-        return values
-    return pa.array([unicodedata.normalize("NFC", v) for v in values.to_pylist()], pa.string())
 
 
 def _matches(values: pa.Array, pattern: str) -> Array:

@@ -19,6 +19,7 @@ SAMPLE_ROWS = 200
 TITLE_ROWS = 30
 WHITESPACE = " "
 NO_SEPARATOR = "\x1f"
+STAND_IN = "\x01"  # for a separator of several characters; Hive writes this one itself
 CODE_FENCE = "```"  # around text that was copied from a web page
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d+)?|\.\d+)([eE][-+]?\d+)?")
 
@@ -40,6 +41,7 @@ class Layout:
     Attributes:
         first_line: The line of the header or of the first row, counted from 1.
         header: The column names, if they were recognised. Otherwise the first row may hold them.
+            If they are fewer than the columns, the last one names a vector.
         has_titles: Whether lines above the table are skipped that are not comments.
     """
 
@@ -129,6 +131,12 @@ def detect(name: str, lines: list[str], options: TextFormat, vocabulary: Vocabul
         if len(cells) == width - 1 and lines[line - 1].count('"') == 2 * len(cells):
             return Layout(separator, width, line, ["", *cells])
 
+    # As in JODIE's files, the last heading may stand for all remaining columns.
+    if len(content) > 1 and 2 < len(content[0].cells) < width and not trailing_separator:
+        line, cells = content[0]
+        if re.search(r"(?i)list|feature|vector|embedding", cells[-1]):
+            return Layout(separator, width, line, list(map(str.strip, cells)))
+
     best, most_known = None, 0
     for line, cells in rows[:TITLE_ROWS]:
         names = _as_header(cells, width, trailing_separator)
@@ -148,6 +156,15 @@ def detect(name: str, lines: list[str], options: TextFormat, vocabulary: Vocabul
     return Layout(separator, width, line, has_titles=line > content[0].line)
 
 
+def long_separator(lines: list[str], comments: bool | None) -> str | None:
+    """``::``, as in MovieLens, if it parts all rows alike and does not merely occur in ids."""
+    rows = [line.split("::") for line in lines if not is_skipped([line], -1, comments)]
+    if len({len(cells) for cells in rows}) != 1 or len(rows[0]) < 2:
+        return None
+    has_rival = any(min(line.count(mark) for line in map("".join, rows)) for mark in "\t;,| ")
+    return "::" if not has_rival or all(c[0].isdecimal() for c in rows[1:] or rows) else None
+
+
 def _sample(name: str, lines: list[str], separator: str, first_line: int = 1) -> list[_Row]:
     rows = split_rows(name, lines, separator, first_line)
     return [_Row(*row) for row in islice(rows, SAMPLE_ROWS)]
@@ -162,7 +179,7 @@ def _body(rows: list[_Row], comments: bool | None) -> list[_Row]:
 def _guess_separator(name: str, lines: list[str], comments: bool | None) -> str:
     """The separator that gives the largest share of the rows the same width."""
     regularity = {}
-    for separator in "\t;,| ":
+    for separator in f"{STAND_IN}\t;,| ":
         rows = _body(_sample(name, lines, separator), comments)
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         without_title = len(rows) - 1 if len(rows) > 2 else len(rows)
@@ -178,7 +195,7 @@ def _guess_separator(name: str, lines: list[str], comments: bool | None) -> str:
         if has_spaces or "\t" not in regularity:
             return WHITESPACE
     # Bars and spaces are common within cells, so the others come first.
-    for group in ("\t;,", "| "):
+    for group in (STAND_IN, "\t;,", "| "):
         if candidates := [separator for separator in group if separator in regularity]:
             return max(candidates, key=regularity.__getitem__)
     return NO_SEPARATOR

@@ -7,14 +7,17 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from lightning_gnn._tabular import headers
-from lightning_gnn._tabular.cells import Cells, any_match, compose_accents, factorize, is_text
+from lightning_gnn._tabular.arrow_types import is_list_of_plain_values
+from lightning_gnn._tabular.cells import Cells, any_match, factorize, is_text
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph import ids
 from lightning_gnn.graph.schema import Column, Encoded
 
 KINDS = ("number", "boolean", "category", "list", "date")
 MAX_CATEGORIES = 1_000_000
 # Up to this many distinct values, a text column is a category even if few of them repeat.
 FEW_CATEGORIES = 20
+HASHED_WIDTH = 64
 
 
 def encode(cells: Cells, name: str, kind: str | None, required: bool) -> Encoded | str:
@@ -31,22 +34,23 @@ def encode(cells: Cells, name: str, kind: str | None, required: bool) -> Encoded
         kind = header.kind
     if not required and (header.kind == "ignore" or not header.name):
         return "marked so" if header.kind else "without a name"
-    if pa.types.is_nested(dtype) and pa.types.is_nested(getattr(dtype, "value_type", dtype)):
+    if pa.types.is_nested(dtype) and not is_list_of_plain_values(dtype):
         if required:
             title = cells.table.title(cells.index)
-            raise InputError(f"{title} holds {dtype}, which is no feature.")
-        return "nested"
+            raise InputError(f"{title} holds {dtype}, which is no feature. Leave it out.")
+        return f"nested: {dtype}"[:60]
     holds_lists = hasattr(dtype, "value_type")
-    if holds_lists and not is_text(dtype.value_type) and kind != "list":
+    holds_texts = holds_lists and (is_text(dtype.value_type) or dtype.value_type == pa.null())
+    if holds_lists and not holds_texts and kind != "list":
         matrix = stack_vectors(cells)
         return Encoded(Column(name, "vector", size=matrix.shape[1]), matrix)
     if holds_lists or (kind or header.kind) in ("list", "array"):
         return multi_hot(cells, name, "list", *split_lists(cells))
 
-    if kind in ("number", "boolean", "date"):
+    if not kind and header.kind != "text":
+        kind = _kind_of_quantity(cells)
+    if kind in ("number", "boolean", "date"):  # one parser, whether the kind is guessed or known
         return _encode_quantity(cells, name, kind, cells.parse(kind), required)
-    if not kind and header.kind != "text" and (inferred := _infer_quantity(cells)):
-        return _encode_quantity(cells, name, *inferred, required)
 
     values, codes = cells.distinct()
     if not kind and any_match(values, r"\|"):
@@ -64,19 +68,18 @@ def encode(cells: Cells, name: str, kind: str | None, required: bool) -> Encoded
     return multi_hot(cells, name, "category", values, rows, codes[rows])
 
 
-def _infer_quantity(cells: Cells) -> tuple[str, Array] | None:
-    """The kind and the values of a column that is not text. Numbers such as 00501 are text."""
+def _kind_of_quantity(cells: Cells) -> str | None:
+    """The kind of a column that is not text. Numbers such as 00501 are text."""
     dtype = cells.raw.type
     if not pa.types.is_temporal(dtype):
         if is_text(dtype) and any_match(cells.text(), r"^0\d+$"):
             return None
         if (values := cells.numbers()) is not None:
             are_flags = ((values == 0) | (values == 1) | np.isnan(values)).all()
-            return "boolean" if are_flags else "number", values
-        if (values := cells.booleans()) is not None:
-            return "boolean", values
-    values = cells.dates()
-    return None if values is None else ("date", values)
+            return "boolean" if are_flags else "number"
+        if cells.booleans() is not None:
+            return "boolean"
+    return None if cells.dates() is None else "date"
 
 
 def _encode_quantity(
@@ -117,7 +120,7 @@ def split_lists(cells: Cells) -> tuple[pa.Array, Array, Array]:
         column = pc.split_pattern(cells.text(), ";" if declared_array else "|")
     column = column.combine_chunks()
     items = pc.utf8_trim_whitespace(pc.list_flatten(column).cast(pa.string())).fill_null("")
-    items = compose_accents(items)
+    items = ids.compose_accents(items)
     filled = pc.not_equal(items, "")
     values, codes = factorize(items.filter(filled))
     return values, pc.list_parent_indices(column).filter(filled).to_numpy(), codes
@@ -140,6 +143,14 @@ def multi_hot(
     matrix = sparse.csr_array((np.ones(len(rows), bool), (rows, order.argsort()[codes])), shape)
     column = Column(name, kind, values=tuple(values.take(order).to_pylist()))
     return Encoded(column, matrix.astype(np.float32))
+
+
+def hashed(part: Encoded) -> Encoded:
+    """Categories as sums of short codes of ±1, each of which is a hash of the value's text."""
+    keys = ids.hashes(pa.array(part.column.values, pa.string()))
+    bits = np.unpackbits(keys.astype("<u8").view(np.uint8)).reshape(len(keys), HASHED_WIDTH)
+    codes = (2 * bits.astype(np.float32) - 1) / HASHED_WIDTH**0.5
+    return Encoded(Column(part.column.name, "hashed", size=HASHED_WIDTH), part.matrix @ codes)
 
 
 def stack_vectors(cells: Cells) -> Array:

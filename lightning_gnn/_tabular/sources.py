@@ -1,19 +1,28 @@
-"""Open whatever holds a table: a text or Parquet file, a data frame or an Arrow table."""
+"""Open whatever holds a table: a file, a folder of part files, a data frame or an Arrow table."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
-from pyarrow import parquet
+import pyarrow.json
+from pyarrow import feather, parquet
 
+from lightning_gnn._support.files import refuse_lfs_pointer
+from lightning_gnn._tabular import arrow_types, workbooks
+from lightning_gnn._tabular.decoding import as_utf8, read_bytes
 from lightning_gnn._tabular.dialect import TextFormat
 from lightning_gnn._tabular.headers import Vocabulary
-from lightning_gnn._tabular.table import Table, check_width
+from lightning_gnn._tabular.table import Table, check_width, concatenate
 from lightning_gnn._tabular.text import read_text
 from lightning_gnn.errors import InputError, suggest
+
+_JSON_LINES = {".json", ".jsonl", ".ndjson"}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def is_path(source: Any) -> bool:
@@ -29,6 +38,8 @@ def existing_file(source: Any) -> Path:
     if not path.is_file():
         suggestion = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""
         raise InputError(f"{path} does not exist.{suggestion}")
+    with suppress(OSError):  # whoever reads it reports that
+        refuse_lfs_pointer(path)
     return path
 
 
@@ -43,29 +54,88 @@ def open_table(
 
     Args:
         source: A path, a pandas frame or series, or anything that Arrow converts to a table.
-        name: What messages call a source that is no file.
+        name: What messages call a source that is no file. Its last word may name a sheet.
         options: How a text file is written.
         vocabulary: The column names that the caller expects.
         known_values: Values such as ids, which show that a text file's first row is data.
     """
-    if is_path(source):
-        path = existing_file(source)
-        try:
-            with path.open("rb") as file:
-                is_parquet = file.read(4) == b"PAR1"
-            if is_parquet:
-                table = from_arrow(str(path), parquet.read_table(path), vocabulary)
-            else:
-                table = read_text(path, options, vocabulary, known_values)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"{path} cannot be read ({error}). Check or export it again."
-            ) from error
-    else:
+    if not is_path(source):
         table = from_arrow(name, _to_arrow(source, name), vocabulary)
+    elif Path(source).is_dir():
+        table = _read_parts(Path(source), options, vocabulary, known_values)
+    else:
+        table = _read_file(source, name.split()[-1], options, vocabulary, known_values)
     if not len(table):
         raise InputError(f"{table.name} has no rows. Check the export.")
     return table
+
+
+def _read_file(
+    source: Any,
+    usual_sheet: str,
+    options: TextFormat,
+    vocabulary: Vocabulary,
+    known_values: Sequence[pa.Array],
+) -> Table:
+    file, _, sheet = os.fspath(source).rpartition(workbooks.SHEET_MARK)
+    if os.path.exists(source) or not os.path.isfile(file):
+        file, sheet = source, ""
+    path = existing_file(file)
+    try:
+        with path.open("rb") as opened:
+            signature = opened.read(6)
+        if signature.startswith(workbooks.SIGNATURES):
+            text, sheet = workbooks.sheet_as_csv(path, sheet, usual_sheet)
+            name = f"{path}{workbooks.SHEET_MARK}{sheet}"
+            options = replace(options, separator=",")
+            return read_text(name, lambda: (text, ""), options, vocabulary, known_values)
+        if sheet:
+            raise InputError(f"{source} does not exist, and {path} is no workbook.")
+        if signature.startswith(b"PAR1"):
+            arrow = parquet.ParquetFile(path).read()
+        elif signature == b"ARROW1":
+            arrow = feather.read_table(path)
+        elif _JSON_LINES.intersection(path.suffixes[-2:]):
+            arrow = pyarrow.json.read_json(pa.BufferReader(as_utf8(path, read_bytes(path))[0]))
+        else:
+
+            def content() -> tuple[bytes, str]:
+                return as_utf8(path, read_bytes(path), options.encoding)
+
+            return read_text(str(path), content, options, vocabulary, known_values)
+        return from_arrow(str(path), arrow, vocabulary)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read ({error}). Check or export it again.") from error
+
+
+def _read_parts(
+    folder: Path, options: TextFormat, vocabulary: Vocabulary, known_values: Sequence[pa.Array]
+) -> Table:
+    """The table that Spark, Hive or Dask wrote in parts, with columns for folders ``key=value``."""
+    for mark, state in (("_temporary", "is still being written"), ("_delta_log", "has a history")):
+        if (folder / mark).exists():
+            raise InputError(f"The table in {folder} {state} ({mark}). Export it as plain parts.")
+    parts: list[Table] = []
+    for path in sorted(folder.rglob("*")):
+        steps = path.relative_to(folder).parts
+        is_hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps)
+        if is_hidden or not path.is_file() or not path.stat().st_size:
+            continue
+        part = _read_file(path, "", options, vocabulary, known_values)
+        options = replace(options, header=part.has_header)
+        for key, _, value in (step.partition("=") for step in steps[:-1] if "=" in step):
+            cell = pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
+            part.append(vocabulary.parse(key), pa.repeat(cell, len(part)))
+        if parts and sorted(part.headers) != sorted(parts[0].headers):
+            raise InputError(
+                f"{folder} is a folder, whose files {parts[0].name} and {part.name} have other "
+                "columns and so are not parts of one table. Give its files."
+            )
+        parts.append(part)
+    if not parts:
+        raise InputError(f"{folder} is a folder without a table. Give its files.")
+    whole = concatenate(parts, ())
+    return replace(whole, name=str(folder), facts=[f"{len(parts):,} part file(s)"])
 
 
 def _to_arrow(source: Any, name: str) -> pa.Table:
@@ -110,13 +180,5 @@ def from_arrow(name: str, table: pa.Table, vocabulary: Vocabulary) -> Table:
     names = ["" if raw.startswith("__index_level_") else raw for raw in table.column_names]
     has_header = any(raw not in ("", str(position)) for position, raw in enumerate(names))
     headers = [vocabulary.parse(raw if has_header or not raw else f"column {raw}") for raw in names]
-    columns = list(map(_in_plain_type, table.columns))
+    columns = list(map(arrow_types.plain, table.columns))
     return Table(name, headers, columns, lambda row: f"{name}, row {row + 1:,}", has_header)
-
-
-def _in_plain_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Decode a dictionary, and turn an extension type such as pandas' intervals into text."""
-    dtype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if isinstance(dtype, pa.BaseExtensionType):
-        return pa.chunked_array([[v and str(v) for v in column.to_pylist()]], pa.string())
-    return column.cast(dtype)

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gnn._tabular import headers
@@ -23,6 +24,8 @@ def check_rows(table: Table, quoted: bool, comments: bool | None) -> None:
     separators = min(len(table.columns) - 1, 999)
     swallowed_row = f"[\r\n]([^\r\n]*{re.escape(table.separator)}([^ ]|$)){{{separators}}}"
     for index, column in enumerate(table.columns):
+        if column.type != pa.string():  # the vectors under a last heading
+            continue
         lengths = pc.binary_length(column)
         if pc.max(lengths).as_py() > MAX_CELL:
             where = table.locate(pc.index(lengths, pc.max(lengths)).as_py())
@@ -80,4 +83,4 @@ def drop_totals(table: Table) -> None:
 
 
 def _row(table: Table, row: int) -> list[str]:
-    return [column[row].as_py() for column in table.columns]
+    return [str(column[row].as_py()) for column in table.columns]

@@ -2,9 +2,10 @@
 
 import bisect
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 
 from lightning_gnn._tabular.headers import Header
@@ -44,6 +45,25 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
+
+    def select(self, rows: np.ndarray, columns: Sequence[int]) -> "Table":
+        """Some rows and columns, which keep their roles and their places in the source."""
+        locate = self.locate
+        return replace(
+            self,
+            headers=[self.headers[index] for index in columns],
+            columns=[self.columns[index].take(rows) for index in columns],
+            locate=lambda row: locate(int(rows[row])),
+            facts=list(self.facts),
+            roles={new: self.roles[old] for new, old in enumerate(columns) if old in self.roles},
+        )
+
+    def append(self, header: Header, column: pa.Array, role: str | None = None) -> None:
+        """Add a column that the source implies."""
+        if role is not None:
+            self.roles[len(self.columns)] = role
+        self.headers.append(header)
+        self.columns.append(pa.chunked_array([column]))
 
     def title(self, index: int) -> str:
         """What messages call a column."""
@@ -144,11 +164,13 @@ def concatenate(tables: Sequence[Table], repeatable_roles: Collection[str]) -> T
     whole.separator = next((table.separator for table in tables if table.separator), "")
     for (role, _), index_in in indices.items():
         dtypes = {table.columns[index].type for table, index in index_in.items()}
-        dtype = dtypes.pop() if len(dtypes) == 1 else pa.string()
+        are_numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in dtypes)
+        are_floats = are_numbers and any(map(pa.types.is_floating, dtypes)) and not role
+        dtype = dtypes.pop() if len(dtypes) == 1 else pa.float64() if are_floats else pa.string()
         chunks = []
         for table in tables:
             if table in index_in:
-                chunks += table.columns[index_in[table]].cast(dtype).chunks
+                chunks += table.columns[index_in[table]].cast(dtype, safe=False).chunks
             else:
                 chunks.append(pa.nulls(len(table), dtype))
         if role:

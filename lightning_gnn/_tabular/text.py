@@ -2,17 +2,16 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from lightning_gnn._tabular import dialect, headers
-from lightning_gnn._tabular.decoding import read_utf8
 from lightning_gnn._tabular.dialect import NUMBER, WHITESPACE, Layout, TextFormat
 from lightning_gnn._tabular.suspicious_rows import check_rows, drop_totals
 from lightning_gnn._tabular.table import MAX_CELL, Table
@@ -25,15 +24,28 @@ _MISSING = {"na", "n/a", "nan", "null", "none"}
 
 
 def read_text(
-    path: Path,
+    name: str,
+    content: Callable[[], tuple[bytes, str]],
     options: TextFormat,
     vocabulary: headers.Vocabulary,
     known_values: Sequence[pa.Array],
 ) -> Table:
-    """The table in a text file. A first row that holds one of ``known_values`` is no header."""
-    name, comments = str(path), options.comments
-    data, encoding = _read_content(path, options.encoding)
-    head = list(islice(_lines(data), dialect.SAMPLE_ROWS + dialect.TITLE_ROWS))
+    """The table in a text file.
+
+    Args:
+        name: What messages call it.
+        content: Reads the file as UTF-8, and gives the name of its encoding if that was another.
+        options: How it is written.
+        vocabulary: The column names that the caller expects.
+        known_values: A first row that holds one of these is no header.
+    """
+    comments = options.comments
+    data, encoding = content()
+    separator = options.separator or dialect.long_separator(_head(data), comments)
+    data = _as_plain_text(data, separator)
+    if len(separator or "") > 1:
+        options = replace(options, separator=dialect.STAND_IN)
+    head = _head(data)
     layout = dialect.detect(name, head, options, vocabulary)
     if options.header is False:
         layout = replace(layout, header=None)
@@ -50,36 +62,54 @@ def read_text(
         if has_header:
             names, header_rows = first_row, 1
             columns = [column[1:] for column in columns]
+    if names and len(names) < len(columns):
+        columns[len(names) - 1 :] = [_as_vectors(name, names[-1], columns[len(names) - 1 :])]
     # A separator at the end of each line makes an empty column without a name.
     while len(columns) > 1 and not (names and names[len(columns) - 1]) and _is_empty(columns[-1]):
         columns.pop()
 
     def locate(row: int) -> str:
         """Only a message needs a line number, so the file is read again rather than kept."""
-        rows = _data_rows(name, _read_content(path, options.encoding)[0], layout, comments)
+        rows = _data_rows(name, _as_plain_text(content()[0], separator), layout, comments)
         for line, _ in islice(rows, row + header_rows, None):
             return f"{name}, line {line:,}"
         return name
 
     parsed = [vocabulary.parse(names[i] if names else f"column {i}") for i in range(len(columns))]
     facts = [
-        _SEPARATOR_NAMES.get(layout.separator),
+        _SEPARATOR_NAMES.get(separator or layout.separator, separator),
         encoding,
         "" if names else "no header",
         f"{layout.first_line - 1} title line(s) skipped" if layout.has_titles else "",
     ]
-    table = Table(name, parsed, columns, locate, bool(names), layout.separator, data[:40])
+    table = Table(name, parsed, columns, locate, bool(names), layout.separator, data[:1000])
     table.facts += filter(None, facts)
     check_rows(table, b'"' in data, comments)
     drop_totals(table)
     return table
 
 
-def _read_content(path: Path, encoding: str | None) -> tuple[bytes, str]:
-    data, encoding = read_utf8(path, encoding)
+def _as_plain_text(data: bytes, separator: str | None) -> bytes:
+    if separator and len(separator) > 1:  # neither pyarrow nor csv takes such a one
+        data = data.replace(separator.encode(), dialect.STAND_IN.encode())
     if data.startswith(b"%%MatrixMarket"):  # its first row gives a size: make that a comment
         data = re.sub(rb"(?m)^(?= *\d)", b"% ", data, count=1)
-    return data, encoding
+    return data
+
+
+def _as_vectors(name: str, heading: str, columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    try:
+        matrix = np.column_stack([column.cast(pa.float32()).to_numpy() for column in columns])
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"The last heading of {name}, {heading!r}, stands for {len(columns)} columns, which "
+            f"are not all numbers ({error}). Give each column a heading."
+        ) from error
+    return pa.chunked_array([pa.FixedSizeListArray.from_arrays(matrix.ravel(), len(columns))])
+
+
+def _head(data: bytes) -> list[str]:
+    return list(islice(_lines(data), dialect.SAMPLE_ROWS + dialect.TITLE_ROWS))
 
 
 def _lines(data: bytes) -> Iterator[str]:

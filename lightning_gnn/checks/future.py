@@ -12,6 +12,7 @@ from lightning_gnn.checks.edges import degree_feature
 from lightning_gnn.checks.findings import Finding, NotApplicable
 from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.graph import Batch, Graph, features, timeline
+from lightning_gnn.graph.timescale import follow_time
 
 # The items of a held-out stage that are sampled.
 ITEMS = 64
@@ -29,6 +30,9 @@ def future_edges(trial: Trial) -> Finding:
         )
         if split in ("random", "stratified", "per_class") and trial.train.kind != "graph":
             return Finding("warn", evidence, "If the model is to predict ahead, set split='time'.")
+        if split == "given" and _given_split_follows_time(trial):
+            evidence = "The given split follows time, but its items see later edges."
+            return Finding("warn", evidence, "If the model is to predict ahead, use cut-off times.")
         raise NotApplicable(evidence)
     inclusive = getattr(trial.sampler, "inclusive", False)
     count = 0
@@ -53,6 +57,18 @@ def future_edges(trial: Trial) -> Finding:
         count += len(late)
     before = "at or before" if inclusive else "before"
     return Finding("pass", f"All {count:,} sampled edges are {before} their seeds' cut-offs.")
+
+
+def _given_split_follows_time(trial: Trial) -> bool:
+    graph, stages = trial.data.graph, (trial.raw.labelled or trial.raw).stages.values()
+    if trial.train.kind == "node" and "node_time" in graph.node_attrs:
+        times = [stage.graph.node_attrs["node_time"][stage.items] for stage in stages]
+    elif trial.train.kind == "link" and graph.edge_attrs.keys() >= {"edge_time", "edge_split"}:
+        of_edge = graph.edge_attrs["edge_split"]
+        times = [graph.edge_attrs["edge_time"][of_edge == stage] for stage in range(3)]
+    else:
+        return False
+    return follow_time([part.flatten().numpy() for part in times], "", announce=False)
 
 
 def future_nodes(trial: Trial) -> Finding:

@@ -19,6 +19,7 @@ from lightning_gnn.checks import (
     learning,
     messages,
     negatives,
+    reading,
     sampling,
     splits,
 )
@@ -29,6 +30,7 @@ from lightning_gnn.training import GraphDataModule, GraphModule
 from lightning_gnn.training.runs import console, folder
 
 _ALL: tuple[Callable[[Trial], Finding], ...] = (
+    reading.reading,
     messages.direction,
     invariance.determinism,
     invariance.permutation,
@@ -45,6 +47,7 @@ _ALL: tuple[Callable[[Trial], Finding], ...] = (
     edges.held_out_edges,
     future.future_edges,
     future.future_nodes,
+    reading.future_features,
     negatives.false_negatives,
     negatives.candidates,
     sampling.id_mapping,
@@ -137,6 +140,8 @@ def _run_all(set_up: Callable[[], Trial], verbose: bool) -> dict[str, Finding]:
         console.console().print()
     results = {"set_up": Finding("pass", "Data, sampler, encoder and task fit together.")}
     texts = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, GraphWarning))
+    for decision in trial.prepared.source.decisions:  # the check reading reports these
+        texts.pop(decision.warning, None)
     if texts:
         results["set_up"] = Finding("warn", "\n".join(texts), "As each warning says.")
     for name in CHECKS:

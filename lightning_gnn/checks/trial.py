@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from lightning_gnn.checks.findings import NotApplicable
+from lightning_gnn.datasets import StoreDataset
 from lightning_gnn.diagnostics.batches import BatchStatistics
 from lightning_gnn.graph import Batch, Proposal, Seeds, Stage
 from lightning_gnn.graph.features import LazyRows
@@ -60,6 +61,8 @@ class Trial:
         self.data = object.__new__(type(data))  # copy.copy would drop the loaded graph
         vars(self.data).update(vars(data), trainer=None, _source=copy.copy(data._source))
         self.data.prepare_data()
+        if isinstance(self.data.dataset, StoreDataset):
+            self.data.dataset.verify()
         self.model._set_up(self.data, "fit")
         self.prepared = self.data._latest()
         self.encoder = self.model.encoder

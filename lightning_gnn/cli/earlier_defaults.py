@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import yaml
 from jsonargparse import Namespace
 
+from lightning_gnn.training.runs.fitting import keep_first_rules
 from lightning_gnn.training.runs.recorder import FIXED_EPOCHS
 
 
@@ -16,6 +17,7 @@ def restore(config: Namespace) -> None:
     trainer = config["trainer"]
     if trainer.max_epochs is None and trainer.max_steps == -1 and not trainer.max_time:
         trainer.max_epochs = FIXED_EPOCHS
+    keep_first_rules(config["model.task"], config["data.dataset"])
     task = config["model.task"].get("init_args") or {}
     chooses = task.get("min_precision") or task.get("min_recall")
     if task.get("threshold") == "auto" and not chooses:

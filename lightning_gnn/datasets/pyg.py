@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from pathlib import Path
 from typing import Any
 
 from lightning_gnn._support.files import local_path
@@ -20,7 +19,8 @@ class PyGDataset(Dataset):
         root: The folder for the files. It must be writable.
         options: More arguments of the class, such as ``{"split": "full"}``.
         roles: For each attribute that is not one of PyG's usual ones, whether it belongs to each
-            ``node``, ``edge`` or ``graph``. None leaves it out.
+            ``node``, ``edge`` or ``graph``. None leaves it out, and ``x`` appends it to the
+            features.
 
     Example:
         >>> from lightning_gnn.datasets import PyGDataset

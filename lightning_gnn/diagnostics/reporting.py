@@ -14,7 +14,7 @@ from torch import Tensor
 from lightning_gnn._support.files import read_record, replacing
 from lightning_gnn._support.logs import read_log
 from lightning_gnn.diagnostics import outcomes, report
-from lightning_gnn.errors import InputError, warn
+from lightning_gnn.errors import warn
 from lightning_gnn.graph import Batch, Graph
 from lightning_gnn.tasks.base import Rows
 

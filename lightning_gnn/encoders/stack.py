@@ -14,7 +14,14 @@ from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.virtual import VirtualNode
-from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, InputError, check_choice, check_count, check_range
+from lightning_gnn.errors import (
+    MAX_DEPTH,
+    MAX_WIDTH,
+    InputError,
+    check_choice,
+    check_count,
+    check_range,
+)
 from lightning_gnn.graph import Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, dense, head
 

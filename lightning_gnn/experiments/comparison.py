@@ -10,7 +10,6 @@ from typing import Any
 
 import lightning as L
 import pyarrow as pa
-from filelock import Timeout
 
 from lightning_gnn._support.files import local_path, read_record, replacing
 from lightning_gnn._support.terminal import console

@@ -12,7 +12,13 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError, suggest
-from lightning_gnn.graph.columns import convert_columns, fit_scaling
+from lightning_gnn.graph.columns import (
+    convert_columns,
+    fit_scaling,
+    value_positions,
+    warn_of_outliers,
+)
+from lightning_gnn.graph.ids import positions
 from lightning_gnn.graph.schema import Schema
 
 if TYPE_CHECKING:
@@ -54,7 +60,10 @@ def with_schema(graph: "Graph", target: Schema) -> "Graph":
     ):
         if source != wanted:
             changes[name] = convert_columns(values, count, source, wanted, schema.node_types)
-    return graph.replace(schema=target, **changes)
+    converted = graph.replace(schema=target, **changes)
+    warn_of_outliers(converted.features, target.columns)
+    warn_of_outliers(converted.edge_attrs.get("edge_attr"), target.edge_columns)
+    return converted
 
 
 def with_classes(graph: "Graph", classes: Sequence[str], several: bool) -> "Graph":
@@ -114,8 +123,8 @@ def with_embedding_rows(graph: "Graph", ids: str, count: int) -> "Graph":
     nodes = (rows >= 0).nonzero()[:, 0]
     if ids and graph.names.ids is not None:
         keys = _full_ids(graph, nodes)
-        matches = pc.index_in(keys, pa.array(json.loads(ids), keys.type)).fill_null(-1)
-        trained_rows = torch.from_numpy(matches.to_numpy().astype(np.int64))
+        matches = positions(keys, pa.array(json.loads(ids), keys.type))
+        trained_rows = torch.from_numpy(matches.astype(np.int64))
     else:
         keys = pa.array(graph.n_id[nodes].numpy())
         trained_rows = rows[nodes].where(rows[nodes] < count, -1)
@@ -143,8 +152,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _recode(what: str, have: Sequence[str], want: Sequence[str], codes: Tensor) -> Tensor:
     """Turn indices into ``have`` into the indices of the same names in ``want``."""
-    index_of = {name: index for index, name in enumerate(want)}
-    recoded = torch.tensor([index_of.get(name, -1) for name in have], dtype=torch.long)[codes]
+    recoded = torch.tensor(value_positions(have, want), dtype=torch.long)[codes]
     if len(unknown := codes[recoded < 0]):
         name = have[int(unknown[0])]
         raise InputError(

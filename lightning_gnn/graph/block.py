@@ -1,6 +1,5 @@
 """The edges that one layer passes messages over."""
 
-from lightning_gnn.graph.bounds import check_mask
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_gnn.graph.bounds import check_mask
 from lightning_gnn.graph.cache import Cached, memoized
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed

@@ -28,6 +28,10 @@ class Cached:
         """Fill the cache with values that were computed before, such as those of a store."""
         self.__dict__.setdefault("_cache", {}).update(values)
 
+    def remembered(self, *keys: str) -> dict[str, Any]:
+        """Those of these values that the cache holds, for a copy in which they stay true."""
+        return {key: value for key, value in self.__dict__.get("_cache", {}).items() if key in keys}
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_cache"}
 

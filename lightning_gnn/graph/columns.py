@@ -1,7 +1,9 @@
 """Standardise the named columns of a feature matrix, and convert it to other columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from lightning_gnn.graph.schema import SCALED, Column, starts
 
 # Dense rows are converted this many at a time, which bounds the temporary memory.
 _CHUNK_ROWS = 1 << 14
+# No training row of fewer than 100 million can lie so many standard deviations from their mean.
+MAX_DEVIATIONS = 1e4
 
 
 def fit_scaling(
@@ -45,9 +49,41 @@ def fit_scaling(
             numbers = values[rows, 0].astype(np.float64) if rows.any() else np.zeros(1)
             deviation = float(numbers.std()) if np.ptp(numbers) else 1.0
             mean = column.mean + column.scale * float(numbers.mean())
-            column = replace(column, mean=mean, scale=column.scale * deviation)
+            scale = column.scale * deviation
+            # A constant column would keep its rough scale, which may be a rounding error too.
+            spread = numbers if np.ptp(numbers) else np.append(numbers[0], numbers[0] + 1)
+            if is_constant(column.mean + column.scale * spread):
+                scale = max(1.0, abs(mean))
+            column = replace(column, mean=mean, scale=scale)
         fitted.append(column)
     return tuple(fitted)
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """Whether numbers differ at most by rounding errors, such as 0.3 and 0.1 + 0.2 do."""
+    if not len(values):
+        return True
+    size, spread = np.abs(values).max(), np.ptp(values)
+    # Errors of single precision, or around 0, look like small differences but for being few.
+    is_tiny = spread < min(0.5, 1e-6 * size) or size < 1e-12
+    return bool(spread <= 1e-14 * size or (is_tiny and len(np.unique(values)) <= 32))
+
+
+def warn_of_outliers(x: Tensor | SparseRows | None, columns: Sequence[Column]) -> None:
+    """A standardised number that is far beyond all of training swamps the other features."""
+    scaled = [(column, start) for column, start in starts(columns) if column.kind in SCALED]
+    if x is None or not scaled or not x.shape[0]:
+        return
+    matrix = _as_matrix(x)
+    extremes = [matrix.max(0), -matrix.min(0)]
+    sizes = np.maximum(*(e.toarray().ravel() if sparse.issparse(e) else e for e in extremes))
+    column, start = max(scaled, key=lambda entry: sizes[entry[1]])
+    if sizes[start] > MAX_DEVIATIONS:
+        warn(
+            f"The feature {column} has a value {sizes[start]:.3g} standard deviations from its "
+            f"training mean, {column.mean:.6g}. Check its unit; list a marker for missing values "
+            "in na."
+        )
 
 
 def convert_columns(
@@ -100,10 +136,12 @@ def _transform_entries(
                 f"data has {actual}. Give it the columns of the training data."
             )
         if column.kind in ("category", "list"):
-            outputs = {value: i for i, value in enumerate(column.values, to)}
-            inputs = list(enumerate(source.values, start))
-            entries += [(i, outputs[value], 1) for i, value in inputs if value in outputs]
-            if new := [(i, value) for i, value in inputs if value not in outputs]:
+            outputs = value_positions(source.values, column.values)
+            entries += [
+                (i, to + output, 1) for i, output in enumerate(outputs, start) if output >= 0
+            ]
+            inputs = zip(enumerate(source.values, start), outputs, strict=True)
+            if new := [unknown for unknown, output in inputs if output < 0]:
                 warn(
                     f"The feature {column} has {len(new):,} value(s) that the model does not know, "
                     f"such as {new[0][1]!r}, in {sum(nonzeros[i] for i, _ in new):,} place(s). "
@@ -126,6 +164,29 @@ def _transform_entries(
         names = ", ".join(str(column) for column, _ in unread.values())
         warn(f"The model does not read the feature(s) {names}.")
     return entries
+
+
+def value_positions(values: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Where each category or class is among the known ones, in any spelling; or -1."""
+    exact = {value: position for position, value in enumerate(known)}
+    equivalent: dict[Any, list[int]] = {}
+    if not exact.keys() >= set(values):
+        for position, value in enumerate(known):
+            equivalent.setdefault(_meaning(value), []).append(position)
+
+    def position_of(value: str) -> int:
+        matches = [exact[value]] if value in exact else equivalent.get(_meaning(value), [])
+        return matches[0] if len(matches) == 1 else -1
+
+    return list(map(position_of, values))
+
+
+def _meaning(value: str) -> Any:
+    """Formats write one value as 2, 2.0 or 2.00, and as True or true. But 02 is a code."""
+    value = value.strip()
+    if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?", value):
+        return Decimal(value)
+    return value.casefold() if value.casefold() in ("true", "false") else value
 
 
 def _as_matrix(x: Tensor | SparseRows | None) -> Any:

@@ -15,13 +15,16 @@ from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import align, features, kernels, timeline, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
-from lightning_gnn.graph.cache import Cached, digest, memoized
+from lightning_gnn.graph.cache import Cached, memoized
 from lightning_gnn.graph.csr import CSR, pointers
+from lightning_gnn.graph.decisions import Conventions, Decision
 from lightning_gnn.graph.features import SparseRows
+from lightning_gnn.graph.fingerprint import fingerprint_of
 from lightning_gnn.graph.from_pyg.data import graph_arguments
+from lightning_gnn.graph.from_pyg.given_split import with_given_split
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.graph.schema import Names, Schema, text_arrays
+from lightning_gnn.graph.schema import Names, Schema
 from lightning_gnn.graph.seeds import Seeds
 from lightning_gnn.graph.spec import GraphSpec
 
@@ -57,6 +60,7 @@ class Graph(Cached):
         features: ``x`` as it is stored, or None.
         n_id: ``[nodes]`` each node's index in the graph that the user gave.
         e_id: ``[edges]`` each slot's column in the ``edge_index`` that the user gave.
+        decisions: What the dataset decided about its files, each with its ``text``.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -64,6 +68,9 @@ class Graph(Cached):
         >>> graph.e_id.tolist(), graph.edge_attrs["edge_weight"].tolist()
         ([1, 2, 0], [6.0, 7.0, 5.0])
     """
+
+    decisions: tuple[Decision, ...] = ()
+    _conventions = Conventions()
 
     def __init__(
         self,
@@ -176,9 +183,11 @@ class Graph(Cached):
         Args:
             data: What to convert. It is left unchanged. Many graphs make a collection.
             roles: ``"node"``, ``"edge"`` or ``"graph"`` for attributes other than PyG's usual
-                ones, or None to leave one out. A role is never guessed from a length.
+                ones, or None to leave one out. A role is never guessed from a length. The role
+                ``"x"`` appends an attribute of the nodes, such as ``pos``, to the features.
         """
-        return cls(**graph_arguments(data, roles or {}))
+        graph = cls(**graph_arguments(data, roles or {}))
+        return with_given_split(graph, data)
 
     @staticmethod
     def from_networkx(graph: Any, **options: Any) -> "Graph":
@@ -249,22 +258,7 @@ class Graph(Cached):
     @memoized
     def fingerprint(self) -> str:
         """A hash of the content. It leaves out the masks, since a split has its own hash."""
-        parts = {"rowptr": self.csr.rowptr, "col": self.csr.col, "graph_ptr": self.graph_ptr}
-        if isinstance(x := self.features, SparseRows):
-            parts |= {"x": x.values, "x.rowptr": x.csr.rowptr, "x.col": x.csr.col}
-        else:
-            parts["x"] = x
-        if self.names.ids is not None:
-            words = replace(self.schema, reading=()).text
-            words += repr((self.names.classes, self.names.graphs))
-            parts["words"] = torch.frombuffer(bytearray(words.encode()), dtype=torch.uint8)
-            parts["ids.ends"], parts["ids"] = text_arrays(self.names.ids)
-        parts |= (
-            _without(self.node_attrs, validate.MASKS) | self.edge_attrs | {"edge_reversed": None}
-        )
-        for name, values in _without(self.graph_attrs, validate.MASKS).items():
-            parts[f"graph.{name}"] = values
-        return digest(parts)
+        return fingerprint_of(self)
 
     def as_batch(self, seeds: Seeds | None = None) -> Batch:
         """The whole graph as a ``Batch``, which is a PyG ``Data``. By default all are seeds."""

@@ -25,8 +25,8 @@ class Column:
 
     Attributes:
         name: The user's name for it.
-        kind: ``number``, ``date``, ``boolean``, ``category``, ``list`` or ``vector``; or ``type``
-            for the 1 that marks a node's type.
+        kind: ``number``, ``date``, ``boolean``, ``category``, ``list`` or ``vector``; ``hashed``
+            for short codes of many categories; or ``type`` for the 1 that marks a node's type.
         owner: The node type that has it, or "" if there are no types. Other types have zeros there.
         values: For a category or a list, the value of each column.
         size: For a vector, its length.

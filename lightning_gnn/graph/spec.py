@@ -24,6 +24,9 @@ class GraphSpec:
         transform_statistics: JSON of what the transforms learned from the training nodes, or "".
         added_transforms: JSON of the names of the transforms that ``auto`` put after the user's,
             or "". They belong to the model, and so apply to any data that it gets.
+        time_scale: JSON of the typical size of the times, and of their unit if it is evident.
+        cutoffs: Whether the items are seen as of their times.
+        rules: The version of the rules by which the data was read and split.
         targets: What the task found out about its labels, in the task's own keys.
 
     Example:
@@ -47,3 +50,6 @@ class GraphSpec:
     timed: bool = field(default=False, compare=False)
     transform_statistics: str = field(default="", repr=False)
     added_transforms: str = field(default="", repr=False)
+    time_scale: str = field(default="", repr=False, compare=False)
+    cutoffs: bool = field(default=False, repr=False, compare=False)
+    rules: int = field(default=1, repr=False, compare=False)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.graph import kernels
+from lightning_gnn.graph import kernels, timescale
 from lightning_gnn.graph.cache import memoized
 from lightning_gnn.graph.validate import check_finite
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Integer bounds are clipped to this, so that they do not overflow.
 _MAX_TIME = 2.0**62
+# Up to so many relations, the times of each are looked at separately.
+_MAX_RELATIONS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Timeline:
 
     Attributes:
         rowptr: ``[rows + 1]``.
-        order: ``[entries]`` where each entry was before sorting. Equal times keep their order.
+        order: ``[entries]`` where each entry was before sorting.
         times: ``[entries]``. Without times it is None, and every bound sees the whole row.
     """
 
@@ -36,12 +38,12 @@ class Timeline:
     times: Array | None
 
     @staticmethod
-    def of(rows: Array, times: Array | None, size: int) -> "Timeline":
-        """Sort entries into ``size`` rows, given the row and the time of each."""
+    def of(rows: Array, times: Array | None, size: int, ties: Array | None = None) -> "Timeline":
+        """Sort entries into ``size`` rows by their times, and equal times by the keys ``ties``."""
         if times is None:
             rowptr, order = kernels.counting_sort(rows.astype(np.int32), size)
             return Timeline(rowptr, order, None)
-        by_time = np.argsort(times, kind="stable")
+        by_time = np.argsort(times, kind="stable") if ties is None else np.lexsort((ties, times))
         rowptr, order = kernels.counting_sort(rows.astype(np.int32)[by_time], size)
         order = by_time[order]
         return Timeline(rowptr, order, times[order])
@@ -109,10 +111,37 @@ def edge_times(graph: "Graph") -> Array | None:
     return _attribute_times("edge", graph.edge_attrs.get("edge_time"))
 
 
+def named_times(graph: "Graph") -> dict[str, Array]:
+    """The times that the graph has, under what messages call them."""
+    columns = {"the edges' times": edge_times(graph), "the nodes' times": node_times(graph)}
+    return {name: times for name, times in columns.items() if times is not None}
+
+
+@memoized
+def unit_conflict(graph: "Graph") -> timescale.Conflict | None:
+    """The sign that the graph's times are not on one scale."""
+    return timescale.unit_conflict(named_times(graph))
+
+
+def rounding_conflict(graph: "Graph", cutoffs: Array) -> timescale.Conflict | None:
+    """The sign that some edges are dated more coarsely than the cut-offs."""
+    times, types = edge_times(graph), graph.edge_attrs.get("edge_type")
+    if times is None:
+        return None
+    columns = {"the edges' times": times}
+    if types is not None and 1 < graph.spec.num_relations <= _MAX_RELATIONS:
+        for code, name in enumerate(graph.schema.relations or range(graph.spec.num_relations)):
+            if len(of_relation := times[array(types) == code]) > 2:
+                columns[f"the times of the relation {name!r}"] = of_relation
+    return timescale.rounding_conflict(columns, cutoffs)
+
+
 @memoized
 def arrivals(graph: "Graph") -> Array:
     """``[edges]`` from when each slot carries a message: its time, or its source's if later."""
     of_edges, of_nodes = edge_times(graph), node_times(graph)
+    if (conflict := unit_conflict(graph)) and conflict.certain:
+        timescale.report(conflict)
     if of_nodes is not None:
         of_sources = of_nodes[array(graph.csr.col)]
         return of_sources if of_edges is None else np.maximum(of_edges, of_sources)

@@ -1,7 +1,6 @@
 """Checks on the arrays that make a graph. Kernels do not check bounds, so these must."""
 
 import warnings
-from lightning_gnn.graph.bounds import check_indices, check_pointers, is_integer
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.bounds import check_indices, check_pointers, is_integer
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import SparseRows, stored
 from lightning_gnn.graph.schema import Schema

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_gnn._cpu.jit import array, kernel
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import Graph, Seeds, timeline
+from lightning_gnn.graph import Graph, Seeds, ids, timeline
 from lightning_gnn.graph.block import edge_totals, exact_zeros
 from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.reverse import run_starts
@@ -24,7 +24,12 @@ class History(Cached):
     """
 
     def __init__(self, graph: Graph) -> None:
-        self.line = Timeline.of(array(graph.csr.row), timeline.arrivals(graph), graph.num_nodes)
+        # Neither the order of the user's rows nor the nodes' numbers may decide what is sampled.
+        by_content = graph._conventions.rules > 1
+        self.node_keys = _node_keys(graph) if by_content else np.arange(graph.num_nodes)
+        times = timeline.arrivals(graph)
+        ties = _edge_keys(graph, self.node_keys, times) if by_content else None
+        self.line = Timeline.of(array(graph.csr.row), times, graph.num_nodes, ties)
         self.times: Any = self.line.times
         self.sources = array(graph.csr.col)[self.line.order]
         self.num_edges = graph.num_edges
@@ -57,6 +62,34 @@ class History(Cached):
             "sums", lambda: _running_sums(self.line.rowptr, self.edge_totals(slice(None)))
         )
         return np.where(counts > 0, sums[ends - 1], 0)
+
+
+def _node_keys(graph: Graph) -> Array:
+    """``[nodes]`` int64: a hash of each node's type and id, or without ids its index."""
+    if graph.names.ids is None:
+        return np.arange(graph.num_nodes)
+    keys = np.zeros(graph.num_nodes, np.uint64)
+    for texts in graph.identify(torch.arange(graph.num_nodes)).values():
+        keys = ids.mix(keys + ids.hashes(texts))
+    return (keys >> np.uint64(1)).astype(np.int64)
+
+
+def _edge_keys(graph: Graph, node_keys: Array, times: Array) -> Array:
+    """``[edges]`` a hash of each edge's ends, and of its attributes if it needs those to differ."""
+    sources, targets = (node_keys[array(end)] for end in (graph.csr.col, graph.csr.row))
+    keys = ids.mix(ids.mix(targets.view(np.uint64)) + sources.view(np.uint64))
+    names = sorted(graph.edge_attrs.keys() & {"edge_type", "edge_weight", "edge_attr"})
+    if not names:
+        return keys
+    _, event, counts = np.unique(
+        ids.mix(keys) + times.view(np.uint64), return_inverse=True, return_counts=True
+    )
+    repeated = torch.from_numpy(np.flatnonzero(counts[event] > 1))
+    for name in names if len(repeated) else ():
+        values = graph.edge_attrs[name][repeated].reshape(len(repeated), -1).float()
+        for bits in array(values.t()).view(np.uint32):
+            keys[repeated.numpy()] = ids.mix(keys[repeated.numpy()] + bits)
+    return keys
 
 
 @kernel

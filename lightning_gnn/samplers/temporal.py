@@ -38,6 +38,7 @@ class TemporalSampler(Sampler):
 
         cut-off - window <= max(edge_time, node_time of the source) < cut-off
 
+    Among edges of one time, a hash of their ends' ids says which count as more recent.
     Degrees are as of the cut-off too. This is part of the model, so evaluation and prediction also
     sample, with draws that depend on the seed alone. A seed without a cut-off sees all edges.
 
@@ -130,7 +131,8 @@ def _draw(roots: Roots, fanouts: list[int], recent: bool, key: np.uint64) -> _Su
         starts, ends = roots.visible(frontier, group)
         if not recent:
             times = roots.high[group].view(np.uint64)
-            states = kernels.random_states(key, roots.nodes[group], times, frontier)
+            keys = roots.history.node_keys
+            states = kernels.random_states(key, keys[roots.nodes[group]], times, keys[frontier])
         offsets = roots.offsets[group]
         counts, positions, weights = kernels.draw_between(
             starts + offsets, ends + offsets, roots.hidden, states, fanout, False, recent

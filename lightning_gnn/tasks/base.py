@@ -95,7 +95,7 @@ class Objective(nn.Module, ABC):
     """
 
     monitors: tuple[str, ...] = ("loss",)
-    minimized: frozenset[str] = frozenset({"loss", "rmse", "mae", "ece"})
+    minimized: frozenset[str] = frozenset({"loss", "rmse", "nrmse", "mae", "ece"})
 
     @abstractmethod
     def forward(self, encoder: Encode, batch: Batch) -> Rows:

@@ -14,6 +14,9 @@ from lightning_gnn.graph import Batch
 from lightning_gnn.tasks import metrics, thresholds
 from lightning_gnn.tasks.base import Encode, Objective, Rows
 
+# Up to so many regression targets, each has metrics of its own.
+SCORED_TARGETS = 100
+
 
 def at_least_float32(x: Tensor) -> Tensor:
     """Widen half precision, in which a loss would lose too many digits."""
@@ -163,12 +166,16 @@ class MultiLabelHead(Head):
 class RegressionHead(Head):
     """Squared error on standardised targets. Metrics and predictions are in the user's units."""
 
-    monitors = ("rmse",)
+    monitors: tuple[str, ...] = ("rmse",)
 
     def __init__(self, width: int, targets: dict[str, Any]) -> None:
         super().__init__(width, targets)
         # Python floats, so that a large mean loses no digits to the model's precision.
         self.mean, self.scale = targets["mean"], targets["scale"]
+        names = self.names or range(targets["width"])
+        self.minimized |= {f"{metric}_{name}" for metric in ("rmse", "mae") for name in names}
+        if targets.get("monitor") == "nrmse":
+            self.monitors = ("nrmse", "rmse")
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         known = ~y.isnan()
@@ -177,7 +184,21 @@ class RegressionHead(Head):
         return errors.square().sum(1) / known.sum(1)
 
     def metrics(self, rows: Rows) -> dict[str, float]:
-        return metrics.error_metrics(self._predicted(rows), rows["y"])
+        predicted, y = self._predicted(rows), rows["y"]
+        scores = metrics.error_metrics(predicted, y)
+        if y.shape[1] == 1:
+            return scores
+        by_target = {
+            index: metrics.error_metrics(predicted[:, index], y[:, index])
+            for index in range(y.shape[1])
+            if not y[:, index].isnan().all()
+        }
+        relative = [errors["rmse"] / self.scale[index] for index, errors in by_target.items()]
+        scores["nrmse"] = sum(relative) / len(relative)
+        names = self.names or range(y.shape[1])
+        for index, errors in by_target.items() if y.shape[1] <= SCORED_TARGETS else ():
+            scores |= {f"{metric}_{names[index]}": value for metric, value in errors.items()}
+        return scores
 
     def outcomes(self, rows: Rows) -> Rows:
         return {"value": rows["y"], "predicted": self._predicted(rows)}

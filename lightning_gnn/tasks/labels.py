@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError, warn
+from lightning_gnn.graph.columns import is_constant
 
 KINDS = ("multiclass", "binary", "multilabel", "regression")
 MAX_CLASSES = 100_000
+# Up to so many whole numbers, such as ratings, serve as classes even if they are quantities.
+FEW_CLASSES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,10 @@ class Labels:
                 raise InputError("The labels are numbers, not classes. Leave class_weights out.")
             mean = y.nanmean(0).nan_to_num(0)
             scale = (y - mean).square().nanmean(0).sqrt().nan_to_num(0)
-            return targets | {"mean": mean.tolist(), "scale": scale.where(scale > 0, 1).tolist()}
+            varies = torch.tensor([not is_constant(c[~c.isnan()].numpy()) for c in y.t()])
+            if self.width > 1:  # the plain RMSE would follow the target with the largest unit
+                targets["monitor"] = "nrmse"
+            return targets | {"mean": mean.tolist(), "scale": scale.where(varies, 1).tolist()}
         if len(self.values[self.values >= 0].unique()) < 2:
             raise InputError(
                 "All known labels have the same value, so there is nothing to learn. -1 marks "
@@ -107,6 +113,38 @@ def read_labels(y: Tensor, kind: str | None, names: tuple[str, ...]) -> Labels:
         y = torch.eye(len(names))[y].where(y[:, None] >= 0, -1)
     labels = _checked(y, kind or ("binary" if len(names) <= 2 else "multiclass"))
     return replace(labels, width=max(labels.width, len(names)), names=names)
+
+
+def warn_if_classes_are_quantities(labels: Labels) -> None:
+    """Whole numbers are read as classes, which is wrong for counts, ages and prices."""
+    if labels.kind != "multiclass":
+        return
+    codes, counts = labels.values[labels.known].unique(return_counts=True)
+    try:
+        values = torch.tensor(
+            [float(labels.names[c]) for c in codes] if labels.names else codes.tolist()
+        )
+    except ValueError:
+        return
+    if len(values) <= FEW_CLASSES:
+        return
+    sizes = counts[values.argsort()].double()
+    changes = sizes.diff().abs().sum()
+    if len(values) > 2 * FEW_CLASSES and counts.sum() < 5 * len(values):
+        evidence = "most of them have only a few items"
+    elif values.max() - values.min() >= 1.5 * len(values):
+        evidence = "their numbering has wide gaps"
+    elif sizes.max() > 8 * sizes.min() and changes < 3 * (sizes.max() - sizes.min()):
+        evidence = "their frequencies rise and fall with the number"
+    elif labels.names and len(values) > 5 * FEW_CLASSES:
+        evidence = "they are many"
+    else:
+        return
+    warn(
+        f"The labels are whole numbers from {values.min():g} to {values.max():g}, and are read as "
+        f"{len(values):,} classes, but {evidence}. If they are quantities, set the task's "
+        "kind='regression'; kind='multiclass' silences this."
+    )
 
 
 def _checked(y: Tensor, kind: str | None) -> Labels:

@@ -11,7 +11,7 @@ from lightning_gnn.errors import InputError, check_choice, check_count, check_ra
 from lightning_gnn.graph import Graph
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Baselines, Split, Task
-from lightning_gnn.tasks.labels import KINDS, Labels, read_labels
+from lightning_gnn.tasks.labels import KINDS, Labels, read_labels, warn_if_classes_are_quantities
 from lightning_gnn.tasks.splits import MASKS, STAGES
 from lightning_gnn.tasks.thresholds import ThresholdOptions
 
@@ -122,6 +122,8 @@ class SupervisedTask(Task):
     def _split_labels(self, graph: Graph) -> tuple[Labels, ItemSplit, dict[str, Any]]:
         """Read the labels, split the items that have one, and make ``Split.targets``."""
         labels = read_labels(self.attributes(graph)["y"], self.kind, graph.names.classes)
+        if self.kind is None and not any(d.topic == "labels" and d.stated for d in graph.decisions):
+            warn_if_classes_are_quantities(labels)
         split = self._split_items(graph, labels)
         for stage, items in zip(STAGES, split.parts, strict=True):
             if not len(items):
@@ -140,6 +142,10 @@ class SupervisedTask(Task):
     def _summary(self, labels: Labels) -> str:
         noun = {"multilabel": "labels", "regression": "target(s)"}.get(labels.kind, "classes")
         summary = f"{labels.kind}, {labels.width} {noun}"
+        if labels.kind == "binary":
+            share = float(labels.values[labels.known].double().mean())
+            name = repr(labels.names[1]) if len(labels.names) == 2 else 1
+            summary += f", of which {name} ({share:.0%}) is the positive one"
         if unlabelled := int((~labels.known).sum()):
             summary += f", {unlabelled:,} {self.unit}s without a label"
         return summary
@@ -191,9 +197,8 @@ class SupervisedTask(Task):
         protocol: dict[str, Any] = {"split": "given", "split_index": self.split_index or 0}
 
         def divide(items: Tensor, fractions: tuple[float, float]) -> list[Tensor]:
-            items = self._sort_by_id(graph, items)
             protocol["split_seed"] = self.split_seed
-            return splits.by_fractions(items, fractions, self.split_seed, labels.classes_of(items))
+            return self._divide(graph, items, labels, fractions)
 
         if "val" not in parts and "test" not in parts:
             parts["val"], parts["test"] = divide(unassigned, (0.5, 0.5))
@@ -207,6 +212,11 @@ class SupervisedTask(Task):
             parts["test"] = unassigned
             protocol["completed"] = f"test is all {self.unit}s outside the masks"
         return ItemSplit([parts[stage] for stage in STAGES], protocol)
+
+    def _divide(self, graph: Graph, items: Tensor, labels: Labels, fractions: Any) -> list[Tensor]:
+        """Cut one part of a given split in two."""
+        items = self._sort_by_id(graph, items)
+        return splits.by_fractions(items, fractions, self.split_seed, labels.classes_of(items))
 
 
 def _warn_of_unseen_classes(labels: Labels, train: Tensor, val: Tensor, test: Tensor) -> None:

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, Self
 
 import lightning as L
@@ -19,6 +18,7 @@ from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.graph.decisions import RULES
 from lightning_gnn.ops import release_memory
 from lightning_gnn.tasks import Task
 from lightning_gnn.training import defaults
@@ -108,6 +108,7 @@ class GraphModule(ScoredModule):
         self._rules_have_run = False
         self._defaults_note = ""
         self.spec: GraphSpec | None = None
+        self._resumed_spec: GraphSpec | None = None
         self.tally = scoring.Tally()
 
     def config(self) -> dict[str, Any]:
@@ -145,6 +146,8 @@ class GraphModule(ScoredModule):
         training = stage == "fit"
         labelled = stage != "predict" or self.spec is None
         prepared = self._prepare(data, training, labelled)
+        if self._resumed_spec is not None:
+            self.build(self._resumed_spec)
         self.build(prepared.spec if labelled else prepared.input_spec)
         prepared = prepared.for_encoder(self.encoder, training, data.trainer)
         provenance.warn_of_other_data(self.encoder, prepared, scored=labelled)
@@ -152,7 +155,7 @@ class GraphModule(ScoredModule):
 
     def _prepare(self, data: GraphDataModule, training: bool, labelled: bool) -> PreparedData:
         """Prepare the data for this model, and choose from it the options that were left out."""
-        trained_spec = self.spec
+        trained_spec = self.spec or self._resumed_spec
         if trained_spec is None and self.encoder.spec is not None:
             # A pretrained encoder fixes the inputs, and its new head takes this data's classes.
             trained_spec = replace(self.encoder.spec, targets={})
@@ -192,6 +195,12 @@ class GraphModule(ScoredModule):
                 self.spec = None
         self._left_out = self._values_of(names)
         self._rules_have_run = True
+
+    def _resume(self, stored: Mapping[str, Any]) -> None:
+        """Take a run's options. One that began under earlier rules reads its data by those."""
+        self._take(stored["model"])
+        if (spec := GraphSpec(**stored["spec"])).rules < RULES and self.spec is None:
+            self._resumed_spec = spec
 
     def share_task(self, data: GraphDataModule, training: bool) -> None:
         """Let whichever side was given no task take the other's."""
@@ -304,16 +313,20 @@ class GraphModule(ScoredModule):
         data, was_built = self._data, self.spec is not None
         self._take(stored["model"])
         self._defaults_note = ""
+        if self.spec is not None and stored_spec.rules < self.spec.rules:
+            self.spec, self.encoder.spec = None, self.encoder.spec and stored_spec
         if self.spec is None:
             self.build(stored_spec)
-            if was_built and data is not None:  # the rules had chosen another encoder
+            if was_built and data is not None:  # for another encoder, or by later rules
                 self._set_up(data, self.trainer.state.fn or "fit")
         checkpoints.check_shapes(checkpoint["state_dict"], self.state_dict())
         self.encoder.origin = stored["origin"]
+        if data is not None:
+            checkpoints.check_source(self.trainer)
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
             provenance.check_resumable(stored, self.config(), data.fingerprints(), self._ranks.size)
             self._optimization().check_resumable(checkpoint, self.trainer.max_epochs)
-        elif self.spec != stored_spec:  # built from other data, but the weights need their scaling
+        elif vars(self.spec) != vars(stored_spec):  # the weights need the scaling of their data
             self.spec = None
             self.encoder.spec = stored_spec
             self.build(stored_spec)

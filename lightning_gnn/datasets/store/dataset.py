@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-from lightning_gnn.component import agrees
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from lightning_gnn._support.files import local_path
+from lightning_gnn.component import agrees
 from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.store import arrays, layout
 from lightning_gnn.errors import InputError, check_choice

@@ -1,12 +1,12 @@
 """A graph as the arrays and the metadata that a store holds."""
 
-from lightning_gnn.graph.decisions import Decision
 from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
 
 from lightning_gnn.graph import CSR, Block, Graph
+from lightning_gnn.graph.decisions import Decision
 from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.schema import Names, Schema, from_text_arrays, text_arrays
 

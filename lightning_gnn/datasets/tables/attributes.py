@@ -7,12 +7,12 @@ import numpy as np
 from numpy import ndarray as Array
 
 from lightning_gnn._tabular.table import Table
-from lightning_gnn.datasets.tables import labels
+from lightning_gnn.datasets.tables import labels, times
 from lightning_gnn.datasets.tables.edges import EdgeTable
 from lightning_gnn.datasets.tables.nodes import Spaces
 from lightning_gnn.datasets.tables.options import LabelOptions
 from lightning_gnn.datasets.tables.reader import Reader, stage_masks
-from lightning_gnn.errors import InputError, warn
+from lightning_gnn.errors import InputError
 
 
 def node_codes(reader: Reader, spaces: Spaces, role: str) -> tuple[tuple[str, ...], Array]:
@@ -36,28 +36,32 @@ def _sorted_codes(
             parts.append(([default], np.zeros(len(table), np.int8)))
     names = sorted({name for values, _ in parts for name in values})
     if role != "graph_id":
-        _warn_of_similar_types(names)
+        _doubt_similar_types(reader, names)
     code_of = {name: code for code, name in enumerate(names)}
     recoded = [np.array([code_of[v] for v in values], np.int64)[codes] for values, codes in parts]
     return tuple(names), np.concatenate(recoded)
 
 
-def _warn_of_similar_types(names: list[str]) -> None:
+def _doubt_similar_types(reader: Reader, names: list[str]) -> None:
     first_spellings: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         first = first_spellings.setdefault(plain, name)
         if first != name:
-            warn(
-                f"{first!r} and {name!r} are taken for two types. If they are one, spell it alike."
-            )
+            text = f"{first!r} and {name!r} are taken for two types."
+            reader.doubt("types", text, "If they are one, spell it alike.")
             return
 
 
 def node_attributes(
-    reader: Reader, spaces: Spaces, options: LabelOptions, num_nodes: int, labelled: bool
+    reader: Reader,
+    spaces: Spaces,
+    options: LabelOptions,
+    num_nodes: int,
+    labelled: bool,
+    time_is_open: bool,
 ) -> tuple[dict[str, Array], tuple[str, ...]]:
-    """The nodes' labels, masks and times; and the names of the classes."""
+    """The nodes' labels and masks, and the names of the classes. It may find their time too."""
     stages = {space: reader.stages(space.table) for space in spaces.values()}
     with_labels = [space for space in spaces.values() if space.table.has("label")]
     node_labels = None
@@ -85,24 +89,42 @@ def node_attributes(
     attributes = {}
     if node_labels:
         attributes["y"] = node_labels.scatter(space.nodes, num_nodes)
-        reader.notes.append(f"  labels: {node_labels}")
+        reader.decide("labels", f"  labels: {node_labels}", node_labels.stated)
     all_stages = np.full(num_nodes, -1, np.int8)
     for space, space_stages in stages.items():
         if space_stages is not None:
             all_stages[space.nodes] = space_stages
     attributes |= stage_masks(all_stages)
-    times = [reader.times(space.table) for space in spaces.values() if space.table.has("time")]
-    if times:
-        if len(times) < len(spaces):
-            raise InputError("Some node types have a time and some none. Give all one.")
-        attributes["node_time"] = np.concatenate(times)  # type: ignore[arg-type]
+    times.assign_node_times(reader, {s.table: stages[s] for s in spaces.values()}, time_is_open)
     return attributes, node_labels.classes if node_labels else ()
+
+
+def time_attributes(
+    reader: Reader, spaces: Spaces, edge_tables: list[EdgeTable], options: times.TimeOptions
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """``node_time`` and ``edge_time``, each if the tables have it."""
+    keys = {edges.table: (edges.key, "edges") for edges in edge_tables}
+    keys |= {space.table: (name, "nodes") for name, space in spaces.items()}
+    by_table: dict[Table, Any] = {
+        table: times.read_times(
+            reader, table, options.unit_of(table, *key), options.time_resolution
+        )
+        for table, key in keys.items()
+    }
+    timed = {table: values for table, values in by_table.items() if values is not None}
+    options.check_used({table: keys[table] for table in timed})
+    times.compare_units(reader, timed)
+    of_nodes = [timed[space.table] for space in spaces.values() if space.table in timed]
+    if 0 < len(of_nodes) < len(spaces):
+        raise InputError("Some node types have a time and some none. Give all one.")
+    of_edges = _in_all_or_none("time", {e.table: by_table[e.table] for e in edge_tables})
+    return {"node_time": np.concatenate(of_nodes)} if of_nodes else {}, of_edges
 
 
 def edge_attributes(
     reader: Reader, edge_tables: list[EdgeTable]
 ) -> tuple[dict[str, Array], tuple[str, ...]]:
-    """The type, weight, time and stage of all tables' rows; and the names of the relations."""
+    """The type, weight and stage of all tables' rows; and the names of the relations."""
     attributes = {}
     relations: tuple[str, ...] = ()
     tables = [edges.table for edges in edge_tables]
@@ -114,8 +136,7 @@ def edge_attributes(
     if len(unweighted) < len(tables):
         attributes["edge_weight"] = np.concatenate([_weights(reader, table) for table in tables])
         if unweighted:
-            reader.notes.append(f"  the edges of {unweighted[0].name} have the weight 1")
-    attributes |= _in_all_or_none("time", {table: reader.times(table) for table in tables})
+            reader.decide("weights", f"  the edges of {unweighted[0].name} have the weight 1")
     attributes |= _in_all_or_none("split", {e.table: _stages(reader, e) for e in edge_tables})
     return attributes, relations
 
@@ -124,8 +145,10 @@ def _default_relation(edges: EdgeTable, edge_tables: list[EdgeTable]) -> str:
     """The relation of a table without such a column: its key, or else the types that it joins."""
     if edges.key and isinstance(edges.key, str) and edges.stage is None:
         return edges.key
-    if any(peer.types != edges.types for peer in edge_tables):
-        return " to ".join(edges.types)
+    if edges.table.has("source type") and edges.table.has("relation"):
+        return ""
+    if any(peer.type_names != edges.type_names for peer in edge_tables):
+        return " to ".join(edges.type_names)
     if not edges.table.has("relation") and any(peer.table.has("relation") for peer in edge_tables):
         raise InputError(f"{edges.table.name} has no relation column, unlike others. Give it one.")
     return ""

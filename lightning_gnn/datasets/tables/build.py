@@ -9,21 +9,34 @@ import torch
 from numpy import ndarray as Array
 from scipy import sparse
 
+from lightning_gnn._tabular.sources import is_path
 from lightning_gnn._tabular.table import Table
-from lightning_gnn.datasets.tables import attributes, features, networks, pairs
+from lightning_gnn.datasets.tables import attributes, exports, features, networks, pairs
 from lightning_gnn.datasets.tables.edges import EDGE_ROLES, EdgeTable, look_up_ends, read_edges
 from lightning_gnn.datasets.tables.graphs import read_graphs
 from lightning_gnn.datasets.tables.nodes import NODE_ROLES, Spaces, keys_with_graph, read_nodes
-from lightning_gnn.datasets.tables.options import EdgeOptions, LabelOptions, NodeOptions, leaves
+from lightning_gnn.datasets.tables.options import (
+    EdgeOptions,
+    LabelOptions,
+    NodeOptions,
+    is_position,
+    leaves,
+)
 from lightning_gnn.datasets.tables.reader import Reader
-from lightning_gnn.errors import InputError, warn
+from lightning_gnn.datasets.tables.times import TimeOptions
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, Names, Schema
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.schema import feature_matrix, node_inputs
 
 
 def build_graph(
-    reader: Reader, nodes: NodeOptions, edges: EdgeOptions, labels: LabelOptions, labelled: bool
+    reader: Reader,
+    nodes: NodeOptions,
+    edges: EdgeOptions,
+    labels: LabelOptions,
+    times: TimeOptions,
+    labelled: bool,
 ) -> Graph:
     """Read all tables into one graph. Unless ``labelled``, labels are not looked for."""
     # The structure.
@@ -37,21 +50,28 @@ def build_graph(
     typed = type_names != ("",)
     if typed:
         counts = zip(type_names, np.bincount(types), strict=True)
-        reader.notes.append("node types: " + ", ".join(f"{name} ({n:,})" for name, n in counts))
+        listed = ", ".join(f"{name} ({count:,})" for name, count in counts)
+        reader.decide("types", f"node types: {listed}")
     labelled = labelled and not graph_table  # a table of graphs holds all labels
-    node_attrs, classes = attributes.node_attributes(reader, spaces, labels, num_nodes, labelled)
+    time_is_open = nodes.features is None and (nodes.time is None or is_position(nodes.time))
+    node_attrs, classes = attributes.node_attributes(
+        reader, spaces, labels, num_nodes, labelled, time_is_open
+    )
+    node_times, edge_times = attributes.time_attributes(reader, spaces, edge_tables, times)
     parts = features.node_features(reader, spaces, nodes, type_names, types)
     x, columns, input_attrs = node_inputs(parts, types if typed else None, type_names, num_nodes)
-    node_attrs |= input_attrs
+    node_attrs |= node_times | input_attrs
 
     # What the edges hold.
     edge_attrs, relations = attributes.edge_attributes(reader, edge_tables)
+    edge_attrs |= edge_times
     tables = [edge_table.table for edge_table in edge_tables]
     edge_parts = features.edge_features(reader, tables, edges.edge_features)
     if edge_parts:
         edge_attrs["edge_attr"] = feature_matrix(edge_parts, edge_index.shape[1], dense=True)
     reader.check_column_names()
-    pairs.remember_columns(reader, tables[0])
+    unit = times.unit_of(tables[0], edge_tables[0].key, "edges")
+    pairs.remember_columns(reader, tables[0], unit, times.time_resolution)
 
     # An undirected graph gets the reverse edges that its rows lack, after all rows.
     reversed_rows = _rows_to_reverse(reader, edge_index, num_nodes, edge_attrs, directed)
@@ -80,7 +100,7 @@ def build_graph(
     ids = [reader.cells(s.table, "id").text().cast(pa.large_string()) for s in spaces.values()]
     all_ids = pa.concat_arrays([column.combine_chunks() for column in ids])
     edge_columns = tuple(part.column for part in edge_parts)
-    decisions = tuple(sorted(reader.memory.decided.items()))
+    reading = tuple(sorted(reader.memory.decided.items()))
     graph = Graph(
         torch.from_numpy(edge_index),
         x,
@@ -89,9 +109,10 @@ def build_graph(
         edge_attrs=edge_attrs,
         graph_ptr=graph_ptr,
         graph_attrs=graph_table.attributes if graph_table else None,
-        schema=Schema(type_names if typed else (), relations, columns, edge_columns, decisions),
+        schema=Schema(type_names if typed else (), relations, columns, edge_columns, reading),
         names=Names(all_ids, classes, graph_ids, undirected=not directed),
     )
+    graph.decisions = tuple(reader.decisions)
     # e_id and n_id lead back to the rows of the user's tables.
     if len(reversed_rows):
         positions = graph.e_id
@@ -106,18 +127,17 @@ def _open_tables(
     reader: Reader, nodes: NodeOptions, edges: EdgeOptions, labels: LabelOptions, labelled: bool
 ) -> tuple[Spaces, list[EdgeTable]]:
     """The node and edge tables, with a role for each column that an option names."""
-    network = networks.as_network(edges.edges)
-    if network is not None:
-        if nodes.nodes is not None:
-            raise InputError("A GraphML file or NetworkX graph has its own nodes. Leave nodes out.")
-        node_table, edge_table = networks.network_tables(network, edges.edges, reader.vocabulary)
-        nodes, edges = replace(nodes, nodes=node_table), replace(edges, edges=edge_table)
+    bundle = _read_bundle(reader, nodes, edges)
+    if bundle is not None:
+        edges = replace(edges, edges=bundle.edges)
+        if bundle.nodes is not None:
+            nodes = replace(nodes, nodes=bundle.nodes)
     if labels.label_file or labels.graphs is not None:
         nodes = replace(nodes, label=[])
     spaces = read_nodes(reader, nodes)
     edge_tables = read_edges(reader, edges, spaces)
-    if network is not None:
-        edge_tables[0].directions.add(network.is_directed())
+    if bundle is not None and bundle.directed is not None:
+        edge_tables[0].directions.add(bundle.directed)
 
     # Refuse an option that no table has used. New data for a model may lack labels and splits.
     optional = {"label": not labelled, "split": reader.trained or labels.graphs is not None}
@@ -134,6 +154,24 @@ def _open_tables(
     return spaces, edge_tables
 
 
+def _read_bundle(reader: Reader, nodes: NodeOptions, edges: EdgeOptions) -> networks.Bundle | None:
+    """The tables of a single source of edges, which may hold the nodes too."""
+    source = edges.edges
+    if isinstance(source, Mapping | list | tuple):
+        return None
+    bundle = networks.read_network(source, reader.vocabulary)
+    bundle = bundle or exports.read_ogb(source, nodes.split, reader.vocabulary)
+    is_also_nodes = is_path(source) and is_path(nodes.nodes) and source == nodes.nodes
+    if bundle is None and (nodes.nodes is None or is_also_nodes):
+        table = reader.read(source, "edges", "the edges")
+        bundle = exports.split_apoc(table) or (
+            None if is_also_nodes else networks.Bundle(None, table)
+        )
+    if bundle and bundle.nodes is not None and nodes.nodes is not None and not is_also_nodes:
+        raise InputError(f"{bundle.edges.name} come with their own nodes. Leave nodes out.")
+    return bundle
+
+
 def _check_assigned(role: str, choice: int | str, tables: list[Table]) -> None:
     if not tables:
         remedy = " Give nodes, or a file of (id, label) rows." if role == "label" else ""
@@ -147,7 +185,7 @@ def _index_edges(
     reader: Reader, spaces: Spaces, edge_tables: list[EdgeTable], options: NodeOptions
 ) -> tuple[Array, int]:
     """Number the nodes of all id spaces, and give ``edge_index`` and the number of nodes."""
-    if len({name == "" for edges in edge_tables for name in edges.types}) > 1:
+    if len({name == "" for edges in edge_tables for name in edges.type_names}) > 1:
         raise InputError("Some ends have a type and some none. Set source_type and target_type.")
     if len({edges.table.has("graph_id") for edges in edge_tables}) > 1:
         raise InputError("Some edge tables have a graph_id and some none. Give all one.")
@@ -169,8 +207,9 @@ def _index_edges(
         space.start = num_nodes
         num_nodes += len(space.keys)
     for block, edges in zip(blocks, edge_tables, strict=True):
-        for rows, node_type in zip(block, edges.types, strict=True):
-            rows += spaces[node_type].start
+        for rows, (names, codes) in zip(block, edges.types, strict=True):
+            starts = np.array([spaces[name].start for name in names], rows.dtype)
+            rows += starts[0] if codes is None else starts[codes]
     return np.concatenate(blocks, 1), num_nodes
 
 
@@ -186,10 +225,8 @@ def _decide_direction(reader: Reader, edge_tables: list[EdgeTable], directed: bo
         directed = stated.pop() if stated else trained == "directed"
     direction = reader.memory.decided["direction"] = "directed" if directed else "undirected"
     if trained and trained != direction:
-        warn(
-            f"The model was trained on {trained} edges, and these are {direction}. "
-            "Set directed alike."
-        )
+        text = f"The model was trained on {trained} edges, and these are {direction}."
+        reader.doubt("direction", text, "Set directed alike.")
     return directed
 
 
@@ -201,8 +238,9 @@ def _rows_to_reverse(
     one_way, repeats = survey(sources, targets, num_nodes, edge_attrs.values())
     rows = np.empty(0, int) if directed else np.flatnonzero(one_way)
     direction = "directed" if directed else f"undirected, so {len(rows):,} reverses are added"
-    reader.notes.append(
+    reader.decide(
+        "direction",
         f"{num_nodes:,} nodes; {len(sources):,} rows of edges ({repeats:,} repeated and "
-        f"{(sources == targets).sum():,} self-loops, all kept); {direction}"
+        f"{(sources == targets).sum():,} self-loops, all kept); {direction}",
     )
     return rows

@@ -27,19 +27,37 @@ from lightning_gnn.datasets.tables.options import (
 )
 from lightning_gnn.datasets.tables.reader import Reader
 from lightning_gnn.datasets.tables.side_files import is_side_file
+from lightning_gnn.datasets.tables.times import UNITS, TimeOptions
 from lightning_gnn.datasets.tables.vocabulary import vocabulary_with
-from lightning_gnn.errors import InputError, check_choice, printable
+from lightning_gnn.errors import InputError, check_choice, printable, warn
 from lightning_gnn.graph import Graph, Schema
+from lightning_gnn.graph.decisions import RULES
+from lightning_gnn.graph.timescale import PERIODS
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".gz", ".parquet")
+_TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".txt",
+    ".gz",
+    ".parquet",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".feather",
+    ".jsonl",
+)
 _FILE_OPTIONS = ("edges", "nodes", "label")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 _Item = str | int | bool | None  # what YAML makes of a word; the last two are refused with advice
-_Record = TypeVar("_Record", NodeOptions, EdgeOptions, LabelOptions)
+_Record = TypeVar("_Record", NodeOptions, EdgeOptions, LabelOptions, TimeOptions)
 
 
 class TablesDataset(Dataset):
-    """A graph from your own edge list and node table: CSV, Parquet, GraphML or data frames.
+    """A graph from your own edge list and node table: files or data frames.
+
+    A table is a CSV or other text file, Parquet, Feather, JSON Lines, a sheet of a workbook
+    (``FILE#SHEET``), or a folder of part files.
 
     Text files may have any usual separator, and may be compressed. A column is given by its name,
     or by its position from 0, with -1 for the last. Columns with obvious names, such as ``source``
@@ -49,7 +67,9 @@ class TablesDataset(Dataset):
 
     Args:
         edges: A file, a list of files, ``{train: ..., val: ..., test: ...}`` or
-            ``{relation: file}``. Also a GraphML file or a NetworkX graph, with the nodes.
+            ``{relation: file}``. Also a source that has the nodes too: a NetworkX graph, GraphML,
+            GEXF, GML, Pajek, node-link JSON, Neo4j's APOC export or OGB's raw folder; or a sparse
+            matrix in a ``.mtx``, ``.mat`` or ``.npz`` file.
         nodes: A file, or ``{type: file}``, in which each type has its own ids.
         source: The column of the edges' source nodes.
         target: The column of the edges' target nodes.
@@ -66,8 +86,8 @@ class TablesDataset(Dataset):
         features: Columns of the node table, and side files: ``.npy``, sparse ``.npz``, or JSON of
             id -> indices. By default all other columns, except ids, constants and unique text.
         edge_features: Columns of the edge tables, and ``.npy`` or ``.npz`` side files.
-        source_type: The node type of the sources.
-        target_type: The node type of the targets.
+        source_type: The node type of the sources, or a column such as ``from_type`` that has it.
+        target_type: The same for the targets.
         directed: Whether messages flow only from source to target. By default they flow both ways,
             unless the file says that its edges are directed.
         na: What marks a missing cell besides an empty one: a list, or ``{column: list}``.
@@ -75,10 +95,11 @@ class TablesDataset(Dataset):
         add_missing_nodes: Add the nodes that only the edges name, without features or labels.
         kinds: ``{column: kind}`` where the guess is wrong: number, boolean, category, list or date.
         ignore: Columns to leave out, whatever their names suggest.
-        classes: The order of the classes. Of two, the second is the positive one.
+        classes: The order of the classes. Of two, the second is the positive one. By default
+            that is the one named like ``yes`` or 1, or else a rare one.
         label_columns: The id and the label column of a label file.
         feature_rows: Whether the rows of a side file follow the node ``table`` or the ``id``.
-        separator: One character, ``tab`` or ``whitespace``. Like ``header``, it may be a mapping
+        separator: Its characters, ``tab`` or ``whitespace``. Like ``header``, it may be a mapping
             with the keys ``edges``, ``nodes`` and ``label``.
         header: Whether the first row of text files names the columns.
         comments: Whether all lines that begin with # or % are comments.
@@ -86,6 +107,12 @@ class TablesDataset(Dataset):
         decimal: The decimal mark.
         date_format: As for ``strptime``, such as ``%d/%m/%Y``.
         verbose: Print what was decided.
+        time_unit: What times that are numbers count: ``s``, ``ms``, ``us``, ``ns`` or ``days``
+            since 1970, or ``years``. They then become seconds, as dates do. It may be a mapping
+            with the keys ``edges`` and ``nodes``, their own keys, or the names of files.
+        time_resolution: Round all times down to this, so that nothing sees the edges of its own
+            day, for example. Use it if some tables are dated more coarsely than others.
+        rules: 1 reads files as version 0.1 did, which that version's configs and models imply.
 
     Example:
         >>> import pyarrow as pa
@@ -131,11 +158,18 @@ class TablesDataset(Dataset):
         decimal: Literal[".", ","] | None = None,
         date_format: str | None = None,
         verbose: bool = True,
+        time_unit: str | dict[str, str] | None = None,
+        time_resolution: Literal["hour", "day", "month", "year"] | None = None,
+        rules: Literal[1, 2] | None = None,
     ) -> None:
         if edges is None or (isinstance(edges, list | dict) and not edges):
             raise InputError("The dataset tables needs edges: --data.dataset.edges FILE.")
         check_choice("decimal", decimal, (".", ",", None))
         check_choice("feature_rows", feature_rows, ("table", "id", None))
+        check_choice("time_resolution", time_resolution, (*PERIODS, None))
+        check_choice("rules", rules, (1, RULES, None))
+        for unit in leaves(time_unit):
+            check_choice("time_unit", unit, UNITS)
         for column, kind in (kinds or {}).items():
             check_choice(f"kinds[{column!r}]", kind, KINDS)
         for name, value in (("separator", separator), ("header", header)):
@@ -159,6 +193,7 @@ class TablesDataset(Dataset):
         self.label_columns, self.feature_rows, self.ignore = label_columns, feature_rows, ignore
         self.na, self.kinds, self.decimal, self.date_format = na, kinds, decimal, date_format
         self.header, self.encoding, self.comments = header, encoding, comments
+        self.time_unit, self.time_resolution, self.rules = time_unit, time_resolution, rules
         self.classes = None if classes is None else _as_texts(classes)
         self.separator = {name: _separator(for_table(separator, name)) for name in _FILE_OPTIONS}
         self.notes: list[str] = []
@@ -202,10 +237,15 @@ class TablesDataset(Dataset):
     def _read(self, trained: Schema | None, labelled: bool) -> Graph:
         reader = self._reader(trained)
         nodes, edges = self._record(NodeOptions), self._record(EdgeOptions)
-        graph = build_graph(reader, nodes, edges, self._record(LabelOptions), labelled)
-        if self.verbose and reader.notes != self.notes:
-            _print_notes(reader.notes)
-        self.notes = reader.notes
+        labels, times = self._record(LabelOptions), self._record(TimeOptions)
+        graph = build_graph(reader, nodes, edges, labels, times, labelled)
+        notes = [decision.text for decision in graph.decisions if not decision.remedy]
+        if self.verbose and notes != self.notes:
+            _print_notes(notes)
+        self.notes = notes
+        for decision in graph.decisions:
+            if decision.remedy:
+                warn(decision.warning)
         return graph
 
     def _record(self, record: type[_Record]) -> _Record:
@@ -223,16 +263,22 @@ class TablesDataset(Dataset):
         na: Any = _as_texts(self.na)
         if isinstance(self.na, Mapping):
             na = {column: _as_texts(marks) for column, marks in self.na.items()}
+        remembered = dict(trained.reading) if trained else {}
+        # Every reading of version 1 noted the direction, and none its version.
+        rules = int(
+            remembered.get("rules", 1 if "direction" in remembered else self.rules or RULES)
+        )
         return Reader(
             formats,
             vocabulary_with(names),
-            Memory(dict(trained.reading) if trained else {}),
+            Memory(remembered, {"rules": str(rules)}),
             self.date_format,
             self.decimal,
             na,
             self.kinds or {},
             _as_texts(self.ignore),
             trained,
+            rules,
         )
 
 
@@ -248,8 +294,9 @@ def _separator(option: str | None) -> str | None:
     if option is None:
         return None
     separator = _SEPARATORS.get(option, option)
-    if len(separator.encode()) != 1 or separator in '"\r\n':
-        raise InputError(f"separator={option!r} cannot work. Give one character, or tab.")
+    is_word = len(separator) > 1 and any(map(str.isalnum, separator))
+    if is_word or not (separator and separator.isascii()) or set(separator) & set('"\r\n'):
+        raise InputError(f"separator={option!r} cannot work. Give one character or a few, or tab.")
     return separator
 
 
@@ -268,7 +315,9 @@ def _is_label_file(value: Any) -> bool:
     if not is_path(value):
         return False
     name, path = str(value), Path(value)
-    return name.lower().endswith(_TABLE_SUFFIXES) or (path.name != name and path.is_file())
+    return any(
+        text.lower().endswith(_TABLE_SUFFIXES) for text in (name, name.rpartition("#")[0])
+    ) or (path.name != name and path.exists())
 
 
 def _resolve(option: Any, is_file: Callable[[Any], bool]) -> Any:

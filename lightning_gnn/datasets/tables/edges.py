@@ -1,7 +1,9 @@
 """The edge tables: the roles of their columns, and the nodes that their ends name."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +13,23 @@ from numpy import ndarray as Array
 from lightning_gnn._tabular.cells import factorize
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.tables import nodes
-from lightning_gnn.datasets.tables.ends import assign_ends, end_types
+from lightning_gnn.datasets.tables.end_types import EndTypes, assign_type_columns, end_types
+from lightning_gnn.datasets.tables.ends import assign_ends
 from lightning_gnn.datasets.tables.nodes import IdSpace, Spaces
 from lightning_gnn.datasets.tables.options import EdgeOptions, as_list, for_table, is_position
 from lightning_gnn.datasets.tables.reader import STAGE_CODES, Reader, short_name
 from lightning_gnn.datasets.tables.vocabulary import ENDS, column_named_for
-from lightning_gnn.errors import InputError, warn
+from lightning_gnn.errors import InputError
+from lightning_gnn.graph.ids import canonical, compose_accents
 
 _OPTIONAL_ROLES = ("relation", "weight", "time", "split", "graph_id")
 EDGE_ROLES = (*ENDS, *_OPTIONAL_ROLES)
+# How Matrix Market, KONECT and SNAP say in a file's first comments whether it is directed.
+_COMMENTS = rb"(?i)(?:\s*[#%].*\n)*?\s*[#%]+ *"
+_STATEMENTS = {
+    True: _COMMENTS + rb"(MatrixMarket .* general|asym|directed(?= graph| network|\s*\n))\b",
+    False: _COMMENTS + rb"(MatrixMarket .* symmetric|sym|undirected(?= graph| network|\s*\n))\b",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +38,19 @@ class EdgeTable:
 
     Attributes:
         key: Its key in ``edges``: the name of a relation or a stage, or else its position.
-        types: The id space of the sources and that of the targets.
+        types: The id spaces of the sources and those of the targets.
         directions: What its file says: True for directed, False for undirected, or nothing.
     """
 
     key: str | int
     table: Table
-    types: tuple[str, ...]
+    types: list[EndTypes]
     directions: set[bool]
+
+    @property
+    def type_names(self) -> list[str]:
+        """The names of the sources' id spaces, and then those of the targets'."""
+        return [name for end in self.types for name in end.names]
 
     @property
     def stage(self) -> int | None:
@@ -59,11 +74,13 @@ def read_edges(reader: Reader, options: EdgeOptions, spaces: Spaces) -> list[Edg
         for source in as_list(sources):
             table = reader.open(source, "edges", name, [space.keys for space in spaces.values()])
             _assign_chosen(table, key, options, len(entries) == 1, has_nodes=bool(spaces))
+            ends_chosen = all(map(table.has, ENDS))
             assign_ends(reader, table, key, spaces)
+            assign_type_columns(reader, table, declared_types, spaces)
             directions = _stated_directions(reader, table, options)
             _assign_rest(reader, table, key, options)
-            types = end_types(reader, table, declared_types, spaces)
-            edge_tables.append(EdgeTable(key, table, tuple(types), directions))
+            types = end_types(reader, table, declared_types, spaces, ends_chosen)
+            edge_tables.append(EdgeTable(key, table, types, directions))
             reader.note_roles(table)
     return edge_tables
 
@@ -85,8 +102,14 @@ def _assign_chosen(
 
 
 def _stated_directions(reader: Reader, table: Table, options: EdgeOptions) -> set[bool]:
-    """Whether the edges are directed, if Gephi's column ``Type`` says so."""
+    """Whether the edges are directed, if the file's comments or Gephi's column ``Type`` say so."""
     directions = set()
+    for directed, pattern in _STATEMENTS.items():
+        if options.directed is None and (match := re.match(pattern, table.first_bytes)):
+            direction = "directed" if directed else "undirected"
+            evidence = f"{table.name} says that it is {direction}: {match[1].decode()!r}."
+            if not directed or reader.applies_new_rule("direction", evidence, "Set directed."):
+                directions.add(directed)
     for index in table.free_named(["type"]):
         words = set(map(str.casefold, reader.cells(table, index).distinct()[0].to_pylist()))
         if words and words <= {"directed", "undirected"}:
@@ -104,6 +127,9 @@ def _assign_rest(reader: Reader, table: Table, key: str | int, options: EdgeOpti
         return reader.cells(table, index).text().null_count < len(table)
 
     key_is_relation = isinstance(key, str) and key not in STAGE_CODES
+    is_matrix = table.first_bytes.startswith(b"%%MatrixMarket") and table.free == [2]
+    if is_matrix and options.edge_features is None:
+        table.assign("weight", 2)
     for role in _OPTIONAL_ROLES:
         settled = for_table(getattr(options, role), key) is not None
         if not (settled or (role == "relation" and key_is_relation)):
@@ -128,63 +154,92 @@ def look_up_ends(reader: Reader, edges: EdgeTable, spaces: Spaces, add_missing: 
     A type without a node table gets the nodes that its edges name.
     """
     table = edges.table
-    columns_by_type: dict[str, dict[str, pa.ChunkedArray]] = {}
-    for end, node_type in zip(ENDS, edges.types, strict=True):
-        cells = reader.cells(table, end)
+    rows_by_end = np.empty((2, len(table)), np.int32)
+    # For each type, the cells that name its nodes: their end, their rows and their ids.
+    groups: dict[str, list[tuple[int, Any, pa.ChunkedArray]]] = {}
+    for side, (names, type_codes) in enumerate(edges.types):
+        cells = reader.cells(table, ENDS[side])
         ids = cells.text()
         if ids.null_count:
             cells.refuse(ids.is_null().to_numpy(), "but an edge needs both ends. Remove the row.")
         if table.has("graph_id"):
             ids = nodes.keys_with_graph(reader, table, ids)
-        columns_by_type.setdefault(node_type, {})[end] = ids
-    rows_by_end = []
+        for code, name in enumerate(names):
+            of_type = slice(None) if type_codes is None else np.flatnonzero(type_codes == code)
+            group = side, of_type, ids if type_codes is None else ids.take(of_type)
+            groups.setdefault(name, []).append(group)
     # Hashing the ids is most of the time of loading, so each cell is hashed once.
-    for node_type, columns in columns_by_type.items():
+    for node_type, parts in groups.items():
         space = spaces.setdefault(node_type, IdSpace.empty(node_type))
-        chunks = [chunk for column in columns.values() for chunk in column.chunks]
+        chunks = [chunk for *_, ids in parts for chunk in ids.chunks]
         keys, codes = factorize(pa.chunked_array(chunks, pa.string()))
-        codes = codes.reshape(len(columns), len(table))
-        rows = space.rows_of(keys)
+        if not space.num_listed and reader.rules > 1:
+            keys, codes = _with_one_spelling(keys, codes)
+        cell_codes = np.split(codes, np.cumsum([len(ids) for *_, ids in parts])[:-1])
+        # Where a node table lists the ids, 7.0 can only mean its 7. Otherwise that is a guess.
+        rows = space.rows_of(
+            keys, exact=not space.num_listed or (add_missing and reader.rules == 1)
+        )
         unknown = rows < 0
         if unknown.any():
             if not space.num_listed:
-                _warn_of_rewritten_numbers(table, keys)
+                _doubt_spellings(
+                    reader, table, pa.concat_arrays([space.keys, keys.filter(unknown)])
+                )
             elif add_missing:
-                reader.notes.append(f"  {unknown.sum():,} node(s) added from {short_name(table)}")
+                reader.decide("ids", f"  {unknown.sum():,} node(s) added from {short_name(table)}")
             else:
-                raise _unknown_ids(table, space, list(columns), keys, codes, unknown)
+                at_fault = np.full((2, len(table)), -1)
+                for (side, of_type, _), part_codes in zip(parts, cell_codes, strict=True):
+                    at_fault[side, of_type] = np.where(unknown[part_codes], part_codes, -1)
+                raise _unknown_ids(table, space, keys, at_fault)
             rows[unknown] = len(space.keys) + np.arange(unknown.sum())
             space.add(keys.filter(unknown))
         elif space.id_is_guessed and (rival := space.other_column_with(keys)) is not None:
             both = space.table.titles([space.table.index_of("id"), rival])
             raise InputError(f"{both} of {space.table.name} could each be the id. Set id.")
-        rows_by_end.append(rows[codes])
-    return np.concatenate(rows_by_end)
+        for (side, of_type, _), part_codes in zip(parts, cell_codes, strict=True):
+            rows_by_end[side, of_type] = rows[part_codes]
+    return rows_by_end
 
 
-def _warn_of_rewritten_numbers(table: Table, keys: pa.Array) -> None:
+def _with_one_spelling(keys: pa.Array, codes: Array) -> tuple[pa.Array, Array]:
+    """Unicode has two ways to write an accent, which are one text and look alike."""
+    composed = compose_accents(keys)
+    if composed is keys or len(composed.unique()) == len(keys):
+        return keys, codes
+    merged, merged_codes = factorize(composed)
+    return merged, merged_codes[codes]
+
+
+def _doubt_spellings(reader: Reader, table: Table, keys: pa.Array) -> None:
     """Spreadsheets and data frames rewrite ids, and without a node table nothing else shows it."""
+    spellings = canonical(keys)
+    rewritten = pc.not_equal(spellings, keys)
+    twice = pc.is_in(spellings.filter(rewritten), keys)
     dotted = keys.filter(pc.match_substring(keys, "."))
-    integers = pc.utf8_slice_codeunits(dotted.filter(pc.ends_with(dotted, ".0")), 0, -2)
     rounded = dotted.filter(pc.match_substring_regex(dotted, r"^\d\.\d+[eE]\+\d+$"))
-    if len(integers) and len(twice := integers.filter(pc.is_in(integers, keys))):
-        name = twice[0].as_py()
-        warn(f"{table.name} has the ids {name} and {name}.0. Ids are text, so these are two nodes.")
+    if pc.any(twice).as_py():
+        pair = [texts.filter(rewritten).filter(twice)[0].as_py() for texts in (spellings, keys)]
+        first, second = pair if pair[1].endswith(".0") else map(ascii, pair)
+        text = (
+            f"{table.name} has the ids {first} and {second}. Ids are text, so these are two nodes."
+        )
+        reader.doubt("ids", text, "If they are one, spell it alike.")
     elif len(rounded):
-        warn(f"{table.name} has ids such as {rounded[0]}, which a spreadsheet may have rounded.")
+        text = f"{table.name} has ids such as {rounded[0]}, which a spreadsheet may have rounded."
+        reader.doubt("ids", text, "Export the ids as text.")
 
 
-def _unknown_ids(
-    table: Table, space: IdSpace, ends: list[str], keys: pa.Array, codes: Array, unknown: Array
-) -> InputError:
+def _unknown_ids(table: Table, space: IdSpace, keys: pa.Array, at_fault: Array) -> InputError:
     """The error for the first end that the node table lacks, with the likeliest remedy.
 
-    ``codes`` is ``[ends, rows]`` and indexes ``keys``, of which ``unknown`` is a mask.
+    ``at_fault`` is ``[2, rows]``: the position in ``keys`` of each unknown end, and else -1.
     """
-    bad_rows = unknown[codes].any(0)
+    bad_rows = (at_fault >= 0).any(0)
     row = int(bad_rows.argmax())
-    side = unknown[codes[:, row]].argmax()
-    end, key = ends[side], keys[int(codes[side, row])].as_py()
+    side = int((at_fault[:, row] >= 0).argmax())
+    end, key = ENDS[side], keys[int(at_fault[side, row])].as_py()
     listed_columns = [
         cells.index
         for cells in nodes.possible_id_columns(table)
@@ -205,5 +260,5 @@ def _unknown_ids(
     return InputError(
         f"{table.locate(row)}: the {end} {nodes.id_in_key(key)!r} is not in "
         f"{node_table.title(node_table.index_of('id'))} of {node_table.name}. Unknown ids: "
-        f"{unknown.sum():,}, in {bad_rows.sum():,} row(s). {remedy}"
+        f"{len(np.unique(at_fault[at_fault >= 0])):,}, in {bad_rows.sum():,} row(s). {remedy}"
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray as Array
 
-from lightning_gnn._tabular.features import encode
+from lightning_gnn._tabular.features import HASHED_WIDTH, encode, hashed
 from lightning_gnn._tabular.table import Choice, Table, concatenate
 from lightning_gnn.datasets.tables import side_files
 from lightning_gnn.datasets.tables.nodes import Spaces
@@ -18,6 +18,7 @@ from lightning_gnn.graph.schema import Column, Encoded
 
 # Edge features are a dense matrix.
 MAX_EDGE_FEATURES = 4096
+MAX_ONE_HOT_ENTRIES = 10_000_000
 
 
 def node_features(
@@ -40,7 +41,7 @@ def node_features(
             ids = reader.cells(table, "id")
             part, matching = side_files.for_nodes(file, name, space, ids, options.feature_rows)
             file_parts.append(part)
-            reader.notes.append(f"{file.rpartition('/')[2]}: {_describe(part)}, {matching}")
+            reader.decide("features", f"{file.rpartition('/')[2]}: {_describe(part)}, {matching}")
         codes = types[space.nodes]
         present = np.unique(codes)
         for code in present:
@@ -58,7 +59,9 @@ def node_features(
                 column = replace(part.column, owner=node_type)
                 parts.append(Encoded(column, part.matrix, graph_rows))
     if featureless := set(type_names) - {part.column.owner for part in parts}:
-        reader.notes.append(f"  nodes without features: {', '.join(sorted(featureless)) or 'all'}")
+        reader.decide(
+            "features", f"  nodes without features: {', '.join(sorted(featureless)) or 'all'}"
+        )
     return parts
 
 
@@ -70,7 +73,7 @@ def edge_features(reader: Reader, tables: list[Table], chosen: Columns) -> list[
     for name, file in files.items():
         sources, targets = reader.cells(table, "source"), reader.cells(table, "target")
         parts.append(side_files.for_edges(file, name, sources, targets))
-        reader.notes.append(f"  edge features: {_describe(parts[-1])}")
+        reader.decide("features", f"  edge features: {_describe(parts[-1])}")
     if (width := sum(part.column.width for part in parts)) > MAX_EDGE_FEATURES:
         raise InputError(
             f"The edge features are {width:,} wide, more than the limit of {MAX_EDGE_FEATURES:,}. "
@@ -124,11 +127,16 @@ def _encode_columns(
         name = table.headers[index].name or f"column {index}"
         trained_kind = trained_kinds.get(Column(name, "", node_type).key)
         kind = trained_kind or reader.declared_kind(table, index)
+        if trained_kind == "hashed":
+            kind = reader.memory.training[f"hashed {name.casefold()}"]
         result: Encoded | str = "not in the model"
         if trained_kind or not trained:
             result = encode(reader.cells(table, index, rows), name, kind, bool(chosen or kind))
         if isinstance(result, str):
             left_out.setdefault(result, []).append(index)
+        elif trained_kind == "hashed" or (of_edges and _is_too_wide(reader, result)):
+            reader.memory.decided[f"hashed {name.casefold()}"] = result.column.kind
+            parts.append(hashed(result))
         else:
             parts.append(result)
     if len({part.column.key for part in parts}) < len(parts):
@@ -137,10 +145,17 @@ def _encode_columns(
     owner = "edge" if of_edges else node_type
     prefix = f"  {owner} " if owner else "  "
     if parts:
-        reader.notes.append(f"{prefix}features: {_summarize(parts)}")
+        reader.decide("features", f"{prefix}features: {_summarize(parts)}")
     if reasons := [f"{table.titles(unused)} ({why})" for why, unused in left_out.items() if unused]:
-        reader.notes.append(f"{prefix}columns left out: {'; '.join(reasons)}")
+        reader.decide("features", f"{prefix}columns left out: {'; '.join(reasons)}")
     return parts
+
+
+def _is_too_wide(reader: Reader, part: Encoded) -> bool:
+    """Whether an edge column has too many values for a dense column each."""
+    count = len(part.column.values)
+    is_large = count > HASHED_WIDTH and count * part.matrix.shape[0] > MAX_ONE_HOT_ENTRIES
+    return is_large and reader.rules > 1 and not reader.trained
 
 
 def _describe(part: Encoded) -> str:
@@ -148,6 +163,8 @@ def _describe(part: Encoded) -> str:
     facts = column.kind
     if column.kind in ("category", "list", "vector"):
         facts += f" of {column.width:,}"
+    if column.kind == "hashed":
+        facts = f"many values, each hashed to a code of {column.width} numbers"
     if column.flagged:
         facts += f", {int(part.matrix[:, -1].sum()):,} missing"
     return f"{column.name} ({facts})"

@@ -67,7 +67,7 @@ def read_graphs(
     if labelled and table.has("label"):
         graph_labels = labels.from_columns(reader, table, options.classes)
         attributes["y"], classes = graph_labels.y, graph_labels.classes
-        reader.notes.append(f"  labels: {graph_labels}")
+        reader.decide("labels", f"  labels: {graph_labels}", graph_labels.stated)
     if (stages := reader.stages(table)) is not None:
         attributes |= stage_masks(stages)
     return GraphTable(tuple(ids.to_pylist()), attributes, classes)

@@ -1,6 +1,6 @@
 """Labels, from columns of a table or from a file of (id, label) rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,26 +10,34 @@ from numpy import ndarray as Array
 
 from lightning_gnn._tabular import features
 from lightning_gnn._tabular.cells import Cells, all_match, any_match, is_text, per_cell
-from lightning_gnn._tabular.dialect import NUMBER
 from lightning_gnn._tabular.table import Table
+from lightning_gnn.datasets.tables.classes import (
+    doubt_sentinel,
+    is_named_for_classes,
+    order_classes,
+    regression_targets,
+)
 from lightning_gnn.datasets.tables.nodes import KEY_SEPARATOR, IdSpace, keys_with_graph
 from lightning_gnn.datasets.tables.options import LabelOptions
 from lightning_gnn.datasets.tables.reader import Reader
+from lightning_gnn.datasets.tables.times import holds_times
 from lightning_gnn.datasets.tables.vocabulary import ROLE_NAMES, assign_by_name
-from lightning_gnn.errors import InputError, warn
+from lightning_gnn.errors import InputError
 
-# Integers with more distinct values than this are regression targets, unless kinds says otherwise.
-MAX_NUMBERED_CLASSES = 200
 # Multi-label targets are a dense matrix.
 MAX_LABEL_ENTRIES = 2_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """``y`` for the rows of one table, with the names of its classes or columns."""
+    """``y`` for the rows of one table, with the names of its classes or columns.
+
+    ``stated`` says that an option or the column's name leaves no doubt about their kind.
+    """
 
     y: Array
     classes: tuple[str, ...] = ()
+    stated: bool = False
 
     @property
     def is_regression(self) -> bool:
@@ -54,29 +62,46 @@ class Labels:
         return f"{count:,} classes ({shown})"
 
 
-def from_columns(reader: Reader, table: Table, class_order: list[str] | None) -> Labels:
-    """The labels in the columns that have the role ``label``."""
+def from_columns(
+    reader: Reader, table: Table, class_order: list[str] | None, ids_repeat: bool = False
+) -> Labels:
+    """The labels in the columns that have the role ``label``.
+
+    If ``ids_repeat``, the rows list each node's labels, and their numbers say nothing of a class.
+    """
     columns = [reader.cells(table, i) for i, role in table.roles.items() if role == "label"]
     if len(columns) > 1:
         names = tuple(table.headers[cells.index].name for cells in columns)
         flags = [column for column in map(Cells.booleans, columns) if column is not None]
         if len(flags) == len(columns):
             return Labels(np.nan_to_num(np.stack(flags, 1), nan=-1).astype(np.int8), names)
-        return Labels(np.stack([cells.parse("number") for cells in columns], 1), names)
+        targets = [cells.parse("number") for cells in columns]
+        for cells, values in zip(columns, targets, strict=True):
+            if not reader.declared_kind(table, cells.index):
+                doubt_sentinel(reader, cells, values)
+        return Labels(np.stack(targets, 1), names)
     (cells,) = columns
     kind = reader.declared_kind(table, cells.index)
     holds_lists = hasattr(cells.raw.type, "value_type")
     if holds_lists and kind != "list" and (labels := _from_vectors(cells)):
         return labels
     if holds_lists or kind == "list" or (not kind and any_match(cells.text(), r"\|")):
-        return _multi_label(*features.split_lists(cells), len(table), class_order)
-    if (targets := _regression_targets(cells, kind)) is not None:
-        return Labels(targets)
+        return _multi_label(reader, *features.split_lists(cells), len(table), class_order)
+    numbers = regression_targets(reader, cells, kind, class_order is not None or ids_repeat)
+    if reader.rules > 1:
+        reader.memory.decided["label kind"] = "classes" if numbers is None else "numbers"
+    if numbers is not None:
+        if not kind:
+            doubt_sentinel(reader, cells, numbers)
+        return Labels(numbers)
     values, codes = cells.distinct()
     if all_match(values, r"^-?\d+(\.0)?$"):  # 1.0 is the class 1
         values = pc.replace_substring(values, ".0", "")
-    classes, class_indices = _order_classes(values, class_order)
-    return Labels(per_cell(class_indices, codes, -1), classes)
+    classes, class_indices = order_classes(
+        reader, values, class_order, None if ids_repeat else codes
+    )
+    stated = bool(kind or class_order) or is_named_for_classes(cells)
+    return Labels(per_cell(class_indices, codes, -1), classes, stated)
 
 
 def from_file(
@@ -93,13 +118,14 @@ def from_file(
     if space.table.has_header:
         for index in space.table.free_named(names):
             space.table.assign("unused label", index)
-            reader.notes.append(f"  {space.table.title(index)} of the nodes is left out as a label")
+            title = space.table.title(index)
+            reader.decide("labels", f"  {title} of the nodes is left out as a label")
     ids = reader.cells(table, "id")
     ids.refuse(
         rows < 0, f"which is not in {space.table.name}. List it in a node table, or remove the row."
     )
 
-    labels = from_columns(reader, table, options.classes)
+    labels = from_columns(reader, table, options.classes, len(np.unique(rows)) < len(rows))
     stages = None
     if (row_stages := reader.stages(table)) is not None:
         stages = np.full(size, -1, np.int8)
@@ -109,8 +135,10 @@ def from_file(
             "but another row of this id has another. Give each node one.",
         )
     y = labels.scatter(rows, size)
-    if np.array_equal(y[rows], labels.y, equal_nan=True):  # no id has two different labels
-        return Labels(y, labels.classes), stages
+    has_one_each = np.array_equal(y[rows], labels.y, equal_nan=True)
+    _check_other_columns(reader, table, has_one_each)
+    if has_one_each:
+        return replace(labels, y=y), stages
     if labels.is_regression:
         ids.refuse(
             y[rows] != labels.y, "which has another number in another row. Give each node one."
@@ -120,8 +148,33 @@ def from_file(
     else:
         labelled = np.flatnonzero(labels.y >= 0)
         codes = labels.y[labelled]
-    classes = list(labels.classes)
-    return _multi_label(pa.array(classes), rows[labelled], codes, size, classes), stages
+    names = pa.array(labels.classes)
+    return _multi_label(reader, names, rows[labelled], codes, size, list(labels.classes)), stages
+
+
+def _check_other_columns(reader: Reader, table: Table, has_one_each: bool) -> None:
+    """Rows of (id, time, label) are labels in time, and not several labels of one node."""
+    for index in () if reader.trained else table.free:
+        cells, title = reader.cells(table, index), f"{table.title(index)} of {table.name}"
+        if pa.types.is_nested(cells.raw.type):
+            continue
+        is_time = table.headers[index].normalized in ROLE_NAMES["time"] or holds_times(cells)
+        ignore = f"list {table.title(index)} in ignore"
+        if is_time and not has_one_each:
+            raise InputError(
+                f"{title} dates the labels, and some ids have other labels at other times. A node "
+                "has one label: keep one row for each id, or make each row a node with its own "
+                f"time. If an id's rows are several labels of that node, {ignore}."
+            )
+        if is_time:
+            remedy = f"To predict as of that time, put it into the node table; else {ignore}."
+            reader.doubt("labels", f"{title} dates the labels, and is not read.", remedy)
+        elif not has_one_each and len(cells.distinct()[0]) > 1:
+            reader.doubt(
+                "labels",
+                f"An id's rows are read as several labels of one node, whatever {title} says.",
+                f"If that is a time, keep one row for each id; else {ignore}.",
+            )
 
 
 def _open_label_file(reader: Reader, source: Any, space: IdSpace, options: LabelOptions) -> Table:
@@ -158,48 +211,16 @@ def _from_vectors(cells: Cells) -> Labels | None:
     return Labels(y, names) if pa.types.is_floating(item_type) else None
 
 
-def _regression_targets(cells: Cells, kind: str | None) -> Array | None:
-    """The labels as numbers, or None if they are classes."""
-    if kind is not None:
-        return cells.parse("number") if kind in ("number", "date") else None
-    values = cells.distinct(null_words=True)[0].to_pylist()
-    if len(list(filter(NUMBER.fullmatch, values))) <= 0.8 * len(values):
-        return None
-    numbers = cells.parse("number")
-    if len(values) > MAX_NUMBERED_CLASSES or (numbers % 1 > 0).any():
-        return numbers
-    cells.refuse(
-        np.isnan(numbers) & cells.text().is_valid().to_numpy(),
-        "among numbered classes. List it in na if it means no label, or set kinds to category.",
-    )
-    return None
-
-
-def _order_classes(values: pa.Array, classes: list[str] | None) -> tuple[tuple[str, ...], Array]:
-    """The classes, sorted unless the user ordered them, and the class index of each value."""
-    texts = values.to_pylist()
-    names = list(dict.fromkeys(texts))
-    if classes is None:
-        are_numbers = all(NUMBER.fullmatch(name) and "," not in name for name in names)
-        classes = sorted(names, key=float if are_numbers else None)
-        if "-1" in names and "0" in names:
-            warn(
-                "-1 is read as a class. If it marks a missing label, list it in na; "
-                "else in classes."
-            )
-        if len(set(map(str.casefold, names))) < len(names):
-            warn("Some classes differ only in letter case. Correct them, or list all in classes.")
-    elif unknown := set(names) - set(classes):
-        raise InputError(f"The label {min(unknown)!r} is not in classes. Add it there.")
-    index_of = {name: index for index, name in enumerate(classes)}
-    return tuple(classes), np.array([index_of[text] for text in texts], np.int64)
-
-
 def _multi_label(
-    values: pa.Array, rows: Array, codes: Array, size: int, class_order: list[str] | None
+    reader: Reader,
+    values: pa.Array,
+    rows: Array,
+    codes: Array,
+    size: int,
+    class_order: list[str] | None,
 ) -> Labels:
     """A ``[size, classes]`` matrix of flags. Rows that have no label at all are missing."""
-    classes, class_indices = _order_classes(values, class_order)
+    classes, class_indices = order_classes(reader, values, class_order)
     if size * len(classes) > MAX_LABEL_ENTRIES:
         raise InputError(
             f"{size:,} nodes with {len(classes):,} labels are beyond the limit of "

@@ -16,6 +16,7 @@ from lightning_gnn.datasets.tables.options import NodeOptions, as_list, for_tabl
 from lightning_gnn.datasets.tables.reader import MASKS, Reader, short_name
 from lightning_gnn.datasets.tables.vocabulary import REPEATABLE_ROLES, ROLE_NAMES, column_named_for
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.ids import positions
 
 NODE_ROLES = ("id", "label", "split", "graph_id", "node_type", "time")
 # Joins a graph's id to a node's, where ids are unique only within a graph.
@@ -55,11 +56,13 @@ class IdSpace:
         """Its nodes' indices in the graph."""
         return slice(self.start, self.start + len(self.keys))
 
-    def rows_of(self, keys: pa.Array) -> Array:
-        """The row of each key, or -1."""
+    def rows_of(self, keys: pa.Array, exact: bool = False) -> Array:
+        """The row of each key, or unless ``exact`` of an equivalent spelling of it; or -1."""
         if not len(self.keys):  # spares hashing the keys
             return np.full(len(keys), -1, np.int32)
-        return pc.index_in(keys, self.keys).fill_null(-1).to_numpy().copy()
+        if exact:
+            return pc.index_in(keys, self.keys).fill_null(-1).to_numpy().copy()
+        return positions(keys, self.keys)
 
     def add(self, keys: pa.Array) -> None:
         """Append nodes that have only an id, and perhaps a graph."""
@@ -103,7 +106,8 @@ class IdSpace:
             raise InputError(
                 f"{table.locate(row)}: the id {name!r} is already in {earlier} "
                 f"(repeats: {len(codes) - len(values):,}). Give each node one row; if "
-                f"{table.title(table.index_of('id'))} of {short_name(table)} is not the id, set id."
+                f"{table.title(table.index_of('id'))} of {short_name(table)} is not the id, set id. "
+                "If nodes of several types share ids, set node_type."
             )
 
 
@@ -145,7 +149,8 @@ def read_nodes(reader: Reader, options: NodeOptions) -> Spaces:
                 table.assign("label", _label_by_name(reader, table))
             reader.note_roles(table)
             name = node_type or table.headers[table.index_of("id")].namespace
-            tables_by_space.setdefault(name, []).append(table)
+            for name, part in ({name: table} if name else _by_type(reader, table)).items():
+                tables_by_space.setdefault(name, []).append(part)
     if len(tables_by_space) > 1 and "" in tables_by_space:
         raise InputError("Some node tables name their type and some do not. Give {type: file}.")
     spaces = {}
@@ -154,6 +159,28 @@ def read_nodes(reader: Reader, options: NodeOptions) -> Spaces:
         id_is_guessed = not guessed_in.isdisjoint(tables)
         spaces[name] = IdSpace(name, table, reader.text(table, "id"), len(table), id_is_guessed)
     return spaces
+
+
+def _by_type(reader: Reader, table: Table) -> dict[str, Table]:
+    """A table for each node type if ids repeat, since each type then has its own numbering."""
+    if not table.has("node_type") or table.has("graph_id"):
+        return {"": table}
+    if len(reader.distinct(table, "id")[0]) == len(table):
+        return {"": table}
+    names, codes = reader.distinct(table, "node_type")
+    parts = {}
+    for code, name in enumerate(names.to_pylist()):
+        rows = np.flatnonzero(codes == code)
+        unwanted = {
+            index
+            for index, role in table.roles.items()
+            if role == "node_type"
+            or (role == "label" and not len(reader.cells(table, index, rows).distinct()[0]))
+        }
+        parts[name] = table.select(
+            rows, [i for i in range(len(table.columns)) if i not in unwanted]
+        )
+    return parts
 
 
 def _title(node_type: str) -> str:

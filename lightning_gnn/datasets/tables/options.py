@@ -82,6 +82,6 @@ def leaves(option: Any) -> Iterator[Any]:
         yield option
 
 
-def is_position(choice: Choice) -> bool:
+def is_position(choice: Any) -> bool:
     """Whether a column is given by a number, which the command line passes as text."""
     return str(choice).lstrip("-").isdecimal()

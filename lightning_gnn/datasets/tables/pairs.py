@@ -6,14 +6,18 @@ from lightning_gnn._tabular.dialect import TextFormat
 from lightning_gnn._tabular.memory import Memory
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.tables.reader import Reader
+from lightning_gnn.datasets.tables.times import read_times
 from lightning_gnn.datasets.tables.vocabulary import ENDS, assign_by_name, vocabulary_with
 from lightning_gnn.errors import InputError
 
 _ROLES = (*ENDS, "relation", "time")
 
 
-def remember_columns(reader: Reader, edges: Table) -> None:
-    """Note the edge table's column names and date format, so that pairs can be written alike."""
+def remember_columns(reader: Reader, edges: Table, unit: str | None, period: str | None) -> None:
+    """Note the edge table's column names and its times' options, so that pairs are read alike."""
+    for name, value in (("time_unit", unit), ("time_resolution", period)):
+        if value is not None:
+            reader.memory.decided[f"option {name}"] = value
     for role in filter(edges.has, _ROLES):
         if edges.has_header:
             reader.memory.decided[f"column {role}"] = edges.headers[edges.index_of(role)].name
@@ -40,5 +44,6 @@ def read_pairs(source: Any, remembered: dict[str, str]) -> dict[str, Any]:
                 f"{table.titles(range(len(table.columns)))}. Name two of them source and target."
             )
         assign_by_name(table, role)
-    columns = {"time": reader.times(table), "unused": table.titles(table.free)}
+    unit, period = (remembered.get(f"option {name}") for name in ("time_unit", "time_resolution"))
+    columns = {"time": read_times(reader, table, unit, period), "unused": table.titles(table.free)}
     return columns | {role: reader.text(table, role) for role in filter(table.has, _ROLES[:3])}

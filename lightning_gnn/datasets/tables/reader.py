@@ -1,8 +1,7 @@
-"""One reading of a dataset's tables: the options that all share, and notes on what was decided."""
+"""One reading of a dataset's tables: the options that all share, and the record of its decisions."""
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +17,7 @@ from lightning_gnn._tabular.sources import open_table
 from lightning_gnn._tabular.suspicious_rows import TOTALS_DROPPED
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.decisions import RULES, Decision
 from lightning_gnn.graph.schema import Schema
 
 MASKS = ("train_mask", "val_mask", "test_mask")
@@ -33,7 +33,9 @@ class Reader:
         formats: How text files are written, for the options ``edges``, ``nodes`` and ``label``.
         vocabulary: The column names that show a header row.
         trained: The schema of a trained model, which then decides the features and their kinds.
-        notes: For the user: a line for each table, and indented lines for its details.
+        rules: The version of the rules for what the options leave open.
+        decisions: The record of all that was decided. The summary has a line for each that is not
+            in doubt: one for each table, and indented ones for its details.
         tables: All that were opened.
     """
 
@@ -46,8 +48,24 @@ class Reader:
     kinds: Mapping[str, str] = field(default_factory=dict)
     ignore: Sequence[str] = ()
     trained: Schema | None = None
-    notes: list[str] = field(default_factory=list)
+    rules: int = RULES
+    decisions: list[Decision] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+
+    def decide(self, topic: str, text: str, stated: bool = False) -> None:
+        """Record a decision, with its evidence, as a line of the summary."""
+        self.decisions.append(Decision(topic, text, stated=stated))
+
+    def doubt(self, topic: str, text: str, remedy: str) -> None:
+        """Record a decision that may be wrong, which becomes a warning."""
+        if (decision := Decision(topic, text, remedy)) not in self.decisions:
+            self.decisions.append(decision)
+
+    def applies_new_rule(self, topic: str, evidence: str, remedy: str) -> bool:
+        """Whether to follow a rule that version 1 lacked. If not, the evidence is a doubt."""
+        if self.rules == 1 and not self.trained:
+            self.doubt(topic, f"{evidence} With rules=1 that has no effect.", remedy)
+        return self.rules > 1
 
     def open(self, source: Any, option: str, name: str, ids: Sequence[pa.Array] = ()) -> Table:
         """The table that an option gives.
@@ -60,7 +78,7 @@ class Reader:
         """
         table = source
         if not isinstance(source, Table):
-            table = open_table(source, name, self.formats[option], self.vocabulary, ids)
+            table = self.read(source, option, name, ids)
         _refuse_adjacency_matrix(table)
         if table.first_bytes.startswith(b"% bip") and len(table.headers) > 1:  # KONECT's bipartite
             for index, node_type in enumerate(("left", "right")):
@@ -70,8 +88,12 @@ class Reader:
                 table.assign("ignored", index)
         self.tables.append(table)
         facts = ", ".join([f"{len(table):,} rows", *table.facts])
-        self.notes.append(f"{short_name(table)}: {facts}")
+        self.decide("table", f"{short_name(table)}: {facts}")
         return table
+
+    def read(self, source: Any, option: str, name: str, ids: Sequence[pa.Array] = ()) -> Table:
+        """The table as it is in its source, before ``open`` takes note of it."""
+        return open_table(source, name, self.formats[option], self.vocabulary, ids)
 
     def note_roles(self, table: Table, rest_unused: bool = False) -> None:
         """Add the roles to the line of the table that was opened last."""
@@ -79,9 +101,10 @@ class Reader:
         for index, role in table.roles.items():
             by_role.setdefault(role, []).append(index)
         roles = (f"{role} {table.titles(indices)}" for role, indices in by_role.items())
-        self.notes[-1] += "; " + ", ".join(roles)
+        line = max(i for i, decision in enumerate(self.decisions) if decision.topic == "table")
+        self.decisions[line] = Decision("table", f"{self.decisions[line].text}; {', '.join(roles)}")
         if rest_unused and table.free:
-            self.notes.append(f"  columns left out: {table.titles(table.free)}")
+            self.decide("features", f"  columns left out: {table.titles(table.free)}")
 
     def cells(self, table: Table, column: int | str, rows: Array | None = None) -> Cells:
         """A column, by its index or its role, with the user's options on how to parse it."""
@@ -123,26 +146,6 @@ class Reader:
                 cells.refuse(mask & (stages >= 0), "as is another mask. Make them disjoint.")
                 stages[mask] = stage
         return stages
-
-    def times(self, table: Table) -> Array | None:
-        """Each row's time in int64, or in float64 if there are fractions. Dates become seconds."""
-        if not table.has("time"):
-            return None
-        cells = self.cells(table, "time")
-        times = None
-        if not (pa.types.is_temporal(cells.raw.type) or cells.has_date_format()):
-            with suppress(pa.ArrowInvalid):
-                integers = cells.text().cast(pa.int64())  # exact, even for nanoseconds
-                if not integers.null_count:
-                    return integers.to_numpy()
-            times = cells.numbers()
-        if times is None:
-            times = cells.parse("date")
-        cells.refuse(
-            np.isnan(times),
-            "but each row needs its time. Fill it in, or list the column in ignore.",
-        )
-        return times.astype(np.int64) if (times % 1 == 0).all() else times
 
     def check_column_names(self) -> None:
         """Refuse options for columns that no table has. New data for a model may lack them."""

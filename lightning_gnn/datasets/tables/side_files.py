@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from lightning_gnn._tabular.cells import Cells, all_match, factorize
-from lightning_gnn._tabular.decoding import read_utf8
+from lightning_gnn._tabular.decoding import as_utf8, check_archive, read_bytes
 from lightning_gnn._tabular.features import multi_hot
 from lightning_gnn._tabular.memory import Memory
 from lightning_gnn._tabular.sources import existing_file
 from lightning_gnn.datasets.tables.nodes import IdSpace
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.ids import positions
 from lightning_gnn.graph.schema import Column, Encoded, text_arrays
 
 _JSON = (".json", ".json.gz")
@@ -82,10 +82,13 @@ def _read_matrix(file: str, num_rows: int, rows_of: str) -> Any:
     path = existing_file(file)
     try:
         if path.suffix.lower() == ".npz":
+            check_archive(path)
             matrix = sparse.csr_array(sparse.load_npz(path))
             matrix.check_format()
         else:
             matrix = np.load(path, mmap_mode="r", allow_pickle=False)
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} cannot be read ({error}). Write numbers with numpy.save, or a sparse matrix "
@@ -126,7 +129,9 @@ def _read_json(file: str, name: str, ids: Cells) -> tuple[Encoded, str]:
     """An object that maps each id to the indices or names of the features that the node has."""
     path = existing_file(file)
     try:
-        pairs = json.loads(read_utf8(path)[0], object_pairs_hook=tuple)  # keeps repeated keys
+        pairs = json.loads(
+            as_utf8(path, read_bytes(path))[0], object_pairs_hook=tuple
+        )  # keeps repeated keys
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON ({error}). Correct it.") from error
     if not isinstance(pairs, tuple):
@@ -145,14 +150,14 @@ def _read_json(file: str, name: str, ids: Cells) -> tuple[Encoded, str]:
     if len(set(sizes)) == 1 and any(len(set(items)) < len(items) - 1 for items in lists):
         raise InputError(f"{path} seems to hold vectors, not lists of indices. Give these as .npy.")
     keys = pa.array(list(items_of), pa.string())
-    rows = pc.index_in(keys, ids.text().combine_chunks())
-    if unknown := keys.filter(rows.is_null()).to_pylist():
+    rows = positions(keys, ids.text().combine_chunks())
+    if unknown := keys.filter(rows < 0).to_pylist():
         raise InputError(
             f"{path} has features for the id {unknown[0]!r}, which is not in {ids.table.name} "
             f"(such ids: {len(unknown):,}). Check the id column, or list these nodes in a node "
             "table."
         )
     values, codes = factorize(pa.array([str(i) for items in lists for i in items], pa.string()))
-    part = multi_hot(ids, name, "list", values, np.repeat(rows.to_numpy(), sizes), codes)
+    part = multi_hot(ids, name, "list", values, np.repeat(rows, sizes), codes)
     absent = len(ids.table) - len(keys)
     return part, f"by id, {absent:,} node(s) not in it" if absent else "by id"

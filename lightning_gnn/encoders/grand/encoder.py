@@ -14,7 +14,15 @@ from lightning_gnn.encoders.grand.passes import SeriesModel, series_passes
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
-from lightning_gnn.errors import MAX_DRAWS, MAX_WIDTH, InputError, check_choice, check_count, check_range, warn
+from lightning_gnn.errors import (
+    MAX_DRAWS,
+    MAX_WIDTH,
+    InputError,
+    check_choice,
+    check_count,
+    check_range,
+    warn,
+)
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.ops.backend import floating
 from lightning_gnn.solvers import Diffusion, Series, Solver

@@ -12,6 +12,7 @@ from lightning_gnn.errors import InputError, check_choice, warn
 from lightning_gnn.graph.from_pyg.adjacency import with_edge_index
 from lightning_gnn.graph.from_pyg.events import as_data
 from lightning_gnn.graph.from_pyg.hetero import hetero_arguments
+from lightning_gnn.graph.from_pyg.hetero_collection import collection_arguments
 from lightning_gnn.graph.validate import MASKS, as_indices, as_tensor, check_nodes, checked_edges
 
 # What PyG's usual attributes have one row for.
@@ -25,6 +26,13 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
     """The arguments of ``Graph`` for a ``Data``, or a ``Dataset`` or list of them."""
     if isinstance(data, Dataset) and len(data) == 1:
         data = data[0]
+    if isinstance(data, Batch):
+        data = data.to_data_list()
+    if isinstance(data, Dataset | Sequence) and len(data) and isinstance(data[0], HeteroData):
+        data = list(data)
+        if not all(isinstance(part, HeteroData) for part in data):
+            raise InputError("Only some graphs of the collection are HeteroData. Convert all.")
+        return collection_arguments(data, roles)
     if isinstance(data, HeteroData):
         return hetero_arguments(data, roles)
     if isinstance(data, TemporalData):
@@ -34,7 +42,7 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
     first = parts[0]
     sizes = [_num_nodes(part) for part in parts]
     for name, role in roles.items():
-        check_choice(f"roles[{name!r}]", role, ["node", "edge", "graph", None])
+        check_choice(f"roles[{name!r}]", role, ["node", "edge", "graph", "x", None])
         if name not in first:
             raise InputError(f"roles names {name!r}, but the data has only {sorted(first.keys())}.")
 
@@ -43,6 +51,7 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
     unknown = []
     for name in sorted({key for part in parts for key in part.keys()}):  # noqa: SIM118
         if role := declared.get(name):
+            role = "node" if role == "x" else role
             attributes[role][name] = _concatenate(name, parts, role)
         elif name not in (*declared, "edge_index") and isinstance(first.get(name), Tensor):
             unknown.append(name)
@@ -51,6 +60,16 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
             f"The attributes {', '.join(unknown)} are left out, because it is not known whether "
             "they describe nodes, edges or graphs. Say so with Graph.from_pyg(data, roles="
             f"{{{unknown[0]!r}: 'node'}}); the role None leaves one out without this warning."
+        )
+
+    if appended := [name for name, role in roles.items() if role == "x"]:
+        nodes = attributes["node"]
+        columns = [nodes[name].to_dense() for name in ("x", *appended) if name in nodes]
+        nodes["x"] = torch.cat([values.reshape(len(values), -1).float() for values in columns], 1)
+    elif "pos" in first and "x" not in first and "pos" not in roles:
+        warn(
+            "The data has pos and no x, and the built-in encoders read only x. To make pos the "
+            "features, set roles={'pos': 'x'} or data.x = data.pos; the role 'node' silences this."
         )
 
     ptr = torch.tensor([0, *sizes]).cumsum(0)
@@ -67,17 +86,13 @@ def graph_arguments(data: Any, roles: Mapping[str, str | None]) -> dict[str, Any
 
 def _data_list(data: Any) -> list[Data]:
     """Each graph as a ``Data`` that has an ``edge_index``."""
-    if isinstance(data, Batch):
-        data = data.to_data_list()
     is_collection = isinstance(data, Dataset | Sequence) and not isinstance(data, str)
     parts = list(data) if is_collection else [data]
     if not parts:
         raise InputError("The data set holds no graph. Check its files and filters.")
     for i, part in enumerate(parts):
         if not isinstance(part, Data):
-            is_hetero = isinstance(part, HeteroData)
-            remedy = "Pass one, and not a collection of them." if is_hetero else "Pass a PyG Data."
-            raise InputError(f"A {type(part).__name__} cannot be read as a graph. {remedy}")
+            raise InputError(f"A {type(part).__name__} cannot be read as a graph. Pass a PyG Data.")
         if "adj_t" in part:
             parts[i] = with_edge_index(part)
         elif part.edge_index is None:

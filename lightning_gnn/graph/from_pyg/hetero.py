@@ -34,8 +34,13 @@ def hetero_arguments(data: HeteroData, roles: Mapping[str, str | None]) -> dict[
         raise InputError("The HeteroData has no node type. Give each type x or num_nodes.")
     nodes = dict(data.node_items())
     links = {"/".join(edge_type): store for edge_type, store in data.edge_items()}
-    sizes = [_num_nodes(name, store) for name, store in nodes.items()]
-    edges = [_edges(edge_type, store, types, sizes) for edge_type, store in data.edge_items()]
+    sizes = [count_nodes(name, store) for name, store in nodes.items()]
+    starts = dict(zip(types, np.cumsum([0, *sizes]).tolist(), strict=False))
+    edges = [
+        relation_edges(edge_type, store, types, sizes)
+        + torch.tensor([[starts[node_type]] for node_type in edge_type[::2]])
+        for edge_type, store in data.edge_items()
+    ]
     counts = [edge_index.shape[1] for edge_index in edges]
 
     present = {
@@ -76,7 +81,8 @@ def hetero_arguments(data: HeteroData, roles: Mapping[str, str | None]) -> dict[
     }
 
 
-def _num_nodes(name: str, store: Any) -> int:
+def count_nodes(name: str, store: Any) -> int:
+    """The size of a node type."""
     if "num_nodes" in store:
         return int(store.num_nodes)
     for key in ("x", "y"):
@@ -85,8 +91,8 @@ def _num_nodes(name: str, store: Any) -> int:
     raise InputError(f"The type {name!r} has no features, so its size is open. Set its num_nodes.")
 
 
-def _edges(edge_type: tuple, store: Any, types: list[str], sizes: list[int]) -> Tensor:
-    """One relation's ``edge_index``, in the numbering of all nodes."""
+def relation_edges(edge_type: tuple, store: Any, types: list[str], sizes: list[int]) -> Tensor:
+    """One relation's ``edge_index``, checked against the sizes of its node types."""
     name = "/".join(edge_type)
     if "edge_index" in store:
         edges = checked_edges(store.edge_index, MAX_NODES)[0].long()
@@ -96,14 +102,12 @@ def _edges(edge_type: tuple, store: Any, types: list[str], sizes: list[int]) -> 
             raise InputError(f"adj_t of {name} has values. Give edge_index and edge_weight.")
     else:
         raise InputError(f"The relation {name} has no edge_index. Give it one, or delete it.")
-    offsets = []
     for end, node_type in zip(edges, edge_type[::2], strict=True):
         if node_type not in types:
             raise InputError(f"{name} names the type {node_type!r}. Give that type x or num_nodes.")
         index = types.index(node_type)
         check_nodes(f"The {node_type!r} end of {name}", end, sizes[index])
-        offsets.append([sum(sizes[:index])])
-    return edges + torch.tensor(offsets)
+    return edges
 
 
 def _features(key: str, stores: dict[str, Any], sizes: list[int]) -> list[Encoded]:

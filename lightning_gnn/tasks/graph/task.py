@@ -160,6 +160,7 @@ class GraphObjective(Objective):
         self.head = head
         # Multi-label graphs are mostly assays, whose labels are rare and often missing.
         self.monitors = ("auroc", "f1") if isinstance(head, MultiLabelHead) else head.monitors
+        self.minimized = head.minimized
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
         return self.readout(

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, timeline
 from lightning_gnn.graph.reverse import survey
+from lightning_gnn.graph.timescale import follow_time
 from lightning_gnn.tasks.link import relations
 from lightning_gnn.tasks.link.index import edge_ends, take, unique_rows
 from lightning_gnn.tasks.link.links import Edges, Links
@@ -53,6 +53,7 @@ def find_links(graph: Graph, definition: LinkDefinition) -> Links:
         raise InputError("The graph has no edge between two nodes to predict. Check the data.")
     timed = method == "time" or (method == "given" and _stages_follow_time(edges[is_link]))
     if timed:
+        timeline.arrivals(graph)  # refuses times in different units
         _check_ends_exist(graph)
 
     # Decide whether the links are directed. Those between two types always are.
@@ -196,7 +197,8 @@ def _check_ends_exist(graph: Graph) -> None:
             raise InputError(
                 f"The node {name!r} has an edge at the time {edge_time[slot]}, before its own "
                 f"time, {node_time[nodes[slot]]} (edges like it: {early.sum():,}). A node's time "
-                "says from when it exists. Correct it, or leave the nodes' times out."
+                "says from when it exists. Correct it, or leave the nodes' times out. For tables, "
+                "time_unit and time_resolution put both on one scale."
             )
 
 
@@ -204,19 +206,8 @@ def _stages_follow_time(edges: Edges) -> bool:
     """Whether each stage of a given split begins when the one before has ended, or later."""
     if edges.time is None or edges.time.min() == edges.time.max():
         return False
-    times = (edges.time[edges.stage == stage] for stage in range(3))
-    successive = list(pairwise(filter(len, times)))
-    overlaps = [(early.max(), late.min()) for early, late in successive if early.max() > late.min()]
-    if overlaps and all(
-        np.quantile(early, 0.95) <= np.quantile(late, 0.05) for early, late in successive
-    ):
-        end, start = overlaps[0]
-        warn(
-            f"The given split nearly follows time, but a stage has an edge at {end} and "
-            f"the next one at {start}. So it counts as static, and links see later edges. "
-            "Correct those rows, or use split='time'."
-        )
-    return not overlaps
+    stages = [edges.time[edges.stage == stage] for stage in range(3)]
+    return sum(map(bool, map(len, stages))) < 2 or follow_time(stages, "an edge")
 
 
 def _is_symmetric(edges: Edges, num_nodes: int, method: str, timed: bool) -> bool:

@@ -1,12 +1,12 @@
 """Array operations on lists of edges, and an index in which to look pairs up."""
 
-from lightning_gnn.errors import InputError
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 
 from lightning_gnn._cpu.jit import array
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph
 from lightning_gnn.tasks.link import kernels
 

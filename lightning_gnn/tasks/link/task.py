@@ -1,15 +1,14 @@
 """The link prediction task."""
 
 import copy
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn._support.files import local_path
 from lightning_gnn._cpu.jit import array
+from lightning_gnn._support.files import local_path
 from lightning_gnn.errors import MAX_DRAWS, InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.tasks import splits

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from numpy import ndarray as Array
 from torch import Tensor
@@ -13,7 +12,8 @@ from torch import Tensor
 from lightning_gnn import registry
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, suggest, warn
-from lightning_gnn.graph import timeline
+from lightning_gnn.graph import timeline, timescale
+from lightning_gnn.graph.ids import positions
 from lightning_gnn.tasks.link import relations
 from lightning_gnn.tasks.link.index import unique_rows
 from lightning_gnn.tasks.link.links import Edges, Links
@@ -58,6 +58,11 @@ def read_pairs(links: Links, pairs: Any, what: str) -> Edges:
             )
     elif links.timed:
         time = timeline.cutoffs(links.graph, torch.from_numpy(table["time"].copy()))
+        compared = {f"the times of the {label}": time, "the data's": links.edges.time}
+        timescale.report(timescale.unit_conflict(compared))
+        timescale.report(timeline.rounding_conflict(links.graph, time))
+        if not (time % 1).any() or links.edges.time.dtype.kind == "f":
+            time = time.astype(links.edges.time.dtype)
         if time.dtype != links.edges.time.dtype:
             raise InputError(
                 f"The times of the {label} have fractions, unlike the data's. Round them."
@@ -97,8 +102,7 @@ def _find_nodes(links: Links, ids: list[pa.Array], relation: Array, label: str) 
 
     def look_up(wanted: pa.Array, kind: int) -> Array:
         nodes = np.flatnonzero(links.kinds == kind)
-        positions = pc.index_in(wanted, node_ids.take(nodes)).fill_null(-1).to_numpy()
-        return timeline.looked_up(nodes, positions)
+        return timeline.looked_up(nodes, positions(wanted, node_ids.take(nodes)))
 
     pairs = np.full((2, len(relation)), -1)
     matches = np.zeros(len(relation), int)

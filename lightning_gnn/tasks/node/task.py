@@ -1,5 +1,6 @@
 """Node classification and regression."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.timescale import follow_time
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, targets_at
 from lightning_gnn.tasks.heads import make_head
@@ -57,6 +59,8 @@ class NodeTask(SupervisedTask):
             which helps where many labelled neighbours are alike. A node's own label never reaches
             it. Inference then needs the training labels too. It is not for regression. By default
             there are none, unless ``auto`` finds that they help.
+        as_of_time: Under a given split, predict each node from the edges before its ``node_time``.
+            By default that is done if the stages follow each other in time.
 
     Example:
         >>> import torch
@@ -92,6 +96,7 @@ class NodeTask(SupervisedTask):
         min_precision: float | None = None,
         min_recall: float | None = None,
         label_hops: Literal[0, 1, 2] | None = None,
+        as_of_time: bool | None = None,
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
         self._thresholds = ThresholdOptions(threshold, min_precision, min_recall)
@@ -107,6 +112,16 @@ class NodeTask(SupervisedTask):
                 f"With split={split!r}, label_hops would show labels that are not known yet. "
                 "Leave it out."
             )
+        if split == "time" and as_of_time is False:
+            raise InputError(
+                "split='time' predicts each node as of its time. Leave as_of_time out."
+            )
+        if as_of_time and split not in ("auto", "given", "time", "test"):
+            raise InputError(
+                f"With split={split!r}, training would see labels from the test's future. Use "
+                "split='time', or leave as_of_time out."
+            )
+        self.as_of_time = as_of_time
         self.label_hops = label_hops
         self.predicts_from_labels = bool(label_hops)
 
@@ -127,6 +142,10 @@ class NodeTask(SupervisedTask):
         masks = self._masks(graph) if protocol["split"] == "given" else {}
         # A mask may also hold nodes without a label, which an inductive split hides too.
         members = [masks.get(name, nodes) for name, nodes in zip(STAGES, parts, strict=True)]
+        if masks and self.as_of_time is None and not self.has_cutoffs(graph):
+            self._given_split_follows_time(graph, announce=graph._conventions.cutoffs is None)
+        if masks and self.has_cutoffs(graph):
+            protocol |= _time_protocol(graph, parts)
         label_inputs = self._label_inputs(graph, labels, parts[0])
         stages = {}
         for index, (name, nodes) in enumerate(zip(STAGES, parts, strict=True)):
@@ -163,7 +182,34 @@ class NodeTask(SupervisedTask):
 
     def has_cutoffs(self, graph: Graph) -> bool:
         """Whether the split is by time, so that each node sees only the edges before it."""
-        return self.method == "time"
+        if self.method == "time" or self.as_of_time is not None:
+            return self.as_of_time is not False
+        if self.method not in ("auto", "given", "test") or "node_time" not in graph.node_attrs:
+            return False
+        if graph._conventions.cutoffs is not None:  # data for a trained model may have no split
+            return graph._conventions.cutoffs
+        key = "follows_time", self.method, self.split_index
+        return graph.cached(key, lambda: self._given_split_follows_time(graph, announce=False))
+
+    def _given_split_follows_time(self, graph: Graph, announce: bool) -> bool:
+        if self.method == "test" or not graph.node_attrs.keys() >= {"train_mask", "node_time"}:
+            return False
+        times, masks = _node_times(graph), self._masks(graph)
+        if "y" in graph.node_attrs:  # what lies outside the masks may complete the split
+            y = graph.node_attrs["y"].to_dense().reshape(len(times), -1)
+            known = (~y.isnan() if y.is_floating_point() else y != -1).any(1)
+            masks.setdefault("test", ~torch.stack(list(masks.values())).any(0))
+            masks = {stage: mask & known for stage, mask in masks.items()}
+        return follow_time([times[m].numpy() for m in masks.values()], "a node", announce)
+
+    def _divide(self, graph: Graph, items: Tensor, labels: Labels, fractions: Any) -> list[Tensor]:
+        if not self.has_cutoffs(graph) or not len(items):
+            return super()._divide(graph, items, labels, fractions)
+        times = _node_times(graph)[items].numpy()
+        is_early = torch.from_numpy(times <= splits.time_cuts(times, fractions)[0])
+        if is_early.all():  # they have one time, which two stages may share
+            return super()._divide(graph, items, labels, fractions)
+        return [items[is_early], items[~is_early]]
 
     def training_nodes(self, stage: Stage) -> Tensor:
         """Return the stage's labelled nodes."""
@@ -191,6 +237,11 @@ class NodeTask(SupervisedTask):
         hops = self.label_hops
         if not hops:
             return lambda message_graph, nodes: {}
+        if self.has_cutoffs(graph):
+            raise InputError(
+                "The split follows time, so label_hops would show labels that are not known yet. "
+                "Leave it out, or set as_of_time=False."
+            )
         known = graph.n_id[train], label_rows(labels, train)
         return lambda message_graph, nodes: {
             "neighbor_labels": neighbor_labels(message_graph, nodes, *known, hops)
@@ -215,26 +266,32 @@ class NodeTask(SupervisedTask):
 def _split_by_time(graph: Graph, nodes: Tensor, fractions: Sequence[float]) -> ItemSplit:
     times = _node_times(graph)[nodes].numpy()
     stage_of = splits.time_cuts(times, fractions).searchsorted(times) if len(nodes) else times
-    parts, time_ranges = [], {}
-    for index, name in enumerate(STAGES):
-        parts.append(nodes[stage_of == index])
-        if len(stage_times := times[stage_of == index]):
-            time_ranges[name] = [stage_times.min().item(), stage_times.max().item()]
-    protocol = {
-        "split": "time",
-        "fractions": list(fractions),
-        "time_ranges": time_ranges,
+    parts = [nodes[stage_of == index] for index in range(len(STAGES))]
+    protocol = {"split": "time", "fractions": list(fractions)}
+    return ItemSplit(parts, protocol | _time_protocol(graph, parts))
+
+
+def _time_protocol(graph: Graph, parts: list[Tensor]) -> dict[str, Any]:
+    times = {name: _node_times(graph)[nodes] for name, nodes in zip(STAGES, parts, strict=True)}
+    return {
+        "time_ranges": {k: [t.min().item(), t.max().item()] for k, t in times.items() if len(t)},
         "messages": "the edges before each node's time",
         "nodes": "exist, with their features, from their node_time on",
     }
-    return ItemSplit(parts, protocol)
 
 
 def _node_times(graph: Graph) -> Tensor:
     times = timeline.node_times(graph)
     if times is None:
+        dated = (
+            column.name
+            for column in graph.schema.columns
+            if column.kind == "date" or re.search("time|date|year", column.name.casefold())
+        )
+        name = next(dated, "COLUMN")
         raise InputError(
-            "split='time' needs a time for each node. Give the graph node_time (for tables, a time "
-            "column in the node table), or choose another split."
+            "split='time' needs a time for each node. Give the graph node_time, or choose "
+            f'another split. For tables, name the column of the node table: time="{name}" '
+            f"(--data.dataset.time {name})."
         )
     return torch.from_numpy(times)

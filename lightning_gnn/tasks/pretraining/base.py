@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gnn.errors import InputError, check_choice, check_count
+from lightning_gnn.errors import InputError, check_choice, check_count, warn
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.tasks.base import Baselines, Encode, Objective, Rows, Split, Task, targets_at
@@ -125,12 +125,11 @@ class PretrainingTask(Task):
         """The task that gives the probe its labels and split, or None if there is no probe."""
         if not isinstance(self.probe, SupervisedTask):
             task = (GraphTask if level == "graph" else NodeTask)(split_seed=self.split_seed or 0)
-            return task if self.probe and "y" in task.attributes(graph) else None
+            has_labels = self.probe and "y" in task.attributes(graph)
+            return _without_cutoffs(task, graph) if has_labels else None
         if self.probe.unit != level:
             raise InputError(f"The probe is on {self.probe.unit}s, unlike level. Leave level out.")
-        if self.probe.has_cutoffs(graph):
-            raise InputError("Pretraining sees the whole graph, so its probe cannot split by time.")
-        return self.probe
+        return _without_cutoffs(self.probe, graph)
 
     def _split_without_labels(self, graph: Graph) -> tuple[dict[str, Stage], dict[str, Any]]:
         """The stages and the protocol when the pretext itself is validated and tested."""
@@ -167,7 +166,7 @@ class PretrainingTask(Task):
         """Make the stage of all nodes or graphs, whose embeddings are the predictions."""
         if self.of_graphs(graph):
             return collection.graph_predict_stage(graph)
-        return NodeTask().predict_stage(graph)
+        return NodeTask(as_of_time=False).predict_stage(graph)
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
         """Return the id of each node or graph."""
@@ -280,3 +279,15 @@ def resolve_options(defaults: dict[str, Any], variant: str, **options: Any) -> d
 def _nonempty_graphs(graph: Graph) -> Tensor:
     assert graph.graph_ptr is not None
     return graph.graph_ptr.diff().nonzero()[:, 0]
+
+
+def _without_cutoffs(probe: SupervisedTask, graph: Graph) -> SupervisedTask:
+    if not probe.has_cutoffs(graph):
+        return probe
+    if probe.method == "time" or getattr(probe, "as_of_time", True) is not None:
+        raise InputError("Pretraining sees the whole graph, so its probe cannot split by time.")
+    warn(
+        "The given split follows time, but pretraining sees the whole graph, later edges included. "
+        "So the probe's scores are no forecast's. A probe with as_of_time=False silences this."
+    )
+    return probe._with(as_of_time=False)

@@ -8,11 +8,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
 
+import lightning as L
 import torch
+from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_gnn._support.files import local_path, refuse_lfs_pointer, replacing
 from lightning_gnn.component import plain
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import GraphSpec
 
 KEY = "lightning_gnn"
@@ -70,6 +72,19 @@ def verify(file: IO[bytes], name: Any) -> None:
         raise InputError(
             f"{name} is damaged: its contents do not match their checksums. Copy it again, or "
             "use the run's other checkpoint."
+        )
+
+
+def check_source(trainer: L.Trainer) -> None:
+    """Look at the file that Lightning has loaded by itself, without a check and perhaps unasked."""
+    path = Path(trainer.ckpt_path or "")
+    if path.is_file():
+        with path.open("rb") as file:
+            verify(file, path)
+    if path.name.startswith("hpc_ckpt_") and trainer.state.fn != TrainerFn.FITTING:
+        warn(
+            f"The weights are those of {path}, which Lightning loads under SLURM if no ckpt_path "
+            "is given. If it is another run's, give the Trainer its own default_root_dir."
         )
 
 

@@ -9,6 +9,7 @@ from lightning_gnn import ops
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.features import SparseRows
+from lightning_gnn.graph.ids import mix
 
 # The lowest hashes are a fair sample of the graphs, and the same one wherever they occur.
 SIZE = 512
@@ -36,8 +37,8 @@ def hashes(collection: Graph) -> Array:
         csr = collection.csr
         colours = _initial_colours(collection)
         for _ in range(2):
-            colours = _mix(colours + _segment_sums(_mix(colours)[array(csr.col)], csr.rowptr))
-        return (_segment_sums(_mix(colours), collection.graph_ptr) >> np.uint64(1)).astype(np.int64)
+            colours = mix(colours + _segment_sums(mix(colours)[array(csr.col)], csr.rowptr))
+        return (_segment_sums(mix(colours), collection.graph_ptr) >> np.uint64(1)).astype(np.int64)
 
     return collection.cached("hashes", compute)
 
@@ -53,11 +54,6 @@ def _initial_colours(graph: Graph) -> Array:
     else:
         sums = torch.cat([chunk.double() @ weights for chunk in x.split(1 << 14)])
     return array(sums[:, 0].float()).view(np.uint32).astype(np.uint64)
-
-
-def _mix(values: Array) -> Array:
-    values = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    return (values ^ (values >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
 
 
 def _segment_sums(values: Array, pointers: Tensor) -> Array:

@@ -15,7 +15,7 @@ import pyarrow.parquet
 import torch
 from torch import Tensor
 
-from lightning_gnn._support.files import writing, local_path, replacing
+from lightning_gnn._support.files import local_path, replacing, writing
 from lightning_gnn._support.terminal import console
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError

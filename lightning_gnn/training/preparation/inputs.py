@@ -1,12 +1,19 @@
 """The graph as a model takes it: scaled by the training rows, or aligned with a trained model."""
 
+import copy
 import warnings
 from dataclasses import replace
 
 from lightning_gnn.errors import GraphWarning, InputError, warn
-from lightning_gnn.graph import Graph, GraphSpec, Schema, align
+from lightning_gnn.graph import Graph, GraphSpec, Schema, align, timeline
+from lightning_gnn.graph.decisions import RULES, Conventions
 from lightning_gnn.graph.schema import SCALED
+from lightning_gnn.graph.validate import MASKS
 from lightning_gnn.tasks import Task
+from lightning_gnn.training.preparation import times
+
+# What a store knows without a pass over its edges, and a copy of its graph should not lose.
+_STORED = ("block", "negative_weights", "relations", "featureless_nodes", "fingerprint")
 
 
 def scale_by_training_rows(graph: Graph, task: Task) -> Graph:
@@ -29,7 +36,10 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
             "The model was trained on named types or columns, and this data names none. It is "
             "taken to be in the model's order and scale already."
         )
+    times.check_like_training(graph, trained_spec)
     graph = graph.aligned(trained_spec)
+    if trained_spec.targets:  # unlike a pretrained encoder, a model has a task
+        graph = _with_conventions(graph, trained_spec)
     classes = trained_spec.targets.get("classes")
     if not (labelled and classes):
         return graph
@@ -38,6 +48,20 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
         # Targets may come under other names, and then follow the option that lists them.
         return align.with_targets(graph, classes)
     return align.with_classes(graph, classes, kind == "multilabel")
+
+
+def _with_conventions(graph: Graph, trained_spec: GraphSpec) -> Graph:
+    """A model goes on using its data as it did in training, whatever today's rules say."""
+    if trained_spec.rules == 1 and any(decision.topic == "split" for decision in graph.decisions):
+        no_masks = dict.fromkeys(MASKS)  # version 1 did not ask a dataset for its split
+        graph = graph.replace(node_attrs=no_masks, graph_attrs=no_masks)
+    conventions = Conventions(trained_spec.cutoffs, trained_spec.rules)
+    if timeline.has_times(graph) or trained_spec.rules != RULES:
+        cache = graph.remembered(*_STORED)
+        graph = copy.copy(graph)
+        graph.remember(**cache)
+        graph._conventions = conventions
+    return graph
 
 
 def input_spec(graph: Graph, featureless: str | None, trained_spec: GraphSpec | None) -> GraphSpec:

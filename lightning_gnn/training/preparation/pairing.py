@@ -57,7 +57,8 @@ def check_respects_time(sampler: Sampler) -> None:
     if not sampler.respects_time:
         raise InputError(
             f"The split is by time, but the sampler {sampler.plugin_name()} would show each item "
-            "the edges that came after it. Use the sampler temporal, or a static split.",
+            "the edges that came after it. Use the sampler temporal, or a static split "
+            "(for the task node on a given split: as_of_time=False).",
             check="future_edges",
         )
 

@@ -14,7 +14,7 @@ from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split, Task
 from lightning_gnn.training.inference.evaluation import Evaluation, choose_evaluation
 from lightning_gnn.training.loader import EvaluationLoader, Loader
-from lightning_gnn.training.preparation import inputs, pairing
+from lightning_gnn.training.preparation import inputs, pairing, times
 from lightning_gnn.training.preparation.options import DataOptions
 from lightning_gnn.training.preparation.transforms import Transforms
 from lightning_gnn.training.ranks import Ranks
@@ -37,18 +37,26 @@ def prepare(
     else:
         graph = inputs.align_with_model(graph, trained_spec, labelled)
 
-    if task.has_cutoffs(graph):
+    has_cutoffs = task.has_cutoffs(graph)
+    if has_cutoffs:
         transforms.check_none_reads_edges()
     transforms = transforms.fitted(graph, task, trained_spec)
     transformed = transforms.apply_to_graph(graph)
     input_spec = inputs.input_spec(transformed, options.featureless, trained_spec)
     input_spec = replace(
-        input_spec, transform_statistics=transforms.statistics(), added_transforms=transforms.added
+        input_spec,
+        transform_statistics=transforms.statistics(),
+        added_transforms=transforms.added,
+        time_scale=times.scale_text(graph) if has_cutoffs else "",
+        cutoffs=has_cutoffs,
+        rules=graph._conventions.rules,
     )
 
     split = None
     if labelled:
         split = task.after_transforms(transforms.apply_to_split(task.split(graph)))
+    if has_cutoffs:
+        times.check_cutoffs(graph, split)
 
     sampler = options.sampler or pairing.default_sampler(graph, task)
     evaluation = choose_evaluation(
@@ -67,6 +75,11 @@ def prepare(
         _transforms=transforms,
         _trained_spec=trained_spec,
     )
+
+
+def _same(first: GraphSpec | None, second: GraphSpec | None) -> bool:
+    """``==`` leaves out the fields that do not change the weights' shapes."""
+    return (first and vars(first)) == (second and vars(second))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -203,6 +216,6 @@ class PreparedData:
         if task.config() != self.task.config():
             return False
         if self._split is None:
-            return not labelled and trained_spec == self._trained_spec
-        built_from_this_data = self._trained_spec is None and trained_spec == self.spec
-        return built_from_this_data or trained_spec == self._trained_spec
+            return not labelled and _same(trained_spec, self._trained_spec)
+        built_from_this_data = self._trained_spec is None and _same(trained_spec, self.spec)
+        return built_from_this_data or _same(trained_spec, self._trained_spec)

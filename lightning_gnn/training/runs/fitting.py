@@ -153,7 +153,7 @@ def fitted(
         settings = settings | {"trainer": settings["trainer"] | limit}
     if ckpt_path is not None and checkpoint is not None:
         recorder.folder = _folder_to_resume(Path(ckpt_path), checkpoint, out, seed)
-        model._take(checkpoint[checkpoints.KEY]["model"])
+        model._resume(checkpoint[checkpoints.KEY])
     trainer = make_trainer(_for_a_run(trainer_arguments, reporter, recorder))
     if model.encoder.origin and ckpt_path is None and (model.spec or not model.pretrained):
         warn(
@@ -179,12 +179,24 @@ def fitted(
         if checkpoint is not None:  # config.yaml goes on naming the weights that the run began with
             training = checkpoint[checkpoints.KEY]["origin"].get("training", {})
             recorder.config["model"]["pretrained"] = training.get("pretrained")
+            if checkpoint[checkpoints.KEY]["spec"].get("rules", 1) == 1:
+                keep_first_rules(
+                    recorder.config["model"]["task"], recorder.config["data"]["dataset"]
+                )
             _keep_one_half(recorder.config["model"]["task"]["init_args"], checkpoint["state_dict"])
         with supervising(trainer):
             trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
         best_epoch = _restore_best(trainer, model, data, recorder.path("best.ckpt"))
         protocol = {"best_epoch": best_epoch, "seed": seed}
         yield Fitted(trainer, recorder.folder, protocol, recorder.config)
+
+
+def keep_first_rules(task: Any, dataset: Any) -> None:
+    """Set the options by which the settings of a run under version 1 of the rules repeat it."""
+    for part, option, value in ((task, "as_of_time", False), (dataset, "rules", 1)):
+        options = (part or {}).get("init_args") or {}
+        if option in options and options[option] is None and options.get("split") != "time":
+            options[option] = value
 
 
 def _keep_one_half(task_options: dict[str, Any], weights: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_gnn import Graph, InputError
-from lightning_gnn.datasets import Dataset
+from lightning_gnn.datasets import Dataset, TablesDataset
 from lightning_gnn.graph import Names, Schema
 from lightning_gnn_molecules.features import ATOMS, BONDS, SCHEMA, fits, one_hot
 
@@ -38,7 +38,9 @@ class OGBDataset(Dataset):
         return config | {"init_args": config["init_args"] | {"path": str(self.path)}}
 
     def load(self) -> Graph:
-        """Read all graphs into one collection."""
+        """Read all graphs into one collection, or the one graph of a set for node prediction."""
+        if any(self.path.glob("raw/node-label.csv*")):
+            return TablesDataset(str(self.path), split=self.split, directed=self.directed).load()
         node_counts = self._read("raw/num-node-list")[:, 0].astype(int)
         edge_counts = self._read("raw/num-edge-list")[:, 0].astype(int)
         edges = self._read("raw/edge").astype(int)

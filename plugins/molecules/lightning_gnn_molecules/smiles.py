@@ -16,11 +16,25 @@ from lightning_gnn_molecules.features import ATOMS, BONDS, SCHEMA, codes, one_ho
 from lightning_gnn_molecules.scaffolds import by_scaffold
 from lightning_gnn_molecules.table import Table
 
+# Marks the schema of a model whose molecules are put into canonical form. Others keep the spelling.
+_CANONICAL = "spelling", "canonical"
+
+
+def _canonical(molecule: Any) -> Any:
+    """RDKit's chiral tags depend on the order of the atoms, which the canonical SMILES fixes."""
+    for atom in molecule.GetAtoms():
+        atom.SetAtomMapNum(0)
+    with rdBase.BlockLogs():
+        for _ in range(2):  # a map number can make a centre seem chiral, which the parser corrects
+            molecule = Chem.MolFromSmiles(Chem.MolToSmiles(molecule)) or molecule
+    return molecule
+
 
 class SmilesDataset(Dataset):
     """A CSV file with a SMILES string in each row, for graph classification or regression.
 
     RDKit reads the molecules. Atoms and bonds get OGB's categorical features, one-hot encoded.
+    Each molecule is put into canonical form first, so its spelling changes nothing.
     A row that does not parse is reported, is in no split, and gets empty cells in predictions.
 
     Args:
@@ -74,7 +88,7 @@ class SmilesDataset(Dataset):
 
     def load(self) -> Graph:
         """Read all molecules into one collection."""
-        return self.load_for(SCHEMA, labelled=True)
+        return self.load_for(replace(SCHEMA, reading=(_CANONICAL,)), labelled=True)
 
     def load_for(self, schema: Schema, labelled: bool) -> Graph:
         """Read the molecules, by default with the label columns that the model was trained on."""
@@ -82,13 +96,16 @@ class SmilesDataset(Dataset):
         smiles_column = table.find("smiles", self.smiles)
         id_column = table.find("id", self.id) if self.id else None
         molecules = self._parse(table.columns[smiles_column])
+        is_canonical = _CANONICAL in schema.reading
+        if is_canonical:
+            molecules = [molecule and _canonical(molecule) for molecule in molecules]
         attributes = {"missing": np.array([molecule is None for molecule in molecules])}
         label_columns: list[str] = []
         classes: tuple[str, ...] = ()
         if labelled:
             label_columns = self._label_columns(table, [smiles_column, id_column], schema)
             if label_columns:
-                attributes["y"], classes = table.labels(label_columns)
+                attributes["y"], classes = table.labels(label_columns, rare_last=is_canonical)
             stages = self._stages(table, molecules)
             for stage, mask in enumerate(("train_mask", "val_mask", "test_mask")):
                 if stage in stages:
@@ -105,13 +122,14 @@ class SmilesDataset(Dataset):
                     bonds += [codes(bond, BONDS)] * 2
             graph_ptr.append(len(atoms))
         ids = () if id_column is None else tuple(table.columns[id_column])
+        reading = [("label", name) for name in label_columns] + [_CANONICAL] * is_canonical
         return Graph(
             np.array(edges, np.int64).T,
             one_hot(atoms, ATOMS),
             edge_attr=one_hot(bonds, BONDS).toarray(),
             graph_attrs=attributes,
             graph_ptr=graph_ptr,
-            schema=replace(SCHEMA, reading=tuple(("label", name) for name in label_columns)),
+            schema=replace(SCHEMA, reading=tuple(reading)),
             names=Names(None, classes, ids, undirected=True),
         )
 

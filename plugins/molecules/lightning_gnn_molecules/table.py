@@ -4,15 +4,18 @@ import csv
 import gzip
 import math
 import re
+import warnings
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lightning_gnn import InputError
+from lightning_gnn import GraphWarning, InputError
 
 _WORDS = {"": math.nan, "na": math.nan, "n/a": math.nan, "false": 0.0, "true": 1.0}
+_NO_LABEL = {"?", "-", "unknown", "none", "null", "missing", "inconclusive"}
+_AFFIRMATIVE = {"yes", "y", "positive", "pos"}
 _ID = re.compile(r"(?i)^(.*[ _.-])?(.?id|idx|index|num|number|no|name|unnamed.*)$")
 
 
@@ -89,12 +92,22 @@ class Table:
                 raise InputError(f"{self.path}, row {row + 1}: {cell!r} is not train, val or test.")
         return np.array([codes[cell.casefold()] for cell in self.columns[name]])
 
-    def labels(self, names: list[str]) -> tuple[np.ndarray, tuple[str, ...]]:
-        """``y``, and the names of its classes or columns."""
+    def labels(self, names: list[str], rare_last: bool) -> tuple[np.ndarray, tuple[str, ...]]:
+        """``y``, and the names of its classes or columns. The last of two is the positive class."""
         y = np.stack([self.numbers(name) for name in names], 1)
         if len(names) == 1 and np.isinf(y).sum() > np.isfinite(y).sum():
             cells = self.columns[names[0]]
             classes = sorted(set(compress(cells, ~np.isnan(y[:, 0]))))
+            if doubtful := _NO_LABEL.intersection(map(str.casefold, classes)):
+                warnings.warn(
+                    f"{min(doubtful)!r} in {self.path.name} is read as a class. If it marks a "
+                    "missing label, leave those cells empty.",
+                    GraphWarning,
+                    stacklevel=2,
+                )
+            if rare_last and len(classes) == 2 and classes[1].casefold() not in _AFFIRMATIVE:
+                first, second = map(cells.count, classes)
+                classes = classes[::-1] if 2 * first < second else classes
             index_of = {name: index for index, name in enumerate(classes)}
             return np.array([index_of.get(cell, -1) for cell in cells]), tuple(classes)
         if np.isinf(y).any():

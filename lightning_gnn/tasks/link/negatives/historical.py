@@ -46,6 +46,8 @@ class HistoricalNegatives(NegativeSampler):
         assert time is not None
         order = np.argsort(time, kind="stable")
         first = order[unique_rows(source[order], known.key(relation, target)[order])[1]]
+        if known.graph._conventions.rules > 1:
+            first = np.sort(first)  # the order of the links, which follows their ids
         if self.only_new:
             first = first[time[first] > known.since]
         event_keys = known.key(relation[first], source[first] if self.keep_source else 0)

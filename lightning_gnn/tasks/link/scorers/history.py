@@ -20,6 +20,7 @@ LATEST = (1, 4)
 AGE_WIDTH = 8
 # The streams are u -> v, v -> u, from u, into u, from v, into v. This order swaps u and v.
 _SWAPPED = [1, 0, 4, 5, 2, 3]
+_NO_TIMES = "The model reads earlier events, and this data has no times. Add them."
 
 
 class HistoryScorer(MLPScorer):
@@ -45,7 +46,8 @@ class HistoryScorer(MLPScorer):
 
     def context(self, graph: Graph, pairs: Pairs) -> Pairs:
         """Add ``[queries, candidates, 6, 3]`` features: each stream's count and two ages."""
-        assert pairs.time is not None
+        if pairs.time is None:
+            raise InputError(_NO_TIMES)
         index = graph.cached("streams", lambda: _streams(graph))
         u, v, time = map(pairs.flat, (pairs.source, pairs.target, pairs.time))
         outgoing, incoming = _keys_of_any_partner(graph, u)
@@ -56,9 +58,7 @@ class HistoryScorer(MLPScorer):
     def first_layer(self, vectors: Tensor, pairs: Pairs) -> Tensor:
         """``[queries, candidates, hidden]`` the MLP's first layer, plus a term for the streams."""
         if pairs.features is None:
-            raise InputError(
-                "The model reads earlier events, and this data has no times. Add them."
-            )
+            raise InputError(_NO_TIMES)
         ages = encode_ages(pairs.features[..., 1:], AGE_WIDTH).flatten(3)
         streams = torch.cat([pairs.features[..., :1].log1p() / 2, ages], 3).to(vectors.dtype)
         past = self.streams(streams.flatten(2)).relu()
