@@ -28,6 +28,10 @@ class InputError(ValueError):
         self.check = check
 
 
+class MonitorError(InputError):
+    """The metric that is to choose the best epoch cannot do so, whatever the encoder."""
+
+
 class GraphWarning(UserWarning):
     """The run goes on, but probably does not do what the user means.
 

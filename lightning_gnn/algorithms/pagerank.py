@@ -8,6 +8,7 @@ from torch import Tensor
 from lightning_gnn._cpu.jit import array, kernel, over_rows
 from lightning_gnn.errors import check_count, check_range
 from lightning_gnn.graph import CSR
+from lightning_gnn.graph.csr import pointers
 
 # Scores this close count as tied, so that rounding does not decide between equal nodes.
 TIE = 1e-9
@@ -58,7 +59,7 @@ def pagerank_top_k(
     arrays = map(array, (csr.rowptr, csr.col, transition, col, score, slot))
     over_rows(_push, array(out_rowptr), 1000, *arrays, k, teleport, tolerance)
     used = col >= 0
-    pairs = CSR(out_rowptr, col, csr.num_cols).keep(used)
+    pairs = CSR(pointers(used)[out_rowptr], col[used], csr.num_cols)
     return pairs.to(device), score[used].to(device, torch.float32), slot[used].to(device)
 
 

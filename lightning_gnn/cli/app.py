@@ -21,7 +21,7 @@ from lightning_gnn._support.files import writing
 from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.cli.names import short_names
-from lightning_gnn.cli.parser import Parser, instantiated
+from lightning_gnn.cli.parser import Parser, UnnamedEncoder, instantiated
 from lightning_gnn.cli.usage import COMMANDS
 from lightning_gnn.datasets import DigitsDataset
 from lightning_gnn.encoders import GRAND
@@ -251,8 +251,8 @@ def _parse(
             return attempt(plugins | {"model.encoder": None}, arguments)
     try:
         return attempt(plugins, arguments)
-    except InputError as error:
-        if first is None or "Name the encoder" not in str(error):
+    except UnnamedEncoder:
+        if first is None:
             raise
     # A config said "encoder: null", as --print_config does.
     grand = f"--model.encoder={plugins['model.encoder']['class_path']}"

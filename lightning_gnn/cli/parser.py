@@ -20,6 +20,10 @@ _NESTED = {
 }
 
 
+class UnnamedEncoder(InputError):
+    """There are options of an encoder, and no encoder that they belong to."""
+
+
 class Parser(LightningArgumentParser):
     """Reports a mistake without the pages of usage and the list of types that were tried."""
 
@@ -28,7 +32,8 @@ class Parser(LightningArgumentParser):
             super().error(message, ex)
         lines = (line.strip(" -") for line in message.splitlines())
         text = " ".join(dict.fromkeys(line for line in lines if not _NOISE.match(line)))
-        raise InputError(self._explained(text.rstrip(".")))
+        kind = UnnamedEncoder if re.search(r"\bEncoder is abstract", text) else InputError
+        raise kind(self._explained(text.rstrip(".")))
 
     def _explained(self, text: str) -> str:
         if typed := re.search(r"nrecognized arguments: ([^\s=]+)", text):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lightning_gnn._support.terminal import console
-from lightning_gnn.errors import InputError, check_count, check_range, printable, warn
+from lightning_gnn.errors import InputError, MonitorError, check_count, check_range, printable, warn
 from lightning_gnn.experiments import portfolio, search
 from lightning_gnn.experiments.leaderboard import Leaderboard
 from lightning_gnn.experiments.portfolio import Portfolio
@@ -218,7 +218,7 @@ class Contest:
         board = self.board
         out = self.out / TRIALS / str(len(board.trials) + 1)
         trial = self.runner.run(setting, seed, out, deadline, board.trials if prune else [])
-        if isinstance(trial.error, InputError) and "monitor=" in str(trial.error):
+        if isinstance(trial.error, MonitorError):
             raise trial.error
         board.trials.append(trial)
         if board.best_runs():

@@ -12,12 +12,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError, suggest
-from lightning_gnn.graph.columns import (
-    convert_columns,
-    fit_scaling,
-    value_positions,
-    warn_of_outliers,
-)
+from lightning_gnn.graph.columns import convert_columns, fit_scaling, value_positions
 from lightning_gnn.graph.ids import positions
 from lightning_gnn.graph.schema import Schema
 
@@ -60,10 +55,7 @@ def with_schema(graph: "Graph", target: Schema) -> "Graph":
     ):
         if source != wanted:
             changes[name] = convert_columns(values, count, source, wanted, schema.node_types)
-    converted = graph.replace(schema=target, **changes)
-    warn_of_outliers(converted.features, target.columns)
-    warn_of_outliers(converted.edge_attrs.get("edge_attr"), target.edge_columns)
-    return converted
+    return graph.replace(schema=target, **changes)
 
 
 def with_classes(graph: "Graph", classes: Sequence[str], several: bool) -> "Graph":

@@ -45,6 +45,12 @@ class CSR(Cached):
         ([0, 2, 2, 3], [1, 2, 0], [1, 2, 0])
     """
 
+    rowptr: Tensor
+    col: Tensor
+    num_rows: int
+    num_cols: int
+    num_edges: int
+
     def __init__(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
         bounds.check_size("num_cols", num_cols)
         bounds.check_indices("col", col, num_cols)
@@ -216,7 +222,8 @@ class CSR(Cached):
         bounds.check_mask("rows", rows, self.num_rows)
         added = pointers(rows)
         rowptr = self.rowptr + added
-        looped = (~rows).byte().argsort(stable=True)[: int(added[-1]) if count is None else count]
+        count = int(added[-1]) if count is None or rows.is_cpu else count
+        looped = (~rows).byte().argsort(stable=True)[:count]
         origin = rowptr.new_empty(self.num_edges + len(looped))
         slots = self._range(self.num_edges)
         origin[slots + added[self.row]] = slots

@@ -419,4 +419,5 @@ def test_a_planted_fault_is_found(name, status, evidence, parts):
 
 
 def test_every_check_has_a_planted_fault():
-    assert {case[0] for case in PLANTED} == set(CHECKS)
+    in_tables = {"reading", "future_features"}  # planted in tests/datasets/tables
+    assert {case[0] for case in PLANTED} | in_tables == set(CHECKS)

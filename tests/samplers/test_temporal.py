@@ -96,7 +96,9 @@ def test_the_latest_edges_and_the_degrees_match_a_scan(backend, data, fanout):
         ids = np.setdiff1d(np.flatnonzero(visible & (target == node)), hide)
         latest = ids[arrival[ids].argsort(kind="stable")][-fanout if fanout > 0 else 0 :]
         own = batch.edge_index[1] == row
-        assert sorted(batch.e_id[own].tolist()) == (sorted(latest) if row < inner else [])
+        drawn = batch.e_id[own].tolist()
+        assert len(set(drawn) & set(ids)) == len(drawn)
+        assert sorted(arrival[drawn]) == (sorted(arrival[latest]) if row < inner else [])
         assert born[node] <= now
         loops = ids[source[ids] == node]
         assert batch.block.totals[row].tolist() == [

@@ -4,6 +4,7 @@ import lightning as L
 import torch
 from helpers import STOCK, small_data
 from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from lightning_gnn import GraphModule
 
@@ -27,3 +28,8 @@ def test_a_state_dict_carries_its_metadata_through_a_file():
     unbuilt = GraphModule("mlp")
     unbuilt.load_state_dict(torch.load("weights.pt", weights_only=True))
     assert unbuilt.spec == built.spec
+
+
+def test_lightning_looks_for_slurm_s_checkpoints_where_we_stop_it():
+    assert isinstance(vars(_CheckpointConnector)["_hpc_resume_path"], property)
+    assert isinstance(L.Trainer(**STOCK)._checkpoint_connector, _CheckpointConnector)

@@ -70,7 +70,8 @@ def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
         ids, tuple(stored["classes"]), tuple(stored["graphs"]), stored["undirected"]
     )
     graph.schema = Schema.parse(metadata["schema"])
-    graph.decisions = tuple(Decision(**fields) for fields in metadata.get("decisions", ()))
+    if decisions := metadata.get("decisions"):
+        graph.decisions = tuple(Decision(**fields) for fields in decisions)
     if "fingerprints" in metadata:
         graph.remember(fingerprint=metadata["fingerprints"]["graph"])
         graph.csr.remember(fingerprint=metadata["fingerprints"]["edges"])

@@ -36,8 +36,8 @@ def assign_type_columns(
     indices, is_stated = [], True
     for side, end in enumerate(ENDS):
         words = [pair[side] for pair in END_NAMES]
-        if declared[side]:  # the option names a type, unless it is like the name of such a column
-            names = [name for name in [normalize(declared[side])] if name.endswith(_TYPE_WORDS)]
+        if option := declared[side]:  # it names a type, unless it is like such a column's name
+            names = [name for name in [normalize(option)] if name.endswith(_TYPE_WORDS)]
         else:
             names = [word + ending for word in words for ending in _TYPE_WORDS]
         named_after_end = header_of(table, end).normalized.removesuffix("id") + "type"

@@ -106,8 +106,8 @@ class IdSpace:
             raise InputError(
                 f"{table.locate(row)}: the id {name!r} is already in {earlier} "
                 f"(repeats: {len(codes) - len(values):,}). Give each node one row; if "
-                f"{table.title(table.index_of('id'))} of {short_name(table)} is not the id, set id. "
-                "If nodes of several types share ids, set node_type."
+                f"{table.title(table.index_of('id'))} of {short_name(table)} is not the id, "
+                "set id. If nodes of several types share ids, set node_type."
             )
 
 
@@ -149,8 +149,9 @@ def read_nodes(reader: Reader, options: NodeOptions) -> Spaces:
                 table.assign("label", _label_by_name(reader, table))
             reader.note_roles(table)
             name = node_type or table.headers[table.index_of("id")].namespace
-            for name, part in ({name: table} if name else _by_type(reader, table)).items():
-                tables_by_space.setdefault(name, []).append(part)
+            parts = {name: table} if name else _by_type(reader, table)
+            for space_name, part in parts.items():
+                tables_by_space.setdefault(space_name, []).append(part)
     if len(tables_by_space) > 1 and "" in tables_by_space:
         raise InputError("Some node tables name their type and some do not. Give {type: file}.")
     spaces = {}

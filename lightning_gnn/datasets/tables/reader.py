@@ -1,4 +1,4 @@
-"""One reading of a dataset's tables: the options that all share, and the record of its decisions."""
+"""One reading of a dataset's tables: the options that all share, and the record of decisions."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -64,7 +64,7 @@ class MaskedTask(PretrainingTask):
         >>> from lightning_gnn.tasks import MaskedTask
         >>> graph = Graph([[0], [1]], x=torch.rand(20, 3), y=torch.arange(20) % 2)
         >>> MaskedTask("attributes", rate=0.3).split(graph).summary
-        'attributes, on nodes; probe: binary, 2 classes'
+        'attributes, on nodes; probe: binary, 2 classes, of which 1 (50%) is the positive one'
     """
 
     def __init__(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.errors import InputError, MonitorError, suggest
 from lightning_gnn.graph import Batch
 from lightning_gnn.tasks.base import Objective, Rows
 from lightning_gnn.training.ranks import Ranks
@@ -88,7 +88,7 @@ def score(objective: Objective, rows: Rows, monitor: str | None, calibrate: bool
         metrics["loss"] = float(rows["loss"].double().mean())
     requested = (monitor or "").removeprefix("val/")
     if calibrate and requested and requested not in metrics:
-        raise InputError(
+        raise MonitorError(
             f"monitor={monitor!r} is not among the validation metrics."
             f"{suggest(requested, metrics)} Use one of {', '.join(metrics)}."
         )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from lightning_gnn.errors import GraphWarning, InputError, warn
 from lightning_gnn.graph import Graph, GraphSpec, Schema, align, timeline
+from lightning_gnn.graph.columns import warn_of_outliers
 from lightning_gnn.graph.decisions import RULES, Conventions
 from lightning_gnn.graph.schema import SCALED
 from lightning_gnn.graph.validate import MASKS
@@ -37,7 +38,10 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
             "taken to be in the model's order and scale already."
         )
     times.check_like_training(graph, trained_spec)
-    graph = graph.aligned(trained_spec)
+    data_schema, graph = graph.schema, graph.aligned(trained_spec)
+    if graph.schema != data_schema:  # the numbers have been scaled as those of training were
+        warn_of_outliers(graph.features, graph.schema.columns)
+        warn_of_outliers(graph.edge_attrs.get("edge_attr"), graph.schema.edge_columns)
     if trained_spec.targets:  # unlike a pretrained encoder, a model has a task
         graph = _with_conventions(graph, trained_spec)
     classes = trained_spec.targets.get("classes")

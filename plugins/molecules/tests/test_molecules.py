@@ -3,10 +3,12 @@ import json
 import os
 import re
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from rdkit import Chem
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 from lightning_gnn import GraphDataModule, InputError, testing
@@ -175,3 +177,25 @@ def test_recipe(name, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [name, str(path), "--seeds", "1", "--epochs", "1"])
     runpy.run_path(str(Path(__file__).parent.parent / "recipes" / f"{name}.py"))
     assert re.search(r"GIN, seed 0: val \d\.\d+, test \d\.\d+", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    "smiles",
+    ["C[C@H](N)O", "C/C=C\\[C@@H](F)c1ccncc1", "N[C@@H]1CC[C@H](O)CC1", "[Na+].CC(=O)[O-]"],
+)
+def test_no_spelling_of_a_molecule_changes_its_graph(smiles):
+    spellings = Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(smiles), 10, randomSeed=1)
+    graphs = [
+        SmilesDataset(write([f"{spelling},1.5"]), split="random").load().fingerprint
+        for spelling in (smiles, *spellings)
+    ]
+    assert len(set(spellings)) > 1 and len(set(graphs)) == 1
+
+
+def test_a_model_of_the_first_release_gets_the_atoms_as_they_are_spelled():
+    dataset = SmilesDataset(write(["C[C@H](N)O,1.5", "C[C@@H](O)N,2.5"]), split="random")
+    schema = dataset.load().schema
+    earlier = replace(schema, reading=tuple(pair for pair in schema.reading if pair[0] == "label"))
+    for known, alike in ((schema, True), (earlier, False)):
+        x = dataset.load_for(known, labelled=False).as_batch().x
+        assert torch.equal(x[1], x[5]) == alike

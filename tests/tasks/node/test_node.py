@@ -40,7 +40,7 @@ def test_each_kind_is_inferred_learned_and_scored_like_sklearn(kind):
     data, model = GraphDataModule(graph(y)), GraphModule(MLP(dropout=0), lr=0.02)
     result = run(model, data, "run", max_epochs=40, seed=0, **QUIET)
     assert data.spec.targets["kind"] == kind
-    assert result.protocol["monitor"] == f"val/{name}"
+    assert result.protocol["monitor"] == ("val/nrmse" if kind == "regression" else f"val/{name}")
 
     loaded = GraphModule.load_from_checkpoint("run/best.ckpt")
     nodes = data.split.stages["test"].items

@@ -185,7 +185,7 @@ def test_a_kill_during_a_save_leaves_a_checkpoint_that_loads():
     line = f"{FIT} --data.dataset.nodes 100 --out run"
     with started("-c", KILLED_IN_A_SAVE, *line.split()) as process:
         assert process.wait(200) == -9
-    assert Path("run/.last.ckpt.partial").stat().st_size
+    assert next(Path("run").glob(".last.ckpt.*.partial")).stat().st_size
     assert checkpoints.read("run/last.ckpt")["epoch"] == 1
     assert GraphModule.load_from_checkpoint("run/last.ckpt").spec.num_features == 32
 
