@@ -24,8 +24,8 @@ class BallSampler(Sampler):
     """
 
     def __init__(self, hops: int = 2, batch_size: int = 128) -> None:
-        if hops < 0 or batch_size < 1:
-            raise InputError(f"hops={hops} and batch_size={batch_size} must be at least 0 and 1.")
+        if not 0 <= hops <= 100 or batch_size < 1:
+            raise InputError(f"hops={hops} must be 0 to 100, and batch_size={batch_size} positive.")
         self.hops = hops
         self.batch_size = batch_size
 
