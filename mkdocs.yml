@@ -75,6 +75,7 @@ nav:
           - guides/large_graphs.md
           - guides/multi_gpu.md
       - Extending:
+          - guides/own_models.md
           - guides/plugins.md
   - Concepts:
       - concepts/batches.md

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 from harness import describe_machine, peak_megabytes, timings
-from workloads import grand, kernels, layers, sampled, whole_fit
+from workloads import grand, kernels, layers, sampled, whole_fit, wrapped
 from workloads.base import OURS, Unavailable
 
 from lightning_gnn import ops
@@ -25,6 +25,7 @@ from lightning_gnn import ops
 WORKLOADS = {
     "sampling": sampled.sampling,
     "sage": sampled.sage,
+    "wrapped": wrapped.wrapped,
     "gat": layers.gat,
     "gat-cornell5": layers.gat_cornell5,
     "gcn": layers.gcn,

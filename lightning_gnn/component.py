@@ -3,13 +3,13 @@
 import functools
 import inspect
 import os
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from lightning_gnn import registry
+from lightning_gnn._support import objects
 from lightning_gnn.errors import InputError, suggest
 
 __all__ = ["Component"]
@@ -32,6 +32,9 @@ class Component:
     """The entry-point group, without ``lightning_gnn.``."""
 
     _init_args: dict[str, Any]
+    # The options that a trained model can predict without, and those of them that were not stored.
+    _dispensable: ClassVar[frozenset[str]] = frozenset()
+    _lacks: tuple[str, ...] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -85,16 +88,21 @@ class Component:
                 f"{', '.join(registry.names(cls.group))}."
             )
         name = source["class_path"]
-        if source.get("unstored"):
-            raise InputError(
-                f"{name} was given {', '.join(source['unstored'])} as Python objects, which are "
-                f"not stored. Make the {cls.__name__.lower()} again and pass it as an argument."
-            )
-        plugin = _imported(name) if "." in name else registry.load(cls.group, name)
+        plugin: Any = objects.find(name) if "." in name else registry.load(cls.group, name)
         if not _is_subclass(plugin, cls):
             raise InputError(f"{name} is no subclass of {cls.__name__}. Derive it from that class.")
+        unstored = source.get("unstored", ())
+        if needed := [option for option in unstored if option not in plugin._dispensable]:
+            kind = cls.__name__.lower()
+            raise InputError(
+                f"The {kind} {name} was given {', '.join(needed)} as Python objects, which are not "
+                f"stored. Make the {kind} again and pass it as an argument, as in {kind}=..."
+            )
         arguments = source.get("init_args", {})
-        return plugin(**{option: _instantiated(value) for option, value in arguments.items()})
+        component = plugin(**{option: _instantiated(value) for option, value in arguments.items()})
+        if unstored:
+            component._lacks = tuple(unstored)
+        return component
 
 
 def plain(value: Any) -> Any:
@@ -105,6 +113,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, Component):
         return value.config()
+    if stored := getattr(value, "__dict__", {}).get(objects.STORED_AS):
+        return plain(stored)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple):
@@ -125,7 +135,7 @@ def agrees(stored: Any, current: Any) -> bool:
 
 
 def check_stored(value: Any) -> None:
-    """Refuse stored settings that name any class but a registered or imported component."""
+    """Refuse stored settings that name any class but a known component or ``nn.Module``."""
     if isinstance(value, Mapping):
         path = str(value.get("class_path", ""))
         if value.get("unstored"):
@@ -133,7 +143,8 @@ def check_stored(value: Any) -> None:
                 f"{path} was given {', '.join(value['unstored'])} as Python objects, which are "
                 "not stored. Load the checkpoint in Python, and pass that part as an argument."
             )
-        if "." in path and not _is_subclass(_imported(path), Component):
+        cls = objects.find(path) if "." in path else Component
+        if not (_is_subclass(cls, Component) or objects.is_module_class(cls)):
             raise InputError(f"The stored settings name {path}, which is no plugin.")
         value = list(value.values())
     for item in value if isinstance(value, list) else []:
@@ -144,21 +155,10 @@ def _is_subclass(value: Any, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 
-def _imported(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    imported = vars(sys.modules[module]).get(name) if module in sys.modules else None
-    if imported is None:
-        raise InputError(
-            f"The class {path} is neither a registered plugin nor imported. Install the package "
-            "that registers it, or import its module before loading."
-        )
-    return imported
-
-
 def _instantiated(value: Any) -> Any:
     """Build a nested component that is stored by its path; a name is the owner's to resolve."""
     if isinstance(value, Mapping) and "." in str(value.get("class_path", "")):
-        plugin = _imported(value["class_path"])
+        plugin = objects.find(value["class_path"])
         if _is_subclass(plugin, Component):
             return plugin.create(value)
     return value

@@ -2,9 +2,13 @@
 
 import argparse
 import logging
+import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import torch
 
 logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 
@@ -25,6 +29,15 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
+
+
+def print_scores(metric: str, args: argparse.Namespace, train: Callable[..., float]) -> None:
+    """Call ``train`` with the options of ``run`` for each seed, and print the test scores."""
+    scores = []
+    for seed in range(args.seeds):
+        torch.manual_seed(seed)  # PyG's models draw their weights when they are made
+        scores.append(train(out=args.out / f"seed-{seed}", seed=seed, max_epochs=args.epochs))
+    print(f"Test {metric}: {statistics.mean(scores):.3f}, from", *(f"{s:.3f}" for s in scores))
 
 
 def new_figure(width: float, height: float) -> Any:

@@ -27,11 +27,12 @@ FOLDERS = {
     "umls_rgcn": "kg/umls",
     "collegemsg_tgat": "temporal/collegemsg",
 }
+PORTS = {"pyg_nodes": "planetoid", "pyg_graphs": "tu", "pyg_links": FOLDERS["movielens_lightgcn"]}
 RECIPES = [
     (path.stem, flags)
     for path in sorted(ROOT.glob("recipes/*.py"))
     for flags in EXTRA.get(path.stem, [""])
-    if path.stem not in {*LIBRARIES, *FOLDERS, "photo_samplers", "aifb_rgcn"}
+    if path.stem not in {*LIBRARIES, *FOLDERS, "photo_samplers", "aifb_rgcn", *PORTS}
 ]
 
 
@@ -74,6 +75,21 @@ def test_a_recipe_that_reads_tables(program, data_root, name):
     assert re.search(r"\(baseline\) +0\.\d+ +[-+]0\.\d", program(f"recipes/{name}.py", *brief))
 
 
+@pytest.mark.parametrize("name", PORTS)
+def test_a_recipe_that_ports_a_program_of_pyg(program, data_root, name):
+    brief = ["--root", data_root(PORTS[name]), "--seeds", 1, "--epochs", 1]
+    assert re.search(r"Test \w+: 0\.\d+", program(f"recipes/{name}.py", *brief))
+
+
+@pytest.mark.parametrize("name", [pytest.param("nodes", marks=NEEDS_PYG), "graphs"])
+def test_a_port_beside_its_plain_loop(program, data_root, name):
+    root = data_root(PORTS[f"pyg_{name}"]).parent
+    printed = program(
+        "benchmarks/ports.py", *f"--root {root} --only {name} --seeds 1 --epochs 1".split()
+    )
+    assert re.findall(rf"{name} +(\w+) +0\.\d", printed) == ["PyG", "ours"]
+
+
 def test_the_recipe_for_aifb(program, data_root):
     pytest.importorskip("rdflib", reason="PyG reads AIFB with rdflib")
     brief = ["--root", data_root("entities"), "--seeds", 1, "--epochs", 2]
@@ -96,7 +112,7 @@ DATA = {"rgcn": "entities", "cora": "planetoid"}
         *("gat", "rgcn", "grand-l-cora", "overhead"),
         *(
             pytest.param(n, marks=NEEDS_PYG)
-            for n in ("sampling", "sage", "gcn", "grand-nl-cora", "cora-fit")
+            for n in ("sampling", "sage", "wrapped", "gcn", "grand-nl-cora", "cora-fit")
         ),
     ],
 )

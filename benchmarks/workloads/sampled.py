@@ -5,6 +5,7 @@ import json
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def bare_trainer(flags: Namespace, **options: Any) -> L.Trainer:
     return L.Trainer(accelerator=flags.device, devices=1, **options)
 
 
-def _products_sized(flags: Namespace) -> tuple[Graph, Data]:
+def products_sized(flags: Namespace) -> tuple[Graph, Data]:
     need_extensions()
     nodes = int(1_000_000 * flags.scale)
     graph = SyntheticDataset("power_law", nodes, degree=24, features=100, classes=CLASSES).load()
@@ -46,7 +47,7 @@ def _products_sized(flags: Namespace) -> tuple[Graph, Data]:
 
 
 def sampling(flags: Namespace) -> Workload:
-    graph, data = _products_sized(flags)
+    graph, data = products_sized(flags)
     order = torch.randperm(graph.num_nodes, generator=torch.Generator().manual_seed(0))
 
     def theirs(fanouts: list[int]) -> Callable[[Tensor], Any]:
@@ -143,8 +144,20 @@ class StepClock(L.Callback):
         return (self.ends[-1] - self.ends[0]) / (len(self.ends) - 1)
 
 
+def timed_fit(
+    flags: Namespace, model: L.LightningModule, steps: int, **loaders: Any
+) -> Callable[[], float]:
+    def call() -> float:
+        clock = StepClock()
+        trainer = bare_trainer(flags, max_steps=steps, limit_val_batches=0, callbacks=[clock])
+        trainer.fit(model, **loaders)
+        return clock.seconds
+
+    return call
+
+
 def sage(flags: Namespace) -> Workload:
-    graph, data = _products_sized(flags)
+    graph, data = products_sized(flags)
     size = min(BATCH, graph.num_nodes // 20)
     module = GraphDataModule(graph, sampler=NeighborSampler(FANOUTS, size))
     ours = GraphModule(GraphSAGE(hidden=HIDDEN, layers=3, dropout=0), lr=0.001).build(module.spec)
@@ -157,15 +170,7 @@ def sage(flags: Namespace) -> Workload:
         "PyG, that and bipartite layers by hand": PeerSAGE(ours, True, True, by_hand=True),
     }
 
-    def fit(model: L.LightningModule, steps: int, **loaders: Any) -> Callable[[], float]:
-        def call() -> float:
-            clock = StepClock()
-            bare_trainer(flags, max_steps=steps, limit_val_batches=0, callbacks=[clock]).fit(
-                model, **loaders
-            )
-            return clock.seconds
-
-        return call
+    fit = partial(timed_fit, flags)
 
     @torch.no_grad()
     def agree() -> str:

@@ -96,7 +96,10 @@ def _read_file(
         elif signature == b"ARROW1":
             arrow = feather.read_table(path)
         elif _JSON_LINES.intersection(path.suffixes[-2:]):
-            arrow = pyarrow.json.read_json(pa.BufferReader(as_utf8(path, read_bytes(path))[0]))
+            lines = as_utf8(path, read_bytes(path))[0]
+            if lines.lstrip().startswith(b"["):
+                raise InputError(f"{path} is a JSON array. Write a record a line (lines=True).")
+            arrow = pyarrow.json.read_json(pa.BufferReader(lines))
         else:
 
             def content() -> tuple[bytes, str]:

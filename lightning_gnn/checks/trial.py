@@ -147,7 +147,7 @@ class Trial:
         if self.least_bytes > memory.total(torch.device("cpu")):
             raise NotApplicable("A step does not fit in this machine's memory; see fan_out.")
         steps = Steps()
-        optimizer = self.model._optimization().make_optimizer(self.model.parameters())
+        optimizer = self.model._optimization().make_optimizer(self.model.named_parameters())
         for batch in self.batches:
             optimizer.zero_grad()
             loss, saved_bytes = self._loss_and_saved_bytes(batch)

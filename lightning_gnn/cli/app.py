@@ -17,8 +17,9 @@ from jsonargparse import Namespace
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from lightning_gnn._support import objects
 from lightning_gnn._support.files import writing
-from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults
+from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults, user_classes
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.cli.names import short_names
 from lightning_gnn.cli.parser import Parser, UnnamedEncoder, instantiated
@@ -27,7 +28,7 @@ from lightning_gnn.datasets import DigitsDataset
 from lightning_gnn.encoders import GRAND
 from lightning_gnn.errors import InputError
 from lightning_gnn.tasks import NodeTask
-from lightning_gnn.training import GraphDataModule, GraphModule
+from lightning_gnn.training import GraphDataModule, subclasses
 from lightning_gnn.training.checkpoint import checkpoints, provenance
 from lightning_gnn.training.runs import console
 from lightning_gnn.training.runs.fitting import TRAINER_DEFAULTS, as_list
@@ -68,11 +69,16 @@ class GraphCLI(LightningCLI):
 
     def __init__(self, command: str, arguments: list[str]) -> None:
         self.command = command
-        self.arguments = arguments
-        self.checkpoint: dict[str, Any] | None = None
+        user_classes.import_named(arguments)
+        self._ckpt_path = checkpoint_settings.typed_value(arguments, "--ckpt_path")
+        self.checkpoint = None if self._ckpt_path is None else checkpoints.read(self._ckpt_path)
+        subclass = self.checkpoint[checkpoints.KEY].get("subclass", {}) if self.checkpoint else {}
+        model_class, self.arguments = user_classes.model_class(
+            arguments, subclass.get("class_path"), resuming=command == "fit"
+        )
         with short_names():
             super().__init__(
-                GraphModule,
+                model_class,
                 GraphDataModule,
                 save_config_callback=None,
                 seed_everything_default=0,
@@ -82,7 +88,7 @@ class GraphCLI(LightningCLI):
                     "description": COMMANDS[command],
                     "allow_abbrev": False,
                 },
-                args=arguments,
+                args=self.arguments,
                 run=False,
                 auto_configure_optimizers=False,  # it would collect weights before they exist
             )
@@ -93,6 +99,7 @@ class GraphCLI(LightningCLI):
         add("--ckpt_path", type=str | None, help=checkpoint_help)
         if self.command == "predict":
             add("--output", default="predictions.csv", help="A .csv or .parquet file.")
+            add("--logits", type=bool, default=False, help="Also write a classifier's logits.")
             add("--embeddings", type=bool, default=False, help="Also write the embeddings.")
             add(
                 "--pairs",
@@ -124,31 +131,35 @@ class GraphCLI(LightningCLI):
             "A run without a limit such as --trainer.max_epochs chooses its own.",
         )
         add("--format", type=int, default=CONFIG_FORMAT, help="The version of a config file.")
-        parser.add_class_arguments(GraphModule, "model")
+        add("--import", type=str | None, help="Modules with classes that a checkpoint names.")
+        add("--model.class_path", type=str | None, help="A subclass of GraphModule.")
+        parser.add_class_arguments(self.model_class, "model", fail_untyped=False)
         parser.add_class_arguments(GraphDataModule, "data", skip={"task"})
         parser.add_lightning_class_args(L.Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
         # As a parser default, a plugin would pass its own defaults on to one chosen in its place.
-        parser.set_defaults(dict.fromkeys(_DEFAULT_PLUGINS))
+        parser.set_defaults(dict.fromkeys(self._default_plugins()))
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        parse = partial(_parse, parser, self.arguments)
+        parse = partial(_parse, parser, self.arguments, self._default_plugins())
         # A checkpoint names the plugins whose options flags may change, so it is read first.
-        ckpt_path = checkpoint_settings.typed_value(self.arguments, "--ckpt_path")
+        ckpt_path = self._ckpt_path
         if ckpt_path is None:
             pretrained = checkpoint_settings.typed_value(self.arguments, "--model.pretrained")
             if not pretrained:
                 self.config = parse()
-                pretrained = self.config["model.pretrained"]
+                pretrained = self.config.get("model.pretrained")
             if pretrained:
                 self.config = parse(checkpoint_settings.encoder_as_config(pretrained))
             ckpt_path = self.config["ckpt_path"]
         if ckpt_path is not None:
-            self.checkpoint = checkpoints.read(ckpt_path)
+            self.checkpoint = self.checkpoint or checkpoints.read(ckpt_path)
             resuming = self.command == "fit"
-            stored = checkpoint_settings.as_config(self.checkpoint, resuming, self.arguments)
+            stored = checkpoint_settings.as_config(
+                self.checkpoint, resuming, self.arguments, self.model_class
+            )
             self.config = parse(stored)
-            if self.config["model.pretrained"] and self.command != "fit":
+            if self.config.get("model.pretrained") and self.command != "fit":
                 raise InputError(
                     "--model.pretrained is for fit. Here --ckpt_path gives the weights."
                 )
@@ -162,6 +173,19 @@ class GraphCLI(LightningCLI):
         if self.checkpoint is None:
             earlier_defaults.restore(self.config)
         self._check_nothing_was_dropped()
+
+    def _default_plugins(self) -> dict[str, Any]:
+        """By their paths, so that another package's claim to a name fails only when it is typed."""
+        parameters = inspect.signature(self.model_class).parameters  # type: ignore[arg-type]
+        accepted = subclasses.accepted(self.model_class, dict.fromkeys(("encoder", "task")))  # type: ignore[arg-type]
+        is_open = {
+            f"model.{n}" for n in accepted if getattr(parameters.get(n), "default", None) is None
+        }
+        return {
+            key: {"class_path": objects.path_of(cls)}
+            for key, cls in _DEFAULT_PLUGINS.items()
+            if key in is_open or key.startswith("data.")
+        }
 
     def _check_nothing_was_dropped(self) -> None:
         """Choosing another plugin makes jsonargparse forget the options typed for the first."""
@@ -192,7 +216,10 @@ class GraphCLI(LightningCLI):
         self.config["seed_everything"] = L.seed_everything(seed, verbose=False)
 
     def instantiate_classes(self) -> None:
-        self.config_init = instantiated(self.parser, self.config)
+        config = self.config.clone()
+        config.pop("model.class_path", None)
+        config["model"] = user_classes.with_objects(config.get("model", Namespace()))
+        self.config_init = instantiated(self.parser, config)
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
 
     def invocation(self) -> Invocation:
@@ -207,6 +234,7 @@ class GraphCLI(LightningCLI):
             if self.command != "fit":
                 stored = self.checkpoint[checkpoints.KEY]["model"]
                 provenance.check_options(stored, model.config(), resuming=False)
+                model.task._lacks = tuple(stored["task"].get("unstored", ()))
                 model.restore(self.checkpoint)
         return Invocation(
             self.config, model, data, trainer_arguments, self._settings(), self.checkpoint
@@ -233,7 +261,10 @@ _CHECKPOINT_HELP = {
 
 
 def _parse(
-    parser: LightningArgumentParser, arguments: list[str], *configs: dict[str, Any]
+    parser: LightningArgumentParser,
+    arguments: list[str],
+    plugins: dict[str, Any],
+    *configs: dict[str, Any],
 ) -> Namespace:
     """Options of an encoder that is not named are GRAND's. Without any, the rules choose one."""
 
@@ -242,7 +273,8 @@ def _parse(
         flags = [f"--config={json.dumps(config)}" for config in (plugins, *configs)]
         return parser.parse_args([*flags, *arguments], env=False)
 
-    plugins = _default_plugins()
+    if "model.encoder" not in plugins:  # a subclass chooses its own
+        return attempt(plugins, arguments)
     first = next(
         (i for i, flag in enumerate(arguments) if flag.startswith("--model.encoder")), None
     )
@@ -257,14 +289,6 @@ def _parse(
     # A config said "encoder: null", as --print_config does.
     grand = f"--model.encoder={plugins['model.encoder']['class_path']}"
     return attempt(plugins, [*arguments[:first], grand, *arguments[first:]])
-
-
-def _default_plugins() -> dict[str, Any]:
-    """By their paths, so that another package's claim to a name fails only when it is typed."""
-    return {
-        key: {"class_path": f"{cls.__module__}.{cls.__name__}"}
-        for key, cls in _DEFAULT_PLUGINS.items()
-    }
 
 
 def _as_data(value: Any) -> Any:

@@ -6,7 +6,7 @@ import lightning as L
 
 from lightning_gnn.component import agrees, check_stored
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.training import GraphDataModule
+from lightning_gnn.training import GraphDataModule, subclasses
 from lightning_gnn.training.checkpoint import checkpoints, provenance
 from lightning_gnn.training.runs.recorder import run_settings
 
@@ -25,7 +25,9 @@ def typed_value(arguments: list[str], option: str) -> str | None:
     return None if value == "null" else value
 
 
-def as_config(checkpoint: dict[str, Any], resuming: bool, arguments: list[str]) -> dict[str, Any]:
+def as_config(
+    checkpoint: dict[str, Any], resuming: bool, arguments: list[str], model_class: Any
+) -> dict[str, Any]:
     """A checkpoint's settings, in the shape of a config file."""
     stored = checkpoint[checkpoints.KEY]
     data = {
@@ -35,7 +37,11 @@ def as_config(checkpoint: dict[str, Any], resuming: bool, arguments: list[str]) 
     }
     if "unstored" in data.get("dataset", {}):  # such as data frames
         del data["dataset"]
-    config = {"model": stored["model"], "data": data}
+    model = subclasses.stored_arguments(model_class, stored)
+    unstored = model.get("task", {}).get("unstored")
+    if unstored and set(unstored) <= {"loss", "metrics"} and not resuming:  # it predicts without
+        model["task"] = {name: value for name, value in model["task"].items() if name != "unstored"}
+    config = {"model": model, "data": data}
     if resuming:
         new_limit = any(flag.startswith("--trainer.max_") for flag in arguments)
         config |= run_settings(checkpoint, new_limit)
@@ -77,7 +83,8 @@ class SameData(L.Callback):
             return
         if self.dataset_was_typed and stage == "predict":
             return
-        fingerprint = data._source.load(data._options(), pl_module.spec).fingerprint
+        trained_spec = pl_module.spec or pl_module._resumed_spec
+        fingerprint = data._source.load(data._options(), trained_spec).fingerprint
         if not self.dataset_was_typed:
             provenance.check_same_data(self.origin, {"graph": fingerprint})
         elif fingerprint != self.origin["fingerprints"]["graph"]:

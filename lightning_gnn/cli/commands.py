@@ -12,7 +12,7 @@ from lightning_gnn._support.files import local_path
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError
-from lightning_gnn.training import PredictionWriter
+from lightning_gnn.training import GraphModule, PredictionWriter
 from lightning_gnn.training.inference import memory
 from lightning_gnn.training.runs import fitting, folder, results
 from lightning_gnn.training.runs.interruption import Stoppable, supervising
@@ -34,7 +34,9 @@ def auto(call: Invocation) -> None:
     from lightning_gnn.experiments import automatic, portfolio
 
     options, model = call.options, call.model
-    free = {"task", "monitor", "diagnostics", "baselines"}
+    if type(model) is not GraphModule:
+        raise InputError("auto makes its own models. Leave --model out, or use fit.")
+    free = {"task", "monitor", "monitor_mode", "diagnostics", "baselines"}
     plain = inspect.signature(type(model)).parameters
     given = [
         f"--model.{k}" for k in plain if k not in free and options[f"model.{k}"] != plain[k].default
@@ -90,7 +92,9 @@ def test(call: Invocation) -> None:
 
 
 def predict(call: Invocation) -> None:
-    writer = PredictionWriter(call.options["output"], call.options["embeddings"])
+    writer = PredictionWriter(
+        call.options["output"], call.options["embeddings"], call.options["logits"]
+    )
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         folder.check_writable(writer.path.parent)
     pairs = call.options["pairs"]
@@ -116,7 +120,7 @@ def _score(call: Invocation, stage: str) -> None:
     with folder.held(out):
         results.evaluate(trainer, call.model, call.data, [stage], out, weights)
     if out is not None:
-        parts = {"model": call.model.config(), "data": call.data.config()}
+        parts = {"model": call.model._settings(), "data": call.data.config()}
         folder.write_config(out, call.settings | weights | parts)
 
 

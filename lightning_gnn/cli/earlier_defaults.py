@@ -17,7 +17,7 @@ def restore(config: Namespace) -> None:
     trainer = config["trainer"]
     if trainer.max_epochs is None and trainer.max_steps == -1 and not trainer.max_time:
         trainer.max_epochs = FIXED_EPOCHS
-    keep_first_rules(config["model.task"], config["data.dataset"])
+    keep_first_rules(config["model.task"], config["data"])
     task = config["model.task"].get("init_args") or {}
     chooses = task.get("min_precision") or task.get("min_recall")
     if task.get("threshold") == "auto" and not chooses:
@@ -30,4 +30,4 @@ def _is_from_the_first_release(path: str) -> bool:
         contents = yaml.safe_load(file)
     if not isinstance(contents, Mapping) or not isinstance(contents.get("model"), Mapping):
         return False
-    return "format" in contents and "baselines" not in contents["model"]
+    return "format" in contents and not contents["model"].keys() & {"baselines", "class_path"}

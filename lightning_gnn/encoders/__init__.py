@@ -6,6 +6,7 @@ from lightning_gnn.encoders.gcn import GCN
 from lightning_gnn.encoders.gin import GIN
 from lightning_gnn.encoders.grand import GRAND
 from lightning_gnn.encoders.mlp import MLP
+from lightning_gnn.encoders.module import ModuleEncoder
 from lightning_gnn.encoders.mpnn import MPNN
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.pyg import PyGEncoder
@@ -26,6 +27,7 @@ __all__ = [
     "Encoder",
     "GraphSAGE",
     "LayerStack",
+    "ModuleEncoder",
     "Pass",
     "PyGEncoder",
 ]

@@ -8,15 +8,23 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from lightning_gnn import registry
 from lightning_gnn.component import Component
-from lightning_gnn.encoders.inputs import FilledInputs
+from lightning_gnn.encoders.inputs import FilledInputs, in_precision
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
-from lightning_gnn.graph.features import Features, moved
+from lightning_gnn.graph.features import Features, dense, moved
+from lightning_gnn.graph.seeds_first import SeedsNotFirst
 
 # The width of the inputs of nodes without features, for an encoder without ``hidden``.
 FILLED_WIDTH = 64
+# The methods through which a subclass's code can meet the inputs.
+_READ_INPUTS = {"encode", "inputs", "initial", "make_conv", "convolve", "step", "first"}
+NO_WEIGHTS = (
+    "The {} has no weights yet, since their shapes come from the data. Call model.build(data.spec) "
+    "first. To freeze the encoder, model.encoder.requires_grad_(False) also works before that."
+)
 
 
 class Encoder(Component, nn.Module, ABC):
@@ -40,6 +48,9 @@ class Encoder(Component, nn.Module, ABC):
         attends_over: Whether learned edge weights sum to 1 at each ``dst`` or at each ``src``.
             None for gates, which are not normalised.
         couples_graphs: Whether one graph of a mini-batch can change another's output in inference.
+        compact_inputs: Whether ``inputs`` may give features that are sparse or not yet gathered,
+            which is faster. Only ``ops.linear``, ``ops.propagate`` and ``ops.dropout`` take those.
+            A subclass with layers of its own does not inherit this.
         portfolio: The settings with which ``auto`` tries a registered encoder, by kind of problem,
             such as ``{"nodes": [{"layers": 3, "lr": 0.005}]}``. Each holds the encoder's options,
             and may hold ``lr``, ``weight_decay`` and ``task``.
@@ -55,7 +66,7 @@ class Encoder(Component, nn.Module, ABC):
         ...     def make_weights(self, spec):
         ...         self.linear = torch.nn.Linear(spec.num_features, self.out_dim)
         ...     def encode(self, batch):
-        ...         x = ops.linear(self.inputs(batch), self.linear)
+        ...         x = self.linear(self.inputs(batch))
         ...         return batch.at_seeds(ops.spmm(batch.block.csr, x, reduce="mean"))
         >>> graph = Graph([[0, 1, 2], [1, 2, 0]], torch.randn(3, 5))
         >>> NeighborMean().build(graph.spec)(graph.as_batch()).shape
@@ -70,10 +81,25 @@ class Encoder(Component, nn.Module, ABC):
     follows_edges: bool = True
     attends_over: Literal["dst", "src"] | None = "dst"
     couples_graphs: bool = False
+    compact_inputs: ClassVar[bool] = False
     portfolio: ClassVar[dict[str, list[dict[str, Any]]]] = {}
     spec: GraphSpec | None = None
     origin: dict[str, Any]
     _precision: Tensor
+    _has_begun_building = False
+    _is_frozen = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "compact_inputs" not in vars(cls) and not _READ_INPUTS.isdisjoint(vars(cls)):
+            cls.compact_inputs = False
+
+    @classmethod
+    def create(cls, source: Any) -> Self:
+        """As ``Component.create``. Any other ``nn.Module`` is wrapped in a ``ModuleEncoder``."""
+        if isinstance(source, nn.Module) and not isinstance(source, Component):
+            source = registry.load("encoders", "module")(source)
+        return super().create(source)
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,14 +125,35 @@ class Encoder(Component, nn.Module, ABC):
         """
         self.check(spec)
         if self.spec is None:
-            width = spec.num_features
-            if spec.featureless_nodes:
-                width = getattr(self, "hidden", FILLED_WIDTH)
-                self.filled = FilledInputs(spec, width)
-            self.make_weights(replace(spec, num_features=width))
+            self._has_begun_building = True
+            self.make_weights(self._make_inputs(spec))
             self.to(self._precision).train(self.training)
+            if self._is_frozen:
+                self.requires_grad_(False)
+            self._warn_of_ignored_inputs(spec)
             self.spec = spec
         return self
+
+    def _make_inputs(self, spec: GraphSpec) -> GraphSpec:
+        """Create the embeddings of nodes without features, and return the spec of ``inputs``."""
+        if not spec.featureless_nodes:
+            return spec
+        width = getattr(self, "hidden", FILLED_WIDTH)
+        self.filled = FilledInputs(spec, width)
+        return replace(spec, num_features=width)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze the weights, also those that ``build`` has yet to create."""
+        self._is_frozen = not requires_grad
+        for _, parameter in super().named_parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        """As ``nn.Module``'s. Before ``build`` it raises, since a loop over none does nothing."""
+        if not self._has_begun_building and not any(super().named_parameters()):
+            raise InputError(NO_WEIGHTS.format("encoder"))
+        return super().named_parameters(*args, **kwargs)
 
     def check(self, spec: GraphSpec) -> None:
         """Raise ``InputError`` for data that the encoder cannot take; warn of what it ignores."""
@@ -117,10 +164,14 @@ class Encoder(Component, nn.Module, ABC):
                 f"The encoder {name} needs times, and the graph has none. Give it edge_time (for "
                 "tables, set --data.dataset.time), or choose another encoder."
             )
-        if self.spec is not None and self.spec.weighted == spec.weighted:
-            return  # warned when it was built
-        if self.spec is not None and self.spec.weighted and "edge_weight" in self.reads:
+        if self.spec is None or self.spec.weighted == spec.weighted:
+            return  # build gives the warnings
+        if self.spec.weighted and "edge_weight" in self.reads:
             warn("The model was trained with edge weights, and here all are 1 or absent.")
+        self._warn_of_ignored_inputs(spec)
+
+    def _warn_of_ignored_inputs(self, spec: GraphSpec) -> None:
+        name = self.plugin_name()
         if self.hops == 0:
             return
         if spec.weighted and "edge_weight" not in self.reads:
@@ -135,7 +186,19 @@ class Encoder(Component, nn.Module, ABC):
         if isinstance(batch, Batch) and batch.lookup is not None:
             return batch.lookup(self, batch)
         self.check_batch(batch)
-        return self.encode(batch)
+        return self._encode_any(batch)
+
+    def _encode_any(self, batch: Batch) -> Tensor:
+        """``encode``, for code that was written for PyG's batches."""
+        if not self.compact_inputs:
+            batch = in_precision(batch, self._precision.dtype)
+        try:
+            return self.encode(batch)
+        except SeedsNotFirst:
+            if self.training:
+                raise
+        # The user chose a sampler that puts the seeds first, but evaluation takes the whole graph.
+        return batch.at_seeds(self.encode(batch._with_all_as_seeds()))
 
     def check_batch(self, batch: Batch) -> None:
         """Raise ``InputError`` unless the encoder is built and the batch fits its weights."""
@@ -152,14 +215,14 @@ class Encoder(Component, nn.Module, ABC):
     def inputs(self, batch: Batch) -> Features:
         """The batch's node features, ``[nodes, features]``, in the encoder's precision.
 
-        They may be sparse or not yet gathered. ``ops.linear``, ``ops.propagate`` and
-        ``ops.dropout`` take every form. Nodes without features get learned embeddings.
+        They are a plain tensor, unless the class sets ``compact_inputs``. Nodes without features
+        get learned embeddings.
         """
         x = None if batch.features is None else moved(batch.features, None, self._precision.dtype)
         if self.spec is not None and self.spec.featureless_nodes:
             return self.filled(batch, x)
         assert x is not None
-        return x
+        return x if self.compact_inputs else dense(x)
 
     @property
     def transductive(self) -> bool:
@@ -180,7 +243,7 @@ class Encoder(Component, nn.Module, ABC):
 
         All nodes of the batch are seeds. The diagnostics measure oversmoothing on these states.
         """
-        yield "output", self.encode(batch)
+        yield "output", self._encode_any(batch)
 
     def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
         """Yield settings to choose among on validation after training, each with its embeddings."""
@@ -195,6 +258,10 @@ class Encoder(Component, nn.Module, ABC):
 
     def statistics(self) -> dict[str, float]:
         """Figures about the latest forward pass, to be logged."""
+        return {}
+
+    def auxiliary_losses(self) -> dict[str, Tensor]:
+        """Scalar losses of the latest forward pass, which training adds to the task's and logs."""
         return {}
 
     def _check_fit(self, data_spec: GraphSpec) -> None:

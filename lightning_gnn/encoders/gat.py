@@ -50,6 +50,7 @@ class GAT(LayerStack):
     """
 
     reads = frozenset({"edge_attr"})
+    compact_inputs = True
 
     def __init__(
         self,

@@ -55,6 +55,7 @@ class GCN(LayerStack):
     """
 
     reads = frozenset({"edge_weight"})
+    compact_inputs = True
 
     def __init__(
         self,
@@ -139,7 +140,7 @@ def gcn_norm(
 
     def weights() -> Tensor:
         degree = edges.degree(weighted=True).to(dtype)
-        scale = torch.where(degree > 0, degree.pow(-0.5 if symmetric else -1), 0)
+        scale = degree.where(degree > 0, torch.inf).pow(-0.5 if symmetric else -1)
         weight = scale.index_select(0, edges.csr.row)
         if symmetric:
             weight *= scale.index_select(0, edges.csr.col)

@@ -40,6 +40,7 @@ class GIN(LayerStack):
     """
 
     reads = frozenset({"edge_attr"})
+    compact_inputs = True
 
     def __init__(
         self, *, epsilon: float = 0.0, learn_epsilon: bool = False, **options: Any

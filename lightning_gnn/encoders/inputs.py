@@ -1,4 +1,7 @@
-"""Inputs for nodes that have no features."""
+"""An encoder's inputs: in its precision, and with embeddings for nodes without features."""
+
+import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +9,7 @@ from torch import Tensor, nn
 from lightning_gnn import ops
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
-from lightning_gnn.graph.features import Features
+from lightning_gnn.graph.features import Features, LazyRows, dense, moved
 from lightning_gnn.graph.rows import gathered
 
 # Above this many learned numbers the optimizer, which updates all of them, dominates a step.
@@ -56,3 +59,17 @@ class FilledInputs(nn.Module):
         degree = batch.block.degree().round()
         bucket = EXACT_DEGREES + (degree.clamp(min=EXACT_DEGREES) / EXACT_DEGREES).log2().ceil()
         return self.vectors.index_select(0, torch.minimum(degree, bucket).long())
+
+
+def in_precision(batch: Batch, dtype: torch.dtype) -> Batch:
+    """The batch, or a copy whose floats have this type, as plain torch layers need them."""
+    changes: dict[str, Any] = {}
+    if (x := batch.features) is not None:
+        stored = x if isinstance(x, Tensor) else x.store if isinstance(x, LazyRows) else x.values
+        if stored.dtype != dtype:
+            changes["x"] = dense(moved(x, None, dtype))
+    for name in ("edge_weight", "edge_attr"):
+        values = batch.graph.edge_attrs.get(name)
+        if values is not None and values.is_floating_point() and values.dtype != dtype:
+            changes[name] = batch[name].to(dtype)
+    return copy.copy(batch).update(changes) if changes else batch

@@ -28,6 +28,8 @@ class MLP(LayerStack):
         torch.Size([3, 8])
     """
 
+    compact_inputs = True
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         if self.virtual_node:

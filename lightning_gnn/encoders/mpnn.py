@@ -44,6 +44,7 @@ class MPNN(LayerStack):
     """
 
     reads = frozenset({"edge_attr", "edge_type"})
+    compact_inputs = True
 
     def __init__(
         self,

@@ -7,12 +7,10 @@ from typing import Any
 import torch_geometric.nn.conv
 from torch import Tensor, nn
 
+from lightning_gnn._support import objects
 from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import MAX_WIDTH, InputError, check_count, suggest
-from lightning_gnn.graph import Batch, Block, GraphSpec
-from lightning_gnn.graph.features import Features, dense
-
-_EDGE_INPUTS = ("edge_weight", "edge_attr", "edge_type")
+from lightning_gnn.graph import GraphSpec
 
 
 class PyGEncoder(LayerStack):
@@ -26,7 +24,7 @@ class PyGEncoder(LayerStack):
     It maps a ``Batch`` to ``[seeds, out_dim]``, and also takes the options of ``LayerStack``.
 
     Args:
-        conv: The class's name, such as ``TransformerConv``. A class of your own is
+        conv: The class, or its name, such as ``TransformerConv``. A class of your own is named
             ``module.Class``, once it is imported. One that takes a network ``nn``, such as
             ``GINConv``, gets a two-layer MLP.
         conv_args: More arguments of the class, such as ``{"K": 3}``.
@@ -45,15 +43,18 @@ class PyGEncoder(LayerStack):
 
     def __init__(
         self,
-        conv: str = "GraphConv",
+        conv: str | type[nn.Module] = "GraphConv",
         conv_args: dict[str, Any] | None = None,
         heads: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
+        self.conv_class = _conv_class(conv)
+        if isinstance(conv, type):
+            is_pyg_s = vars(torch_geometric.nn.conv).get(conv.__name__) is conv
+            conv = self._init_args["conv"] = conv.__name__ if is_pyg_s else objects.path_of(conv)
         self.conv = conv
         self.conv_args = dict(conv_args or {})
-        self.conv_class = _conv_class(conv)
         self.takes = set(inspect.signature(self.conv_class).parameters)
         if heads is not None:
             check_count("heads", heads, most=MAX_WIDTH)
@@ -66,17 +67,14 @@ class PyGEncoder(LayerStack):
                 f"{conv} has no argument {unknown[0]!r}.{suggest(unknown[0], self.takes)} "
                 "Correct conv_args."
             )
-        accepted = inspect.signature(self.conv_class.forward).parameters  # type: ignore[attr-defined]
-        self.reads = frozenset(name for name in _EDGE_INPUTS if name in accepted)
-        if "x_0" in accepted:
+        if "x_0" in inspect.signature(self.conv_class.forward).parameters:  # type: ignore[attr-defined]
             raise InputError(
                 f"{conv} also needs the first layer's input, which a stack does not pass on. "
-                "Write an Encoder that calls it on batch.x and batch.edge_index."
+                "Pass a whole network to ModuleEncoder."
             )
         if self.conv_args.get("cached"):
             raise InputError("cached=True would reuse one batch's edges for all others. Remove it.")
-        if {"K", "num_layers", "powers"} & self.takes:
-            self.hops = None  # several hops a layer
+        self._declare_pyg_layers(self.conv_class)
 
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
         """Create the convolution, with the widths under the names that its class takes."""
@@ -102,32 +100,6 @@ class PyGEncoder(LayerStack):
                 f"takes {', '.join(sorted(self.takes))}."
             ) from error
 
-    def blocks(self, batch: Batch) -> list[Block]:
-        """The whole mini-batch, for every layer."""
-        if self.hops is not None:
-            batch.blocks(self.hops)  # refuses a batch that is too shallow
-        return [batch.block] * self.layers
-
-    def encode(self, batch: Batch) -> Tensor:
-        """Run the stack, on the induced subgraph if a layer takes several hops."""
-        return super().encode(batch.induced() if self.hops is None else batch)
-
-    def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
-        """Call the convolution with ``edge_index`` and the edge attributes that it takes."""
-        rows = dense(x)
-        extras = {name: batch[name] for name in self.reads if name in batch}
-        if "edge_attr" in extras:
-            extras["edge_attr"] = extras["edge_attr"][..., None].flatten(1)
-        for name in extras.keys() - {"edge_type"}:
-            extras[name] = extras[name].to(rows.dtype)
-        try:
-            return self.convs[index](rows, batch.edge_index, **extras)
-        except (TypeError, AssertionError, AttributeError) as error:
-            raise InputError(
-                f"{self.conv} cannot run on x, edge_index and {sorted(extras)} ({error!r}). Give "
-                "the graph the edge attributes that it needs, or write an Encoder that calls it."
-            ) from error
-
 
 class _Projected(nn.Module):
     """A linear map before a convolution that keeps its input's width."""
@@ -147,10 +119,10 @@ def _inherited_arguments(cls: type) -> set[str]:
     return {name for base in bases for name in inspect.signature(vars(base)["__init__"]).parameters}
 
 
-def _conv_class(path: str) -> type:
+def _conv_class(path: str | type) -> type:
     module, _, name = str(path).rpartition(".")
     namespace = sys.modules.get(module) if module else torch_geometric.nn.conv
-    cls = getattr(namespace, name, None)
+    cls = path if isinstance(path, type) else getattr(namespace, name, None)
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
         raise InputError(
             f"conv={path!r} is no convolution of PyG, nor an imported one."

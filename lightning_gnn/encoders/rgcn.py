@@ -46,6 +46,7 @@ class RGCN(LayerStack):
     """
 
     reads = frozenset({"edge_type"})
+    compact_inputs = True
 
     def __init__(
         self,

@@ -36,6 +36,8 @@ class GraphSAGE(LayerStack):
         torch.Size([3, 8])
     """
 
+    compact_inputs = True
+
     def __init__(
         self, *, aggregation: Literal["mean", "sum", "max"] = "mean", **options: Any
     ) -> None:

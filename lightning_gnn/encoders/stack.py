@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lightning_gnn import ops
+from lightning_gnn.encoders import pyg_layers
 from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
@@ -79,6 +80,7 @@ class LayerStack(Encoder):
     """
 
     has_first: bool = False
+    _has_pyg_layers = False
 
     def __init__(
         self,
@@ -125,14 +127,19 @@ class LayerStack(Encoder):
         """Create one layer's convolution.
 
         The module is called as ``conv(x, block)``, and maps ``[block.num_src, in_dim]`` to
-        ``[block.num_dst, out_dim]``. The destinations are the first sources. In the first layer
-        ``x`` may be sparse or not yet gathered, as ``Encoder.inputs`` says.
+        ``[block.num_dst, out_dim]``. The destinations are the first sources. A layer of PyG is
+        called as ``conv(x, edge_index)`` on the whole mini-batch, as in ``PyGEncoder``.
         """
 
     def make_weights(self, spec: GraphSpec) -> None:
         """Create the convolutions, and the modules of the shared options."""
         widths = [spec.num_features] + [self.hidden] * (self.layers - 1)
         self.convs = nn.ModuleList(self.make_conv(w, self.conv_dim, spec) for w in widths)
+        if type(self).convolve is LayerStack.convolve and pyg_layers.takes_edge_index(
+            self.convs[0]
+        ):
+            self._declare_pyg_layers(type(self.convs[0]))
+            pyg_layers.switch_caches_off(self.convs)
         self.norms = nn.ModuleList(make_norm(self.norm, self.hidden) for _ in widths)
         if self.activation == "prelu":
             activated = widths if self.activate_last else widths[:-1]
@@ -146,9 +153,16 @@ class LayerStack(Encoder):
                 nn.Identity() if w == self.hidden else nn.Linear(w, self.hidden) for w in widths
             )
 
+    def _declare_pyg_layers(self, cls: type) -> None:
+        self._has_pyg_layers = True
+        self.corrects_sampling = False
+        self.reads = pyg_layers.edge_inputs_of(cls)
+        if pyg_layers.takes_several_hops(cls):
+            self.hops = None
+
     def encode(self, batch: Batch) -> Tensor:
         """Run the layers, and ``combine`` their outputs at the seeds."""
-        if self.virtual_node:
+        if self.virtual_node or (self._has_pyg_layers and self.hops is None):
             batch = batch.induced()
         outputs = []
         for number, x in enumerate(self._layers(batch), 1):
@@ -187,6 +201,7 @@ class LayerStack(Encoder):
 
         def layer(index: int, batch: Batch, rows: Sequence[Features]) -> Tensor:
             x = rows[0] if rows else self.inputs(batch)
+            x = x if self.compact_inputs else dense(x)
             return self.step(index, x, batch.blocks(1)[0] if hops else batch.block, batch)
 
         def combine(batch: Batch, rows: Sequence[Features]) -> Tensor:
@@ -208,11 +223,19 @@ class LayerStack(Encoder):
 
     def blocks(self, batch: Batch) -> list[Block]:
         """The edges that each layer passes messages along, the first layer's first."""
-        return batch.blocks(self.layers)
+        if not self._has_pyg_layers:
+            return batch.blocks(self.layers)
+        if self.hops is not None:
+            batch.blocks(self.hops)  # refuses a batch that is too shallow
+        return [batch.block] * self.layers
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
         """Call the convolution of layer ``index``. Override this to pass it more of the batch."""
-        return self.convs[index](x, block)
+        conv = self.convs[index]
+        if self._has_pyg_layers:
+            name = type(getattr(conv, "conv", conv)).__name__
+            return pyg_layers.convolve(conv, dense(x), batch, self.reads, name)
+        return conv(x, block)
 
     def edge_features(self, batch: Batch, block: Block) -> Tensor | None:
         """``[edges, features]`` for the block's edges, or None if the data has no edge features.

@@ -49,6 +49,7 @@ class TGAT(LayerStack):
     """
 
     reads = frozenset({"edge_attr", "edge_type", "edge_time"})
+    compact_inputs = True
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 import shutil
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -42,6 +42,7 @@ def auto(
     seed: int = 0,
     *,
     monitor: str | None = None,
+    monitor_mode: Literal["min", "max"] | None = None,
     baselines: bool = True,
     **trainer: Any,
 ) -> Result:
@@ -63,6 +64,7 @@ def auto(
         out: A new or empty folder. By default a new one under ``runs``.
         seed: For the trials and the search. The task's ``split_seed`` fixes the split.
         monitor: The validation metric to choose by. By default the task's main one.
+        monitor_mode: Its direction, if the metric does not state one.
         baselines: Also score simple models, for the leaderboard and the result.
         trainer: Arguments of Lightning's ``Trainer``, such as ``accelerator``, or
             ``enable_progress_bar=False`` to print nothing. Trials run on one device.
@@ -71,7 +73,7 @@ def auto(
         >>> result = auto(GraphDataModule("digits"), time_limit=60)  # doctest: +SKIP
         >>> result.metrics["test/accuracy"], result.out / "best.ckpt"  # doctest: +SKIP
     """
-    options = {"monitor": monitor, "baselines": baselines}
+    options = {"monitor": monitor, "monitor_mode": monitor_mode, "baselines": baselines}
     return run_auto(data, task, time_limit, out, seed, options, trainer, Portfolio.load())
 
 

@@ -44,7 +44,7 @@ class Setting:
         changes = {
             name: value
             for name, value in self.task.items()
-            if name in defaults and _is_default(given[name], defaults[name])
+            if name in defaults and name in given and _is_default(given[name], defaults[name])
         }
         return task._with(**changes) if changes else task
 

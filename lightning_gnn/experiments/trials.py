@@ -78,10 +78,10 @@ class Referee(L.Callback):
         self._validation_start = time.monotonic()
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        trial, score = self.trial, pl_module.latest["val"]
+        trial, score = self.trial, pl_module._validation_score()
         seconds = time.monotonic() - self._validation_start
         trial.validation_seconds = max(trial.validation_seconds, seconds)
-        trial.monitor = Monitor(score.monitor, score.monitor in pl_module.objective.minimized)
+        trial.monitor = Monitor(score.monitor, score.minimized)
         improved = score.rank > trial.rank
         trial.ranks.append(max(trial.rank, score.rank))
         if trainer.is_last_batch:

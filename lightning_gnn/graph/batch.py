@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from lightning_gnn._support import clock
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph.block import Block
-from lightning_gnn.graph.csr import CSR, without_hidden
+from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.cut import Cut
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.features import Features, take, widened
@@ -21,19 +20,21 @@ from lightning_gnn.graph.lazy import lazy_attributes, make_lazy
 from lightning_gnn.graph.relations import estimated_relation_degrees, relation_degrees
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.seeds import Seeds
+from lightning_gnn.graph.seeds_first import SeedsFirst
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
 
 
-class Batch(Data):
+class Batch(SeedsFirst):
     """A mini-batch: the seed nodes of one step, and the part of the graph that is around them.
 
     It is a PyG ``Data``, like those that ``NeighborLoader`` yields, so any PyG layer runs on
     ``batch.x`` and ``batch.edge_index``. Nodes are numbered from 0, and ``n_id`` and ``e_id``
     lead back to the user's graph. It differs from PyG's in these ways:
 
-    - The seeds need not be the first rows: use ``batch.at_seeds(out)``, not ``out[:batch_size]``.
+    - The seeds need not be the first rows, so use ``batch.at_seeds(out)``. ``batch_size``,
+      ``num_sampled_nodes`` and ``num_sampled_edges`` raise an error where they would be wrong.
     - ``x``, ``edge_index`` and the other attributes are gathered when they are first read.
     - The edges are sorted by destination, and are also there as ``block`` and ``blocks(layers)``,
       with whole-graph degrees and sampling weights. The built-in layers read those. To drop
@@ -66,13 +67,13 @@ class Batch(Data):
     def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
         """All of ``graph``. Prefer ``graph.as_batch(seeds)``, which checks the seeds."""
         if seeds is None:
-            return cls._of(Cut(graph, graph.block, graph.features))
+            return cls._of(Cut(graph, graph.block, graph.features).with_gradients())
         cut = Cut(graph, graph.block, graph.features, seed_index=seeds.nodes, targets=seeds.targets)
         if seeds.hide is not None:
             visible = torch.ones(graph.num_edges, dtype=torch.bool)
             visible[graph.slots_of(seeds.hide)] = False
             cut = cut.keep_edges(visible)
-        return cls._of(cut)
+        return cls._of(cut.with_gradients())
 
     @classmethod
     def sampled(
@@ -121,9 +122,10 @@ class Batch(Data):
             sample_weight = sample_weight(Block(csr, degrees, weight))
         block = Block(csr, degrees, weight, sample_weight)
         targets = seeds.targets
-        return cls._of(
-            Cut(graph, block, x, nodes, slots, hidden, reach, seed_index, targets, groups, cutoffs)
+        cut = Cut(
+            graph, block, x, nodes, slots, hidden, reach, seed_index, targets, groups, cutoffs
         )
+        return cls._of(cut.with_gradients())
 
     @classmethod
     def looked_up(
@@ -163,6 +165,8 @@ class Batch(Data):
                     attributes.factories[name] = partial(cut.gather, values, index)
         if cut.groups is not None:
             attributes.factories["batch"] = partial(cut.gather, cut.groups)
+        for name, values in cut.edge_attrs.items():
+            attributes.factories[name] = partial(cut.gather, values)
 
     @property
     def lookup(self) -> Callable[[Any, "Batch"], Tensor] | None:
@@ -202,16 +206,23 @@ class Batch(Data):
                 "The graph is evaluated layer by layer, so this batch holds no edges and serves "
                 "only encoder(batch). Set evaluation='whole' (--data.evaluation whole)."
             )
-        attributes = lazy_attributes(self)
-        for name in ("edge_index", "edge_weight"):
-            if name in attributes.computed and name in attributes.factories:
-                value = attributes[name]
-                if value.requires_grad or not torch.equal(value, attributes.factories[name]()):
-                    raise InputError(
-                        f"batch.{name} was changed, which the batch's CSR and degrees cannot "
-                        "follow. Use batch.replace(keep_edges=mask), or make a new Graph."
-                    )
+        if self._was_changed("edge_index"):
+            raise InputError(
+                "batch.edge_index was changed, which the batch's CSR and degrees cannot follow. "
+                "Use batch.replace(keep_edges=mask), or make a new Graph."
+            )
+        if self._was_changed("edge_weight"):
+            return self._cut.with_inputs(edge_weight=self.edge_weight).block
         return self._cut.block
+
+    def _was_changed(self, name: str) -> bool:
+        attributes = lazy_attributes(self)
+        if (value := attributes.computed.get(name)) is None:
+            return False
+        original = attributes.factories.get(name, lambda: None)()
+        if original is None or (value.requires_grad and name not in self._cut.edge_attrs):
+            return True
+        return value is not original and not torch.equal(value.to(original.dtype), original)
 
     def blocks(self, layers: int) -> list[Block]:
         """One block for each layer, first layer first, like the blocks of DGL's ``DataLoader``.
@@ -292,22 +303,47 @@ class Batch(Data):
 
         return self._cut.block.cached("by_graph", group)
 
-    def replace(self, x: Features | None = None, keep_edges: Tensor | None = None) -> "Batch":
-        """A view with other features or fewer edges, whose blocks and degrees match.
+    def replace(
+        self,
+        x: Features | None = None,
+        keep_edges: Tensor | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        edge_mask: Tensor | None = None,
+    ) -> "Batch":
+        """A view with other inputs or fewer edges, whose blocks and degrees match.
+
+        Gradients reach the new tensors. Those of the edges are in the order of ``edge_index``.
 
         Args:
             x: ``[nodes, features]``.
             keep_edges: A boolean mask over the columns of ``edge_index``.
+            edge_weight: ``[edges]``.
+            edge_attr: ``[edges, features]``.
+            edge_mask: ``[edges]`` factors on the messages, as explainers learn them. They work in
+                all layers that apply sampling weights, and leave the degrees as they are.
         """
-        cut = replace(self._cut, block=self.block, features=self.features if x is None else x)
-        if x is not None and (len(x.shape) != 2 or x.shape[0] != cut.block.num_src):
-            raise InputError(f"x has shape {list(x.shape)}. Give [{cut.block.num_src}, features].")
+        cut = self._current().with_inputs(
+            x, edge_weight=edge_weight, edge_attr=edge_attr, edge_mask=edge_mask
+        )
         if keep_edges is not None:
             count = cut.block.csr.num_edges
             if keep_edges.dtype is not torch.bool or keep_edges.shape != (count,):
                 raise InputError(f"keep_edges must be a boolean mask over the {count} edges.")
             cut = cut.keep_edges(keep_edges)
         return self._of(cut)
+
+    def _current(self) -> Cut:
+        """The cut with the inputs that have been assigned since."""
+        assigned = {n: self[n] for n in ("edge_weight", "edge_attr") if self._was_changed(n)}
+        edge_attrs = self._cut.edge_attrs | assigned
+        return replace(self._cut, block=self.block, features=self.features, edge_attrs=edge_attrs)
+
+    def _with_all_as_seeds(self) -> "Batch":
+        """A view whose seeds are all nodes, and which therefore has nothing to trim."""
+        cut = self._current()
+        return self._of(replace(cut, seed_index=None, seed_rows=None, reach=None))
 
     def without_features(self) -> "Batch":
         """A view that takes no features along when it moves to a device."""
@@ -318,17 +354,11 @@ class Batch(Data):
 
         Under cut-offs it keeps the sampled edges, which are what defines the model there.
         """
-        cut, block = self._cut, self.block
-        if cut.cutoffs is not None:
-            return self._of(replace(cut, features=self.features, reach=None))
-        if cut.reach is None or cut.nodes is None:
+        if self._cut.cutoffs is not None:
+            return self._of(replace(self._current(), reach=None))
+        if self.block and (self._cut.reach is None or self._cut.nodes is None):
             return self
-        csr, slots = without_hidden(*cut.graph.csr.among(cut.nodes), cut.hidden)
-        weight = cut.graph.block.weight
-        if weight is not None:
-            weight = cut.gather(weight, slots)
-        block = Block(csr.to(cut.device), block.totals, weight)
-        return self._of(replace(cut, block=block, features=self.features, slots=slots, reach=None))
+        return self._of(self._current().induced())
 
     def to(self, device: Any, *args: Any, **kwargs: Any) -> "Batch":
         """Move the batch in place, as PyG does. What all batches share is copied only once."""

@@ -1,6 +1,6 @@
 """The edges that one layer passes messages over."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.graph.bounds import check_mask
-from lightning_gnn.graph.cache import Cached, memoized
+from lightning_gnn.graph.cache import Cached, T, memoized
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
@@ -85,6 +85,13 @@ class Block(Cached):
         totals[:, LOOP_WEIGHT].index_add_(0, csr.col[loops], weight[loops].double())
         return Block(csr, totals.to(weight.dtype), weight)
 
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """As ``Cached.cached``, but what is derived from weights with a gradient is not kept."""
+        weights = self.weight, self.sample_weight
+        if any(values is not None and values.requires_grad for values in weights):
+            return make()
+        return super().cached(key, make)
+
     @property
     def num_src(self) -> int:
         """The number of source nodes, which is that of the layer's input rows."""
@@ -106,7 +113,7 @@ class Block(Cached):
     def loop_weight(self) -> Tensor:
         """``[num_src]`` the mean weight of a node's self-loops, or 1 if it has none."""
         count = self.totals[:, LOOP_COUNT]
-        return torch.where(count > 0, self.totals[:, LOOP_WEIGHT] / count, 1)
+        return torch.where(count > 0, self.totals[:, LOOP_WEIGHT] / count.clamp(min=1), 1)
 
     def totals_without(self, slots: Tensor, nodes: Tensor) -> Tensor:
         """The totals of ``nodes``, if the edges in ``slots`` were not there."""
@@ -158,6 +165,24 @@ class Block(Cached):
             lost *= dropped.sample_weight[:, None]
         totals = _subtract(self.totals, dropped.csr.row, lost)
         return self._derive(self.csr.keep(mask), totals, lambda values: values[mask])
+
+    def reweighted(self, weight: Tensor) -> "Block":
+        """The same edges with other weights. The weighted degrees follow, also in the gradient."""
+        change = weight - (1 if self.weight is None else self.weight)
+        if self.sample_weight is not None:
+            change = change * self.sample_weight
+        on_loops, zeros = change * (self.csr.row == self.csr.col), torch.zeros_like(change)
+        changes = torch.stack([zeros, change, zeros, on_loops], 1)
+        totals = self.totals.to(changes.dtype).index_add(0, self.csr.row, changes)
+        return Block(self.csr, totals, weight, self.sample_weight)
+
+    def masked(self, mask: Tensor) -> "Block":
+        """The same edges and degrees, with each edge's message scaled by ``mask``."""
+        factors = mask.clamp(min=1e-20)  # attention takes their logarithm
+        factors = mask + (factors - mask).detach()
+        if self.sample_weight is not None:
+            factors = factors * self.sample_weight
+        return Block(self.csr, self.totals, self.weight, factors)
 
     def to(self, device: torch.device) -> "Block":
         """This block on a device. It is copied there only once."""

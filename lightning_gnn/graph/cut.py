@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph import timeline
 from lightning_gnn.graph.block import Block
+from lightning_gnn.graph.csr import without_hidden
 from lightning_gnn.graph.devices import fits, placed
 from lightning_gnn.graph.features import Features, LazyRows, moved
+from lightning_gnn.graph.inputs import DIFFERENTIABLE, differentiable_inputs
 from lightning_gnn.graph.rows import gathered
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ class Cut:
     cutoffs: Tensor | None = None
     lookup: Callable[..., Tensor] | None = None
     seed_rows: int | None = None  # computed before a move, since reading it later would wait
+    edge_attrs: dict[str, Tensor] = field(default_factory=dict)  # those that replace the graph's
 
     @property
     def device(self) -> torch.device:
@@ -77,7 +81,48 @@ class Cut:
         keep = mask.cpu()
         hidden = slots[~keep] if self.hidden is None else torch.cat([self.hidden, slots[~keep]])
         block = self.block.keep(mask.to(self.device))
-        return replace(self, block=block, slots=slots[keep], hidden=hidden)
+        edge_attrs = {name: values[keep] for name, values in self.edge_attrs.items()}
+        return replace(self, block=block, slots=slots[keep], hidden=hidden, edge_attrs=edge_attrs)
+
+    def with_inputs(self, x: Features | None = None, **per_edge: Tensor | None) -> "Cut":
+        """With other features, and another ``edge_weight``, ``edge_attr`` or ``edge_mask``."""
+        block, edge_attrs = self.block, {k: v for k, v in per_edge.items() if v is not None}
+        if x is not None and (len(x.shape) != 2 or x.shape[0] != block.num_src):
+            raise InputError(f"x has shape {list(x.shape)}. Give [{block.num_src}, features].")
+        for name, values in edge_attrs.items():
+            count, is_one_number = block.csr.num_edges, name != "edge_attr"
+            if values.shape[:1] != (count,) or (is_one_number and values.numel() != count):
+                raise InputError(f"{name} has shape {list(values.shape)}. Give {count} rows.")
+        if "edge_weight" in edge_attrs:
+            block = block.reweighted(edge_attrs["edge_weight"].flatten())
+        if "edge_mask" in edge_attrs:
+            block = block.masked(edge_attrs["edge_mask"].flatten())
+        features = self.features if x is None else x
+        return replace(
+            self, block=block, features=features, edge_attrs=self.edge_attrs | edge_attrs
+        )
+
+    def induced(self) -> "Cut":
+        """With every edge among its nodes that is not hidden. ``nodes`` must be set."""
+        assert self.nodes is not None
+        if self.edge_attrs and not self.graph.remembered(DIFFERENTIABLE):
+            raise InputError(
+                "The encoder takes all edges among a batch's nodes, and only the sampled ones have "
+                "the new attributes. Replace them in batch.induced()."
+            )
+        csr, slots = without_hidden(*self.graph.csr.among(self.nodes), self.hidden)
+        weight = self.graph.block.weight
+        if weight is not None:
+            weight = self.gather(weight, slots)
+        block = Block(csr.to(self.device), self.block.totals.detach(), weight)
+        cut = replace(self, block=block, slots=slots, reach=None, edge_attrs={})
+        per_edge = differentiable_inputs(self.graph, self.nodes, slots)
+        return cut.with_inputs(**per_edge | {"x": None}) if per_edge else cut  # type: ignore[arg-type]
+
+    def with_gradients(self) -> "Cut":
+        """With the graph's tensors that need a gradient in place of their stored copies."""
+        inputs = differentiable_inputs(self.graph, self.nodes, self.slots)
+        return self.with_inputs(**inputs) if inputs else self
 
     def to(self, device: torch.device) -> "Cut":
         return replace(

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +10,8 @@ import torch
 from torch import Tensor
 
 from lightning_gnn import registry
-from lightning_gnn.errors import InputError, warn
-from lightning_gnn.graph import align, features, kernels, timeline, validate
+from lightning_gnn.errors import InputError
+from lightning_gnn.graph import align, features, inputs, kernels, timeline, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.cache import Cached, memoized
@@ -22,7 +21,7 @@ from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.fingerprint import fingerprint_of
 from lightning_gnn.graph.from_pyg.data import graph_arguments
 from lightning_gnn.graph.from_pyg.given_split import with_given_split
-from lightning_gnn.graph.reverse import survey
+from lightning_gnn.graph.reverse import with_reverse_edges
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.schema import Names, Schema
 from lightning_gnn.graph.seeds import Seeds
@@ -100,6 +99,7 @@ class Graph(Cached):
         self._update_attributes(per_node, per_edge, self.e_id)
         self.graph_ptr = validate.checked_graph_ptr(graph_ptr, self.csr, self.e_id)
         self.graph_attrs = validate.checked_attributes("graph", graph_attrs or {}, self.num_graphs)
+        inputs.keep_gradients(self, per_edge | {"x": x}, self.e_id)
 
     def replace(
         self,
@@ -153,7 +153,9 @@ class Graph(Cached):
             per_node.setdefault("node_type", graph.node_attrs.get("node_type"))
         if graph.schema.relations != self.schema.relations:
             per_edge.setdefault("edge_type", graph.edge_attrs.get("edge_type"))
-        graph._update_attributes(per_node, per_edge, None if edge_index is None else graph.e_id)
+        order = None if edge_index is None else graph.e_id
+        graph._update_attributes(per_node, per_edge, order)
+        inputs.keep_gradients(graph, per_edge | {"x": x}, order)
         if graph_ptr is not ... or edge_index is not None:
             ptr = self.graph_ptr if graph_ptr is ... else graph_ptr
             graph.graph_ptr = validate.checked_graph_ptr(ptr, graph.csr, graph.e_id)
@@ -229,6 +231,7 @@ class Graph(Cached):
             featureless="embeddings" if self.graph_ptr is None else "degree",
             schema=self.schema.text,
             timed=timeline.has_times(self),
+            attributes=inputs.describe_attributes(self),
         )
 
     def _count_codes(self, key: str, codes: Tensor | None) -> int:
@@ -341,33 +344,7 @@ class Graph(Cached):
         With edge types, each relation gets a reverse relation instead, which holds all its edges.
         The attribute ``edge_reversed`` marks the added edges.
         """
-        has_types = "edge_type" in self.edge_attrs
-        if self.names.undirected:
-            if has_types:
-                warn(
-                    "No reverse relations are added, since the edges are undirected and each "
-                    "relation already goes both ways. Set directed=True to get them."
-                )
-            return self
-        row, col, size = self.csr.row, self.csr.col, self.num_nodes
-        slots = mirrored = torch.arange(self.num_edges)
-        if not has_types:
-            # If a held-out edge counted as the reverse, the gap that it leaves would give it away.
-            must_match = sorted(self.edge_attrs.keys() & {"edge_time", "edge_split"})
-            keys = [self.edge_attrs[name].numpy() for name in must_match]
-            mirrored = slots[torch.from_numpy(survey(col.numpy(), row.numpy(), size, keys)[0])]
-        csr, order = CSR.from_pairs(
-            torch.cat([row, col[mirrored]]), torch.cat([col, row[mirrored]]), size, size
-        )
-        graph = self._select_edges(csr, torch.cat([slots, mirrored])[order])
-        is_added = order >= self.num_edges
-        graph.edge_attrs["edge_reversed"] = is_added | graph.edge_attrs.get("edge_reversed", False)
-        if has_types:
-            names = self.schema.relations or tuple(map(str, range(self.spec.num_relations)))
-            graph.edge_attrs["edge_type"] += len(names) * is_added
-            relations = (*names, *(f"reverse of {name}" for name in names))
-            graph.schema = replace(self.schema, relations=relations)
-        return graph
+        return with_reverse_edges(self)
 
     def _select_edges(self, csr: CSR, slots: Tensor) -> "Graph":
         """A copy whose edges come from ``slots``. Unlike ``replace``, it keeps their ids."""

@@ -27,6 +27,8 @@ class GraphSpec:
         time_scale: JSON of the typical size of the times, and of their unit if it is evident.
         cutoffs: Whether the items are seen as of their times.
         rules: The version of the rules by which the data was read and split.
+        attributes: JSON of the role, the shape of a row and the type of each further attribute of
+            the nodes and edges, such as ``pos``; "" if there are none.
         targets: What the task found out about its labels, in the task's own keys.
 
     Example:
@@ -53,3 +55,4 @@ class GraphSpec:
     time_scale: str = field(default="", repr=False, compare=False)
     cutoffs: bool = field(default=False, repr=False, compare=False)
     rules: int = field(default=1, repr=False, compare=False)
+    attributes: str = field(default="", repr=False, compare=False)

@@ -85,7 +85,8 @@ def unit_conflict(columns: Mapping[str, Array | Scale]) -> Conflict | None:
         if small.unit or large.unit:
             is_apart = small.unit != large.unit and ratio >= 5
         else:
-            is_apart = ratio >= 50 and min(small.size, large.size) >= 10
+            is_far = ratio >= 50 or (ratio >= 1 and large.high >= 100 * small.high)
+            is_apart = is_far and min(small.size, large.size) >= 10
         if is_apart:
             text = f"{name[0].upper()}{name[1:]} are {small}, but {other} are {large}."
             certain = bool(small.unit and large.unit) and ratio >= 20
@@ -183,6 +184,14 @@ def follow_time(stages: Sequence[Array], noun: str, announce: bool = True) -> bo
             f"the next one at {start}. So it counts as static, and items see later edges. "
             "Correct those rows, or use split='time'."
         )
+    elif overlaps and announce and len(stages[-1]):
+        earlier = np.concatenate(stages[:-1])
+        if earlier.max() < stages[-1].min() and len(stages[-1]) >= 5:
+            warn(
+                "The given test stage is later than the others, but training and validation "
+                "overlap in time. So the split counts as static, and items see later edges. Let "
+                "validation follow training, or use split='time'."
+            )
     return not overlaps
 
 

@@ -66,9 +66,10 @@ def attend(
     edges, prior, bias = (None if t is None else t.to(dtype) for t in (edges, prior, bias))
 
     kernels = backend.select(values)
-    out = kernels.fused_attention(csr, slope, p, prior, values, dst, src, edges, bias)
-    if out is not None:
-        return out
+    if prior is None or not prior.requires_grad:  # to which the fused kernel gives no gradient
+        out = kernels.fused_attention(csr, slope, p, prior, values, dst, src, edges, bias)
+        if out is not None:
+            return out
     scores = edge_sum(csr, dst, src)
     scores = leaky_relu(scores if edges is None else scores + edges, slope)
     out = spmm(csr, values, dropout(softmax_with_prior(csr, scores, prior), p))

@@ -1,7 +1,8 @@
 """The base classes of tasks and their objectives."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from lightning_gnn.component import Component
+from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.graph.rows import gathered
+
+_ERRORS = re.compile(
+    r"(?i)(.*[_/])?(loss|error|n?r?mse|mae|s?mape|r?msle|ece|nll|brier|perplexity)"
+)
+_SCORES = re.compile(
+    r"(?i)(.*[_/])?(acc|accuracy|f1|precision|recall|auroc|auc|ap|auprc|mcc|r2|mrr|hits|ndcg)(@\d+)?"
+)
 
 Rows = dict[str, Tensor]
 """Named tensors that have one row for each item, so that mini-batches can be concatenated."""
@@ -84,7 +93,7 @@ class Objective(nn.Module, ABC):
     Attributes:
         monitors: The metrics that may select the best epoch and drive early stopping. The first
             one that is defined on the validation stage is used.
-        minimized: The metrics for which lower is better.
+        minimized: The metrics for which lower is better, besides those named like ``mse``.
 
     Example:
         >>> from lightning_gnn import GraphSpec
@@ -96,6 +105,21 @@ class Objective(nn.Module, ABC):
 
     monitors: tuple[str, ...] = ("loss",)
     minimized: frozenset[str] = frozenset({"loss", "rmse", "nrmse", "mae", "ece"})
+    # What the metrics of the option ``metrics`` say of themselves.
+    _directions: Mapping[str, bool | None] = {}
+
+    def __call__(self, encoder: Encode, batch: Batch, *args: Any, **kwargs: Any) -> Rows:
+        """``forward``. If the loss is one number, such as a mean, each item gets that."""
+        rows = super().__call__(encoder, batch, *args, **kwargs)
+        if "loss" in rows and not rows["loss"].dim():
+            columns = [*(c for c in rows.values() if c.dim()), batch.seed_index]
+            if batch.loss_weights is not None:
+                warn(
+                    "The objective's loss is one number, so the sampler cannot weight its items, "
+                    "and training is biased. Return a loss for each item."
+                )
+            rows["loss"] = rows["loss"].expand(len(columns[0]))
+        return rows
 
     @abstractmethod
     def forward(self, encoder: Encode, batch: Batch) -> Rows:
@@ -108,7 +132,8 @@ class Objective(nn.Module, ABC):
 
         Returns:
             All that ``metrics``, ``predictions`` and ``Task.identify`` read, with one row for each
-            item. Where the targets hold labels, this includes the unreduced ``[items]`` ``loss``.
+            item. Where the targets hold labels, this includes the ``loss``: ``[items]``, or
+            their mean.
         """
 
     @abstractmethod
@@ -121,6 +146,23 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def predictions(self, rows: Rows) -> dict[str, Any]:
         """Return the prediction file's columns: tensors or Arrow arrays with an entry per item."""
+
+    def higher_is_better(self, metric: str) -> bool | None:
+        """A metric's direction, as it is declared or as its name says; None if it is not known."""
+        if metric in self._directions:
+            return self._directions[metric]
+        if metric in self.minimized or _ERRORS.fullmatch(metric):
+            return False
+        # An objective that lists the minimized metrics has said that the others are not.
+        is_declared = metric in self.monitors or type(self).minimized is not Objective.minimized
+        return True if is_declared or _SCORES.fullmatch(metric) else None
+
+    def _stage_loss(self, rows: Rows) -> float:
+        return float(rows["loss"].double().mean())
+
+    def _logits(self, rows: Rows) -> dict[str, Tensor]:
+        """The further columns of a prediction file that is asked for logits."""
+        raise InputError("This task's predictions have no logits besides them. Leave logits out.")
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
         """Turn the seed nodes' embeddings into one for each item, as a graph readout does."""

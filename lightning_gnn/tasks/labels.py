@@ -130,7 +130,7 @@ def warn_if_classes_are_quantities(labels: Labels) -> None:
         return
     sizes = counts[values.argsort()].double()
     changes = sizes.diff().abs().sum()
-    if len(values) > 2 * FEW_CLASSES and counts.sum() < 5 * len(values):
+    if len(values) > 2 * FEW_CLASSES and counts.sum() < 8 * len(values):
         evidence = "most of them have only a few items"
     elif values.max() - values.min() >= 1.5 * len(values):
         evidence = "their numbering has wide gaps"

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -9,9 +10,19 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError, check_choice, check_count, check_range, warn
 from lightning_gnn.graph import Graph
-from lightning_gnn.tasks import splits
+from lightning_gnn.tasks import losses, splits, user_metrics
 from lightning_gnn.tasks.base import Baselines, Split, Task
+from lightning_gnn.tasks.heads import Head, HeadOptions
 from lightning_gnn.tasks.labels import KINDS, Labels, read_labels, warn_if_classes_are_quantities
+from lightning_gnn.tasks.several import (
+    SEVERAL,
+    SeveralLabels,
+    Target,
+    checked_targets,
+    has_mixed_columns,
+    head_for,
+    read_several,
+)
 from lightning_gnn.tasks.splits import MASKS, STAGES
 from lightning_gnn.tasks.thresholds import ThresholdOptions
 
@@ -40,7 +51,10 @@ class SupervisedTask(Task):
         "test": (),
     }
     default_fractions: ClassVar[tuple[float, ...]]
+    _dispensable = frozenset({"loss", "metrics"})
     _thresholds = ThresholdOptions()
+    _head_options = HeadOptions()
+    _targets: dict[str, Target] = {}  # noqa: RUF012
 
     def _set_options(
         self,
@@ -70,6 +84,36 @@ class SupervisedTask(Task):
         self.split_seed = split_seed
         self.class_weights = class_weights
 
+    def _set_objective(self, head: str, loss: Any, metrics: Any, targets: Any) -> None:
+        check_choice("head", head, ("linear", "none"))
+        if loss is not None:
+            losses.resolved(loss)
+            if self.class_weights is not None:
+                raise InputError(
+                    "class_weights is for the built-in loss. Give your loss its weights."
+                )
+        self._head_options = HeadOptions(head, loss, user_metrics.by_name(metrics))
+        self._targets = checked_targets(targets)
+        if self._targets:
+            self._refuse_options_of_one_target()
+
+    def _refuse_options_of_one_target(self) -> None:
+        options = {"kind": self.kind, "class_weights": self.class_weights}
+        options |= {"loss": self._head_options.loss, "metrics": self._head_options.metrics or None}
+        if given := [name for name, value in options.items() if value is not None]:
+            raise InputError(
+                f"There are several targets, so give {given[0]} for each, as in "
+                f"targets={{NAME: {{{given[0]}: ...}}}}."
+            )
+
+    def _has_labels(self, graph: Graph) -> bool:
+        return bool(self._targets) or "y" in self.attributes(graph)
+
+    def _make_head(self, width: int, targets: dict[str, Any]) -> Head:
+        return head_for(
+            width, self._thresholds.for_head(targets), self._head_options, self._targets
+        )
+
     @abstractmethod
     def attributes(self, graph: Graph) -> dict[str, Tensor]:
         """Return ``y`` and the masks, as far as the data has them, with a row for each item."""
@@ -94,7 +138,12 @@ class SupervisedTask(Task):
         if not has_our_labels or split.protocol.get("split") == "test":  # nothing to learn from
             return {}
         split = replace(split, targets=self._thresholds.for_head(split.targets))
-        return train.cached("baselines", lambda: score_baselines(split))
+        options = HeadOptions(metrics=self._head_options.metrics)
+        by_target = {name: Target(metrics=target.metrics) for name, target in self._targets.items()}
+        score = partial(
+            score_baselines, split, partial(head_for, 1, split.targets, options, by_target)
+        )
+        return train.cached(("baselines", repr((options, by_target))), score)
 
     def check_scores(self, validation: dict[str, float]) -> None:
         """Warn if no threshold reaches ``min_precision``."""
@@ -108,6 +157,15 @@ class SupervisedTask(Task):
 
     def check_targets(self, trained: dict[str, Any], found: dict[str, Any]) -> None:
         """Refuse labels of another kind or width. New data may have fewer classes."""
+        if trained["kind"] == found["kind"] == SEVERAL:
+            if list(trained["parts"]) != list(found["parts"]):
+                raise InputError(
+                    f"The model predicts {list(trained['parts'])}, but this data has "
+                    f"{list(found['parts'])}. Give the same targets, in the same order."
+                )
+            for name, part in trained["parts"].items():
+                self.check_targets(part, found["parts"][name])
+            return
         if {trained["kind"], found["kind"]} <= {"multiclass", "binary"}:
             fits = found["width"] <= trained["width"]
         else:
@@ -121,7 +179,12 @@ class SupervisedTask(Task):
 
     def _split_labels(self, graph: Graph) -> tuple[Labels, ItemSplit, dict[str, Any]]:
         """Read the labels, split the items that have one, and make ``Split.targets``."""
-        labels = read_labels(self.attributes(graph)["y"], self.kind, graph.names.classes)
+        labels: Labels
+        if self._targets or has_mixed_columns(graph):
+            self._refuse_options_of_one_target()
+            labels = read_several(graph, self.attributes(graph), self._targets)
+        else:
+            labels = read_labels(self.attributes(graph)["y"], self.kind, graph.names.classes)
         if self.kind is None and not any(d.topic == "labels" and d.stated for d in graph.decisions):
             warn_if_classes_are_quantities(labels)
         split = self._split_items(graph, labels)
@@ -134,6 +197,8 @@ class SupervisedTask(Task):
                     "split."
                 )
         targets = labels.describe(split.parts[0], self.class_weights)
+        if graph._conventions.rules == 1:
+            targets.pop("monitor", None)
         targets |= self._thresholds.describe(targets, labels.values[split.parts[0]])
         if labels.has_classes:
             _warn_of_unseen_classes(labels, *split.parts)
@@ -142,6 +207,8 @@ class SupervisedTask(Task):
     def _summary(self, labels: Labels) -> str:
         noun = {"multilabel": "labels", "regression": "target(s)"}.get(labels.kind, "classes")
         summary = f"{labels.kind}, {labels.width} {noun}"
+        if isinstance(labels, SeveralLabels):
+            summary = ", ".join(f"{name} ({part.kind})" for name, (part, _) in labels.parts.items())
         if labels.kind == "binary":
             share = float(labels.values[labels.known].double().mean())
             name = repr(labels.names[1]) if len(labels.names) == 2 else 1

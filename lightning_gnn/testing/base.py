@@ -12,7 +12,7 @@ from lightning_gnn.checks.suite import outcome
 from lightning_gnn.checks.trial import Trial
 from lightning_gnn.component import Component
 from lightning_gnn.encoders import GCN
-from lightning_gnn.errors import GraphWarning
+from lightning_gnn.errors import GraphWarning, InputError
 from lightning_gnn.graph import Graph
 from lightning_gnn.training import GraphDataModule, GraphModule
 
@@ -54,7 +54,11 @@ class Contract:
         """
         with warnings.catch_warnings(action="ignore", category=GraphWarning):
             model = GraphModule(GCN(hidden=8) if encoder is None else encoder)
-            trial = Trial(model, GraphDataModule(data, seed=0, **options), 2, None)
+            try:
+                trial = Trial(model, GraphDataModule(data, seed=0, **options), 2, None)
+            except InputError as error:
+                assert error.check not in names.split(), f"{error.check}: {error}"
+                raise
         for name in names.split():
             finding = outcome(name, trial)
             assert finding.status != "fail", f"{name}: {finding.evidence} {finding.remedy}"

@@ -6,13 +6,16 @@ from typing import Any, Literal, Self
 
 import lightning as L
 import torch
+from lightning.pytorch.callbacks import BatchSizeFinder
 
 from lightning_gnn.datasets import Dataset
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Graph, GraphSpec
+from lightning_gnn.graph.decisions import RULES
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import NodeTask, Split, Task
+from lightning_gnn.training import callbacks
 from lightning_gnn.training.inference.evaluation import EvaluationOptions
 from lightning_gnn.training.loader import EvaluationLoader, Loader
 from lightning_gnn.training.preparation.options import DataOptions
@@ -50,6 +53,7 @@ class GraphDataModule(L.LightningDataModule):
         featureless: What nodes without features get. ``embeddings`` are learned for each node, so
             the model takes no new nodes; ``degree`` is the default in a collection of graphs.
         transforms: Applied in turn to each stage's own message graph. In Python also PyG's.
+        rules: 1 splits, samples and scores as version 0.1 did, which that version's configs imply.
 
     Example:
         >>> data = GraphDataModule("synthetic", task="node", sampler="neighbor")
@@ -70,6 +74,7 @@ class GraphDataModule(L.LightningDataModule):
         spill_dir: str | None = None,
         featureless: Literal["embeddings", "degree"] | None = None,
         transforms: list[Transform | str] | None = None,
+        rules: Literal[1, 2] | None = None,
     ) -> None:
         super().__init__()
         if num_workers is not None:
@@ -77,6 +82,8 @@ class GraphDataModule(L.LightningDataModule):
         if seed is not None:
             check_count("seed", seed, 0)
         check_choice("featureless", featureless, ("embeddings", "degree", None))
+        check_choice("rules", rules, (1, RULES, None))
+        self._rules = rules
         is_plugin = isinstance(dataset, Dataset | str | dict)
         self.dataset = Dataset.create(dataset) if is_plugin else None
         self.add_reverse_edges = add_reverse_edges
@@ -161,6 +168,7 @@ class GraphDataModule(L.LightningDataModule):
             evaluation=self._evaluation,
             featureless=self.featureless,
             transforms=self._transforms,
+            rules=self._rules,
         )
 
     @property
@@ -211,6 +219,27 @@ class GraphDataModule(L.LightningDataModule):
         return self._latest(labelled=False).sampler
 
     @property
+    def batch_size(self) -> int | None:
+        """The sampler's, which Lightning's ``Tuner.scale_batch_size`` reads and sets."""
+        return vars(self).get("batch_size") or self.sampler.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        if type(self) is not GraphDataModule and vars(self).get("trainer") is None:
+            vars(self)["batch_size"] = size  # an attribute of a subclass's own
+            return
+        vars(self).pop("batch_size", None)
+        if "batch_size" not in self.sampler.config()["init_args"]:
+            raise InputError(
+                f"The sampler {self.sampler.plugin_name()} has no batch size. Choose one that has, "
+                "such as neighbor."
+            )
+        self._sampler = (self._sampler or self.sampler)._with(batch_size=size)
+        if prepared := self._prepared:
+            sampler = prepared.sampler._with(batch_size=size)
+            self._prepared = replace(prepared, sampler=sampler, _options=self._options())
+
+    @property
     def sampling(self) -> dict[str, Any]:
         """What the sampler reported about the graph before training."""
         return self._prepared.sampling if self._prepared else {}
@@ -258,6 +287,13 @@ class GraphDataModule(L.LightningDataModule):
     def prepare_data(self) -> None:
         if self.dataset is not None and self._source.graph is None:
             self.dataset.prepare()
+
+    def setup(self, stage: str) -> None:
+        model = getattr(self.trainer, "lightning_module", None)
+        if hasattr(model, "_set_up_early") and model._data is self:  # type: ignore[union-attr]
+            model._set_up_early(self, stage)  # type: ignore[union-attr]
+        if callbacks.of_type(self.trainer, BatchSizeFinder):
+            self.batch_size = self.batch_size or 1  # refuses a sampler that has none
 
     def train_dataloader(self) -> Loader:
         return self._latest().train_loader(self.seed, self.trainer)

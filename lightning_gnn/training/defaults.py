@@ -173,9 +173,12 @@ ANY_DATA = Rule("any data", lambda data: True, "grand", {})
 
 
 def choose(
-    data: Traits, names: set[str], options: DataOptions, optimizer: str
+    data: Traits, names: set[str], options: DataOptions, optimizer: str, are_used: bool = True
 ) -> tuple[dict[str, Any], str]:
-    """Values for the options ``names``, and a line that gives them with the reason."""
+    """Values for the options ``names``, and a line that gives them with the reason.
+
+    Unless they ``are_used``, as a subclass's own optimizer need not, it leaves out the optimizer's.
+    """
     if "encoder" in names:
         fitting = (rule for rule in RULES if rule.applies(data) and _suits(rule, data, options))
         rule = next(fitting, ANY_DATA)
@@ -185,9 +188,9 @@ def choose(
     if optimizer.lower() != "adam":  # the same number means something else to the others
         settings["weight_decay"] = WEIGHT_DECAY
     settings = {name: value for name, value in settings.items() if name in names}
-    if rule is ANY_DATA:
+    shown = rule.options | {k: v for k, v in settings.items() if k != "encoder" and are_used}
+    if rule is ANY_DATA or not shown:
         return settings, ""
-    shown = rule.options | {name: value for name, value in settings.items() if name != "encoder"}
     listed = ", ".join(f"{name}={value}" for name, value in shown.items())
     encoder = f"{rule.encoder} with " if "encoder" in names else ""
     return settings, f"for {rule.reason}: {encoder}{listed}"

@@ -1,5 +1,6 @@
 """The data loaders, which turn a stage, a task and a sampler into mini-batches."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,6 +41,11 @@ class Loader:
     rank: int = 0
     ranks: int = 1
     _passes: int = field(default=0, init=False)
+
+    @property
+    def dataset(self) -> Stage:
+        """The items, beyond whose number Lightning's Tuner does not raise the batch size."""
+        return self.stage
 
     def __len__(self) -> int:
         return self.graph_sampler.num_steps(self.stage, self.ranks)
@@ -86,6 +92,7 @@ class EvaluationLoader:
     Attributes:
         sample: Makes the batch for a step's seeds.
         step_items: The most items in a step of one rank.
+        fraction: The share of the items that the Trainer's ``limit_*_batches`` asks for.
     """
 
     stage: Stage
@@ -94,16 +101,26 @@ class EvaluationLoader:
     step_items: int
     ranks: Ranks
     workers: int = 0
+    fraction: float = 1.0
+
+    @property
+    def _num_items(self) -> int:
+        return math.ceil(len(self.stage) * self.fraction)
+
+    @property
+    def _steps(self) -> range:
+        return range(-(-self._num_items // (self.step_items * self.ranks.size)))
 
     def __len__(self) -> int:
-        return -(-len(self.stage) // (self.step_items * self.ranks.size))
+        """A stage is often one batch, so this is the length of which the fraction is our steps."""
+        return math.ceil(len(self._steps) / self.fraction * (1 + 1e-12 * (self.fraction < 1)))
 
     def __iter__(self) -> Iterator[Batch]:
-        return _prefetched(self._make_batch, range(len(self)), self.workers, self.ranks.device)
+        return _prefetched(self._make_batch, self._steps, self.workers, self.ranks.device)
 
     def _make_batch(self, step: int) -> Batch:
         step_size = self.step_items * self.ranks.size
-        items = torch.arange(step * step_size, min((step + 1) * step_size, len(self.stage)))
+        items = torch.arange(step * step_size, min((step + 1) * step_size, self._num_items))
         local_items = items.tensor_split(self.ranks.size)[self.ranks.rank]
         # A rank without a batch would leave the others waiting, so it pads with one of share 0.
         proposal = Proposal(local_items) if len(local_items) else Proposal(items[:1], share=0)

@@ -2,45 +2,45 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import lightning as L
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
-from torch import Tensor
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch import Tensor, nn
 
+from lightning_gnn._support import objects
 from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import GraphWarning, InputError, warn
+from lightning_gnn.encoders.base import NO_WEIGHTS
+from lightning_gnn.errors import GraphWarning, InputError, check_choice, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.decisions import RULES
 from lightning_gnn.ops import release_memory
 from lightning_gnn.tasks import Task
-from lightning_gnn.training import defaults
+from lightning_gnn.training import callbacks, defaults, subclasses
+from lightning_gnn.training.as_pyg import PyGModel
 from lightning_gnn.training.checkpoint import checkpoints, provenance
 from lightning_gnn.training.checkpoint.pretrained import pretrained_encoder
 from lightning_gnn.training.datamodule import GraphDataModule
-from lightning_gnn.training.inference import scoring
 from lightning_gnn.training.optimizers import Optimization
 from lightning_gnn.training.preparation.prepared import PreparedData
 from lightning_gnn.training.preparation.traits import Traits
-from lightning_gnn.training.ranks import Ranks
-from lightning_gnn.training.scored_module import ScoredModule
+from lightning_gnn.training.trained_module import TrainedModule
 
 
-class GraphModule(ScoredModule):
+class GraphModule(TrainedModule):
     """Trains an encoder on a task. The weights are made once the data's widths are known.
 
     If the encoder, the learning rate or the weight decay is left out, a few rules choose it from
     the training data when the model first meets it. The run prints the choice, and stores it.
 
     Args:
-        encoder: Turns nodes into embeddings. By default one that suits the data, 64 wide.
+        encoder: Turns nodes into embeddings: a plugin, or any ``nn.Module`` as ``ModuleEncoder``
+            takes it. By default one that suits the data, 64 wide.
         task: What is learned. By default the data's task, or else ``node``.
         lr: The learning rate. By default 0.01, or that of the default encoder.
         weight_decay: Passed to the optimizer, for all parameters. By default Adam's depends on
@@ -48,17 +48,22 @@ class GraphModule(ScoredModule):
         optimizer: A class of ``torch.optim``, such as ``adam``, ``adamw``, ``adamax`` or ``sgd``.
         optimizer_args: More arguments of the optimizer.
         scheduler: ``cosine``, ``plateau``, ``step``, ``exponential`` or a class of
-            ``torch.optim.lr_scheduler``. It steps once an epoch.
+            ``torch.optim.lr_scheduler``.
         scheduler_args: Arguments of the scheduler.
-        monitor: The validation metric that chooses the best epoch, such as ``loss`` or ``f1``.
-            By default the task's main one. The loss breaks ties.
+        monitor: The validation metric that chooses the best epoch, such as ``f1`` or one that a
+            subclass logs. By default the task's main one. The loss breaks ties.
         pretrained: A checkpoint of any task, whose encoder is fine-tuned.
         freeze: Train only the task's head, with the encoder in evaluation mode.
         diagnostics: Measure batches, time and oversmoothing, for the loggers and the report.
         baselines: Score simple models beside this one, such as trees or popularity.
+        monitor_mode: Whether the monitor is best at its ``min`` or ``max``, if it does not say.
+        scheduler_interval: Whether the scheduler steps after each ``epoch`` or each ``step``.
+        parameter_groups: The optimizer's options for the parameters whose names match a pattern,
+            such as ``{"encoder.*": {"lr": 0.001}, "*.bias": {"weight_decay": 0}}``.
 
     Attributes:
         objective: The task's head, loss and metrics, which exist once the model is built.
+        predicts_logits: Set it to get a classifier's logits from ``trainer.predict`` too.
         spec: What the model was built for; None before that.
 
     Example:
@@ -70,7 +75,7 @@ class GraphModule(ScoredModule):
 
     def __init__(
         self,
-        encoder: Encoder | str | None = None,
+        encoder: Encoder | nn.Module | str | None = None,
         task: Task | str | None = None,
         lr: float | None = None,
         weight_decay: float | None = None,
@@ -83,16 +88,25 @@ class GraphModule(ScoredModule):
         freeze: bool = False,
         diagnostics: bool = True,
         baselines: bool = True,
+        monitor_mode: Literal["min", "max"] | None = None,
+        scheduler_interval: Literal["epoch", "step"] = "epoch",
+        parameter_groups: dict[str, dict[str, Any]] | None = None,
     ) -> None:
         super().__init__()
+        self._added_arguments = subclasses.added_arguments(inspect.currentframe(), GraphModule)
+        check_choice("monitor_mode", monitor_mode, ("min", "max", None))
+        if monitor_mode and not monitor:
+            raise InputError("monitor_mode has no effect alone. Set monitor too.")
         self.lr = defaults.LEARNING_RATE if lr is None else lr
         self.weight_decay = defaults.WEIGHT_DECAY if weight_decay is None else weight_decay
         self.optimizer = optimizer
         self.optimizer_args = optimizer_args
         self.scheduler = scheduler
         self.scheduler_args = scheduler_args
+        self.scheduler_interval = scheduler_interval
+        self.parameter_groups = parameter_groups
         self._optimization().check()
-        self.monitor = monitor
+        self.monitor, self.monitor_mode = monitor, monitor_mode
         self.frozen = freeze
         self.pretrained = pretrained and str(local_path(pretrained).resolve())
         if self.pretrained:
@@ -109,7 +123,7 @@ class GraphModule(ScoredModule):
         self._defaults_note = ""
         self.spec: GraphSpec | None = None
         self._resumed_spec: GraphSpec | None = None
-        self.tally = scoring.Tally()
+        self._set_up_for: tuple[Any, ...] = ()
 
     def config(self) -> dict[str, Any]:
         """The constructor's arguments as plain data."""
@@ -118,11 +132,28 @@ class GraphModule(ScoredModule):
             "task": self.task.config(),
             **self._optimization().config(),
             "monitor": self.monitor,
+            "monitor_mode": self.monitor_mode,
             "pretrained": self.pretrained,
             "freeze": plain(self.frozen),
             "diagnostics": self.diagnostics is not None,
             "baselines": plain(self.baselines),
         }
+
+    def _subclass(self) -> dict[str, Any]:
+        """A subclass's path and the arguments that it adds, or nothing."""
+        path = {"class_path": objects.path_of(type(self))}
+        return {} if type(self) is GraphModule else path | self._added_arguments
+
+    def _settings(self) -> dict[str, Any]:
+        settings = self.config()
+        if not self._uses_our_optimizer:  # a subclass's optimizer has at most what it was passed
+            parameters = inspect.signature(GraphModule).parameters
+            unset = {
+                n for n in Optimization.__annotations__ if settings[n] == parameters[n].default
+            }
+            for name in unset | (self._open_options() - {"encoder"}):
+                del settings[name]
+        return self._subclass() | subclasses.accepted(type(self), settings)
 
     def forward(self, batch: Batch) -> Tensor:
         """``[seeds, out_dim]``: the encoder's embedding of each seed node."""
@@ -133,13 +164,25 @@ class GraphModule(ScoredModule):
     def setup(self, stage: str) -> None:
         # Lightning trips a deprecation in torch for every loader, also in spawned processes.
         warnings.filterwarnings("ignore", message=r".*LeafSpec.*")
+        done, self._set_up_for = self._set_up_for, ()
         if self._data is not None:
-            self._set_up(self._data, stage)
+            if done != (stage, id(self.encoder)):
+                if self.spec is None or self.encoder.spec is None:
+                    callbacks.refuse_if_weights_come_late(self.trainer)
+                    self.spec = None
+                self._set_up(self._data, stage)
         elif self.spec is None:
             raise InputError(
                 "The model has no weights yet. Pass a GraphDataModule to the Trainer, or call "
                 "model.build(data.spec) first."
             )
+
+    def _set_up_early(self, data: GraphDataModule, stage: str) -> None:
+        """Lightning sets callbacks up before the module, and some copy or freeze its weights."""
+        waits_for_subclass = type(self).setup is not GraphModule.setup
+        if stage == "fit" and (not waits_for_subclass or callbacks.need_weights(self.trainer)):
+            self._set_up(data, stage)
+            self._set_up_for = stage, id(self.encoder)
 
     def _set_up(self, data: GraphDataModule, stage: str) -> None:
         """All that happens between a new model and its first batch."""
@@ -151,6 +194,11 @@ class GraphModule(ScoredModule):
         self.build(prepared.spec if labelled else prepared.input_spec)
         prepared = prepared.for_encoder(self.encoder, training, data.trainer)
         provenance.warn_of_other_data(self.encoder, prepared, scored=labelled)
+        if labelled and self.task._lacks:
+            warn(
+                f"The checkpoint does not hold the task's {' and '.join(self.task._lacks)}, so the "
+                "built-in ones are used. Pass the task again to load_from_checkpoint."
+            )
         data._serve(prepared, training)
 
     def _prepare(self, data: GraphDataModule, training: bool, labelled: bool) -> PreparedData:
@@ -165,7 +213,11 @@ class GraphModule(ScoredModule):
             if self.encoder.spec is not None:
                 names.discard("encoder")
             chosen, self._defaults_note = defaults.choose(
-                Traits.of(prepared), names, prepared._options, self.optimizer
+                Traits.of(prepared),
+                names,
+                prepared._options,
+                self.optimizer,
+                self._uses_our_optimizer,
             )
             self._take(chosen)
         return prepared
@@ -191,6 +243,7 @@ class GraphModule(ScoredModule):
             if name != "encoder":
                 setattr(self, name, settings[name])
             elif (encoder := Encoder.create(settings[name])).config() != self.encoder.config():
+                encoder.requires_grad_(not self.encoder._is_frozen)
                 self.encoder = encoder.to(self.device, self.dtype).train(self.training)  # type: ignore[arg-type]
                 self.spec = None
         self._left_out = self._values_of(names)
@@ -219,93 +272,39 @@ class GraphModule(ScoredModule):
             self.task.check_targets(self.spec.targets, spec.targets)
         return self
 
-    def configure_callbacks(self) -> list[L.Callback]:
-        if self.diagnostics is None or self.diagnostics in self.trainer.callbacks:  # type: ignore[attr-defined]
-            return []
-        return [self.diagnostics]
-
-    def configure_optimizers(self) -> Any:
-        if not any(parameter.requires_grad for parameter in self.parameters()):
-            raise InputError("The encoder is frozen and the task has no weights. Leave freeze out.")
-        return self._optimization().configure(self.parameters(), self.trainer)
-
     def teardown(self, stage: str) -> None:
         release_memory()
 
-    def _optimization(self) -> Optimization:
-        """Made anew each time, since Lightning's ``lr_find`` changes the attribute ``lr``."""
-        return Optimization(**{name: getattr(self, name) for name in Optimization.__annotations__})
+    def as_pyg(self) -> nn.Module:
+        """The built model with the signature of PyG's, as PyG's ``Explainer`` and Captum need it.
 
-    # Training
+        It is called as ``model(x, edge_index, edge_weight=None, edge_attr=None, edge_type=None)``,
+        and returns the logits or predictions of each node. For the task ``graph`` it also takes
+        ``batch``, and for the task ``link`` it takes ``edge_label_index``.
+        """
+        if self.spec is None:
+            raise InputError(NO_WEIGHTS.format("model"))
+        return PyGModel(self.encoder, self.objective)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.encoder.train(mode and not self.frozen)
-        return self
-
-    def on_train_start(self) -> None:
-        self.train()
-        self.encoder.adopt(None)
-        if data := self._data:
-            earlier = self.encoder.origin
-            if self.frozen and not earlier:
-                warn(
-                    "freeze keeps the encoder at its random start. Set pretrained to a checkpoint."
-                )
-            origin = provenance.origin_of(data._latest(), data.seed, self._ranks.size, earlier)
-            if pretrained := self.pretrained or earlier.get("training", {}).get("pretrained"):
-                origin["training"] |= {"pretrained": pretrained, "freeze": self.frozen}
-            self.encoder.origin = origin
-        for logger in self.loggers:
-            logger.log_hyperparams(self.config())
-
-    def training_step(self, batch: Batch, index: int) -> Tensor:
-        # Lightning does not restore random state, so a resumed run would get other dropout.
-        if batch.step_seed is not None:
-            generators: Any = torch.default_generator if self.device.type == "cpu" else torch
-            generators.manual_seed(batch.step_seed)
-        losses = self.objective(self.encoder, batch)["loss"]
-        weights = batch.loss_weights
-        loss = (losses if weights is None else losses * weights).mean()
-
-        count = len(losses) if batch.loss_share else 0
-        weighted_count = count if weights is None else count * weights.mean()
-        self.tally.add(count * loss.detach(), weighted_count, self.encoder.statistics())
-        if self.trainer.world_size > 1:  # a parameter that one rank does not use would hang all
-            loss = loss + 0 * sum(p.flatten()[:1].sum() for p in self.parameters())
-        return loss * batch.loss_share
-
-    def on_train_epoch_end(self) -> None:
-        if means := self.tally.close(Ranks.of(self.trainer)):
-            what = f"training loss of epoch {self.current_epoch}"
-            scoring.check_finite(torch.tensor(means["loss"]), what)
-            self._log("train", means)
-
-    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        # Our own plateau scheduler steps in on_validation_epoch_end.
-        if self.scheduler is None or not isinstance(scheduler, ReduceLROnPlateau):
-            super().lr_scheduler_step(scheduler, metric)
-
-    def on_train_end(self) -> None:
-        if data := self._data:
-            self.choose_on_validation(data)
-
-    def choose_on_validation(self, data: GraphDataModule) -> bool:
-        """Adopt the best of the encoder's alternatives, such as GRAND's times, if it has any."""
-        was_training = self.training
-        self.eval()
-        batches = (batch.to(self.device) for batch in data.val_dataloader())
-        adopted = scoring.adopt_best_alternative(
-            self.encoder, self.objective, self.monitor, batches, self._ranks
-        )
-        self.train(was_training)
-        return adopted
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        """As ``nn.Module``'s. Before ``build`` it raises, since a loop over none does nothing."""
+        is_unbuilt = vars(self).get("spec", ...) is None and self._trainer is None
+        if is_unbuilt and not self._came_from_trainer and not any(super().named_parameters()):
+            raise InputError(NO_WEIGHTS.format("model"))
+        return super().named_parameters(*args, **kwargs)
 
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.spec is not None
         checkpoints.describe(checkpoint, self.spec, self.config(), self.encoder.origin)
+        if subclass := self._subclass():
+            checkpoint[checkpoints.KEY]["subclass"] = subclass
+        if "averaging_state" in checkpoint:  # thresholds were chosen for the averaged weights
+            thresholds = {k: v for k, v in self.named_buffers() if k.endswith(".threshold")}
+            checkpoint["state_dict"] |= {
+                k: v for k, v in thresholds.items() if k in checkpoint["state_dict"]
+            }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.description(checkpoint)
@@ -325,7 +324,7 @@ class GraphModule(ScoredModule):
             checkpoints.check_source(self.trainer)
         if data is not None and self.trainer.state.fn == TrainerFn.FITTING:
             provenance.check_resumable(stored, self.config(), data.fingerprints(), self._ranks.size)
-            self._optimization().check_resumable(checkpoint, self.trainer.max_epochs)
+            self._optimization().check_resumable(checkpoint, self.trainer)
         elif vars(self.spec) != vars(stored_spec):  # the weights need the scaling of their data
             self.spec = None
             self.encoder.spec = stored_spec
@@ -354,11 +353,7 @@ class GraphModule(ScoredModule):
             overrides: Constructor arguments that replace the stored ones.
         """
         checkpoint = checkpoints.read(checkpoint_path)
-        arguments = checkpoints.description(checkpoint)["model"]
-        # A subclass may take fewer of the arguments, and its own through save_hyperparameters().
-        accepted = inspect.signature(cls).parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-            arguments = {name: value for name, value in arguments.items() if name in accepted}
+        arguments = subclasses.stored_arguments(cls, checkpoints.description(checkpoint))
         model = cls(**checkpoint.get("hyper_parameters", {}) | arguments | overrides)
         return model.restore(checkpoint, strict).to(map_location or "cpu").eval()
 
@@ -370,6 +365,8 @@ class GraphModule(ScoredModule):
             self.build(GraphSpec(**checkpoints.description(checkpoint)["spec"]))
         if any(value.dtype is torch.float64 for value in weights.values()):
             self.double()
+        if self.task._lacks:  # the weights of a loss serve only that loss
+            weights = {name: value for name, value in weights.items() if ".criterion." not in name}
         if not strict:
             weights = {name: weights.get(name, new) for name, new in self.state_dict().items()}
         self.on_load_checkpoint(checkpoint | {"state_dict": weights})

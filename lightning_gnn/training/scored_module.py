@@ -7,9 +7,11 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lightning_gnn.encoders import Encoder
+from lightning_gnn.errors import MonitorError
 from lightning_gnn.graph import Batch
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
+from lightning_gnn.training import callbacks
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.inference import predictions, scoring
 from lightning_gnn.training.ranks import Ranks
@@ -21,6 +23,7 @@ class ScoredModule(L.LightningModule):
     encoder: Encoder
     objective: Objective
     monitor: str | None
+    monitor_mode: str | None
     scheduler: str | None
     baselines: bool
     _task: Task | None
@@ -30,6 +33,7 @@ class ScoredModule(L.LightningModule):
         self.latest: dict[str, scoring.Score] = {}
         self.test_rows: Rows | None = None
         self.predicts_embeddings = False
+        self.predicts_logits = False
         self._stage_rows: list[Rows] = []
         self._layerwise_embeddings: Any = None
 
@@ -48,20 +52,32 @@ class ScoredModule(L.LightningModule):
         """Only our own loaders are known to give each rank other items."""
         return Ranks.of(self._trainer if self._data else None)
 
-    def validation_step(self, batch: Batch, index: int) -> None:
-        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
+    @property
+    def _watch(self) -> scoring.Watch:
+        return scoring.Watch(self.monitor, self.monitor_mode)
 
-    def test_step(self, batch: Batch, index: int) -> None:
-        self._stage_rows.append(self._gather(self.objective(self.encoder, batch), batch))
+    def _rows(self, batch: Batch) -> Rows:
+        callbacks.apply_pruning_masks(self)
+        return self.objective(self.encoder, batch)
+
+    def validation_step(self, batch: Batch, index: int) -> Rows:
+        """The step's rows from all ranks, on the CPU, such as ``output``, ``y`` and ``loss``."""
+        self._stage_rows.append(self._gather(self._rows(batch), batch))
+        return dict(self._stage_rows[-1])
+
+    def test_step(self, batch: Batch, index: int) -> Rows:
+        """As ``validation_step``."""
+        return ScoredModule.validation_step(self, batch, index)
 
     def predict_step(self, batch: Batch, index: int) -> dict[str, Any]:
         """The prediction file's columns, as tensors and Arrow text. Each rank has all the rows."""
         if self.predicts_embeddings:
             rows = predictions.rows_with_embeddings(self.encoder, self.objective, batch)
         else:
-            rows = self.objective(self.encoder, batch)
+            rows = self._rows(batch)
         rows = scoring.joined([self._gather(rows, batch)])
-        return predictions.columns_of(self.task, self.objective, batch.graph, rows)
+        parts = self.task, self.objective, batch.graph
+        return predictions.columns_of(*parts, rows, logits=self.predicts_logits)
 
     def on_validation_epoch_end(self) -> None:
         fitting = self.trainer.state.fn == TrainerFn.FITTING
@@ -71,6 +87,20 @@ class ScoredModule(L.LightningModule):
             for config in self.trainer.lr_scheduler_configs:
                 if isinstance(config.scheduler, ReduceLROnPlateau):
                     config.scheduler.step(self.latest["val"].metrics["loss"])
+
+    def on_validation_end(self) -> None:
+        if "val" in self.latest:
+            self._validation_score()
+
+    def _validation_score(self) -> scoring.Score:
+        """The latest one, once subclasses and callbacks have logged their metrics too."""
+        try:
+            logged = self.trainer.callback_metrics
+            self.latest["val"] = self._watch.with_logged(self.latest["val"], self.objective, logged)
+        except MonitorError:
+            if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
+                raise
+        return self.latest["val"]
 
     def on_test_epoch_end(self) -> None:
         self._score("test", calibrate=False)
@@ -94,7 +124,7 @@ class ScoredModule(L.LightningModule):
         if not parts:
             return
         rows = scoring.joined(parts)
-        score = scoring.score(self.objective, rows, self.monitor, calibrate)
+        score = scoring.score(self.objective, rows, self._watch, calibrate)
         if self.baselines and not calibrate and (data := self._data):
             stage = data.split.stages[stage_name]
             score.metrics.update(stage.cached("references", lambda: data.task.references(stage)))

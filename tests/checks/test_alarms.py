@@ -91,7 +91,7 @@ def test_the_checks_of_a_sound_run_pass_and_do_not_merely_skip():
         trial(task="link"),
         trial(data=graph(timed=True), task="link"),
     ]
-    for name in CHECKS:
+    for name in CHECKS.keys() - {"reading", "future_features"}:  # see tests/datasets/tables
         assert any(outcome(name, run).status == "pass" for run in runs), name
 
 

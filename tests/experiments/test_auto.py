@@ -158,7 +158,7 @@ def test_a_plugins_encoder_can_join(no_search, monkeypatch):
 
 
 def test_a_setting_leaves_the_users_task_options_alone():
-    setting = Setting("s", task={"readout": "sum", "loss": "bpr"})
+    setting = Setting("s", task={"readout": "sum", "scorer": "mlp"})
     assert setting.make_task(GraphTask()).readout.plugin_name() == "sum"
     assert setting.make_task(GraphTask("max")).readout.plugin_name() == "max"
     assert setting.make_task(LinkTask(loss="softmax")).loss == "softmax"

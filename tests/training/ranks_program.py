@@ -9,6 +9,7 @@ from pathlib import Path
 import lightning as L
 import torch
 from torch import nn
+from torchmetrics import MatthewsCorrCoef
 
 from lightning_gnn import Graph, GraphDataModule, GraphModule, run
 from lightning_gnn.datasets import Dataset, SyntheticDataset
@@ -21,7 +22,7 @@ from lightning_gnn.samplers import (
     SubgraphSampler,
     TemporalSampler,
 )
-from lightning_gnn.tasks import ContrastiveTask, GraphTask, LinkTask, MaskedTask
+from lightning_gnn.tasks import ContrastiveTask, GraphTask, LinkTask, MaskedTask, NodeTask
 from lightning_gnn.testing.base import example
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.inference import evaluation, layerwise
@@ -147,6 +148,16 @@ def without_labels():
     }
 
 
+def user_objective():
+    """A loss and metrics that are no mean over the items, scored with the same weights."""
+    loss = nn.CrossEntropyLoss(torch.tensor([1.0, 7.0]))
+    task = NodeTask(loss=loss, metrics={"mcc": MatthewsCorrCoef("binary"), "area": "AUROC"})
+    data = GraphDataModule(Noted().load(), task, SubgraphSampler("shadow", 4, fanouts=[-1, -1]))
+    torch.manual_seed(0)
+    model = GraphModule(GraphSAGE(), task).build(data.spec)
+    return L.Trainer(**STOCK).test(model, data, verbose=False)[0]
+
+
 def main():
     layerwise.CHUNK_ELEMENTS, evaluation.LOOKUP_ITEMS = 700, 2
     found = {way: eleven(way) for way in ("whole", "layerwise", "sampled")}
@@ -173,6 +184,7 @@ def main():
     data = GraphDataModule(source, sampler="neighbor", evaluation="layerwise")
     found["bf16"] = trained("bf16", GRAND(), data, precision="bf16-mixed")
     found["links"] = links()
+    found["user objective"] = user_objective()
     found |= without_labels()
     if RANK == 0:
         found["devices"] = checkpoints.read("bf16/last.ckpt")["lightning_gnn"]["origin"]["training"]

@@ -73,6 +73,14 @@ def test_evaluation_and_prediction_have_no_padding(runs, shape, way):
 
 
 @several
+def test_the_user_s_loss_and_metrics_are_those_of_one_process(runs, shape):
+    expected = runs("one")[1][0]["user objective"]
+    assert expected["test/area"] == pytest.approx(expected["test/auroc"]) and "test/mcc" in expected
+    for rank in runs(shape)[1]:
+        assert rank["user objective"] == pytest.approx(expected, abs=1e-5)
+
+
+@several
 @pytest.mark.parametrize("name", ["full", "accumulated"])
 def test_the_same_steps_give_the_weights_of_one_process(runs, shape, name):
     expected, found = runs("one")[1][0][name], runs(shape)[1][0][name]

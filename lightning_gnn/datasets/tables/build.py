@@ -159,7 +159,7 @@ def _read_bundle(reader: Reader, nodes: NodeOptions, edges: EdgeOptions) -> netw
     source = edges.edges
     if isinstance(source, Mapping | list | tuple):
         return None
-    bundle = networks.read_network(source, reader.vocabulary)
+    bundle = networks.read_network(source, reader.vocabulary, nodes.nodes is not None)
     bundle = bundle or exports.read_ogb(source, nodes.split, reader.vocabulary)
     is_also_nodes = is_path(source) and is_path(nodes.nodes) and source == nodes.nodes
     if bundle is None and (nodes.nodes is None or is_also_nodes):

@@ -18,9 +18,14 @@ MAX_NUMBERED_CLASSES = 200
 RARE_SHARE = 1 / 3
 ENOUGH_LABELS = 20
 
-_NAMES_OF_CLASSES = re.compile(r"(?i)class|categor|cluster|community|group|topic|type")
+# The last word of a column's name, where it says which of the two its numbers are.
+_NAMES_OF_CLASSES = re.compile(
+    r"(class|category|cluster|community|group|topic|type)(id|label|code)?$"
+)
+_NAMES_OF_QUANTITIES = re.compile(r"(count|sales|size|amount|total|price|quantity|^age)$")
 _NO_LABEL = re.compile(
     r"|\?+|\\n|#?n/?a|<na>|nan|nat|null|none|nil|unk|unknown|un(label+ed|defined|assigned|specified)"
+    r"|un(determined|classified|rated)|notrated"
     r"|missing|nolabel|not(labell?ed|available|known|set)|\(?blank\)?|tbd|pending"
 )
 _SENTINEL = re.compile(r"-9+|9{3,}")
@@ -31,7 +36,7 @@ _SIGNED += [("negative", "positive"), ("neg", "pos")]
 
 def is_named_for_classes(cells: Cells) -> bool:
     """Whether the column's name says that its numbers are no quantities."""
-    return bool(_NAMES_OF_CLASSES.search(cells.table.headers[cells.index].name))
+    return bool(_NAMES_OF_CLASSES.search(cells.table.headers[cells.index].normalized))
 
 
 def regression_targets(
@@ -51,7 +56,9 @@ def regression_targets(
         are_quantities = len(values) > MAX_NUMBERED_CLASSES or (numbers % 1 > 0).any()
         count = int((~np.isnan(numbers)).sum())
         if not (are_quantities or listed or is_named_for_classes(cells)):
-            are_quantities = len(values) > max(20, count / 5) and reader.rules > 1
+            is_named = _NAMES_OF_QUANTITIES.search(cells.table.headers[cells.index].normalized)
+            are_many = len(values) > (10 if is_named else max(20, count / 5))
+            are_quantities = are_many and reader.rules > 1
             if are_quantities:
                 evidence = f"{len(values):,} whole numbers in {count:,} rows"
                 reader.decide("labels", f"  the labels are quantities, not classes: {evidence}")

@@ -74,8 +74,8 @@ class TablesDataset(Dataset):
         source: The column of the edges' source nodes.
         target: The column of the edges' target nodes.
         id: The column of the node table that edges refer to.
-        label: A column, with ``a|b`` for several labels; several columns; or a file of (id, label)
-            rows, in which an id may repeat.
+        label: A column, with ``a|b`` for several labels; several columns, of any kinds; or a file
+            of (id, label) rows, in which an id may repeat.
         time: The column of the edges' times: numbers or dates. A name applies to nodes too.
         weight: The column of the edges' weights.
         relation: The column of the edges' types.

@@ -26,10 +26,13 @@ _OPTIONAL_ROLES = ("relation", "weight", "time", "split", "graph_id")
 EDGE_ROLES = (*ENDS, *_OPTIONAL_ROLES)
 # How Matrix Market, KONECT and SNAP say in a file's first comments whether it is directed.
 _COMMENTS = rb"(?i)(?:\s*[#%].*\n)*?\s*[#%]+ *"
+_DIRECTED = rb"directed(?=.* (graph|network)|\s*[:=]\s*(true|yes)|\s*\n)"
 _STATEMENTS = {
-    True: _COMMENTS + rb"(MatrixMarket .* general|asym|directed(?= graph| network|\s*\n))\b",
+    True: _COMMENTS + rb"(MatrixMarket .* general|asym|" + _DIRECTED + rb")\b",
     False: _COMMENTS + rb"(MatrixMarket .* symmetric|sym|undirected(?= graph| network|\s*\n))\b",
 }
+# The row that gives a matrix's size has been made the last comment.
+_MATRIX_SHAPE = re.compile(rb"%%MatrixMarket.*\n(?:%.*\n|\s)*% +(\d+)\s+(\d+)\s+\d+\s*\n")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +77,7 @@ def read_edges(reader: Reader, options: EdgeOptions, spaces: Spaces) -> list[Edg
         for source in as_list(sources):
             table = reader.open(source, "edges", name, [space.keys for space in spaces.values()])
             _assign_chosen(table, key, options, len(entries) == 1, has_nodes=bool(spaces))
+            _assign_matrix_market(reader, table, options, declared_types, bool(spaces))
             ends_chosen = all(map(table.has, ENDS))
             assign_ends(reader, table, key, spaces)
             assign_type_columns(reader, table, declared_types, spaces)
@@ -99,6 +103,23 @@ def _assign_chosen(
         for_this_table = isinstance(option, Mapping) or (only_entry and not maybe_for_nodes)
         required = for_this_table or role in ENDS
         table.assign(role, table.require(role, choice) if required else table.search(choice))
+
+
+def _assign_matrix_market(
+    reader: Reader, table: Table, options: EdgeOptions, types: list[str | None], has_nodes: bool
+) -> None:
+    """A matrix's values are weights. If it is not square, its rows and columns are two types."""
+    if table.first_bytes.startswith(b"%%MatrixMarket matrix array"):
+        raise InputError(f"{table.name} is a dense matrix. Save it as a sparse one.")
+    if not (shape := _MATRIX_SHAPE.match(table.first_bytes)):
+        return
+    if len(table.columns) == 3 and 2 in table.free and options.edge_features is None:
+        table.assign("weight", 2)
+    evidence = f"{table.name} has {int(shape[1])} rows and {int(shape[2])} columns."
+    is_open = shape[1] != shape[2] and not (any(types) or has_nodes)
+    if is_open and reader.applies_new_rule("ids", evidence, "Set source_type and target_type."):
+        for index, name in enumerate(("row", "column")):
+            table.headers[index] = table.headers[index]._replace(namespace=name)
 
 
 def _stated_directions(reader: Reader, table: Table, options: EdgeOptions) -> set[bool]:
@@ -127,9 +148,6 @@ def _assign_rest(reader: Reader, table: Table, key: str | int, options: EdgeOpti
         return reader.cells(table, index).text().null_count < len(table)
 
     key_is_relation = isinstance(key, str) and key not in STAGE_CODES
-    is_matrix = table.first_bytes.startswith(b"%%MatrixMarket") and table.free == [2]
-    if is_matrix and options.edge_features is None:
-        table.assign("weight", 2)
     for role in _OPTIONAL_ROLES:
         settled = for_table(getattr(options, role), key) is not None
         if not (settled or (role == "relation" and key_is_relation)):

@@ -41,8 +41,9 @@ def assign_type_columns(
         else:
             names = [word + ending for word in words for ending in _TYPE_WORDS]
         named_after_end = header_of(table, end).normalized.removesuffix("id") + "type"
+        possible = [named_after_end, *(f"{word}label" for word in words)]
         usual = table.free_named(names)
-        indices += (usual or ([] if declared[side] else table.free_named([named_after_end])))[:1]
+        indices += (usual or ([] if declared[side] else table.free_named(possible)))[:1]
         is_stated = is_stated and bool(usual)
     if len(indices) < 2 or not table.has_header:
         return
@@ -52,7 +53,7 @@ def assign_type_columns(
             remedy = (
                 "Give nodes as {type: file}."
                 if spaces
-                else "Name them in source_type and target_type."
+                else "Name them source_type and target_type."
             )
             reader.doubt("ids", f"{evidence} The id {shared!r} has two, but is one node.", remedy)
     elif reader.applies_new_rule("ids", evidence, "Leave rules out."):

@@ -21,7 +21,7 @@ _SOURCE_WORDS, _TARGET_WORDS = map(set, zip(*END_NAMES, strict=True))
 _TYPELESS_WORDS = {"id", "a", "b", "x", "y", "node", "other", *_SOURCE_WORDS, *_TARGET_WORDS}
 _TYPELESS_WORDS |= {"friend", "followed", "following", "neighbor", "neighbour", "manager"}
 _NOT_ENDS = {"id", "label"}.union(*(ROLE_NAMES[r] for r in ("relation", "weight", "time", "split")))
-_EMPTY_OR_DATE = r"^($|(19|20)\d\d$|\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4})"
+_EMPTY_OR_DATE = r"^($|(19|20)\d\d$|\d{4}-\d\d|\d\d?:\d\d(:\d\d|$| )|\d\d?[/.]\d\d?[/.]\d{4})"
 
 
 def assign_ends(reader: Reader, table: Table, key: str | int, spaces: Spaces) -> None:

@@ -1,5 +1,6 @@
 """Labels, from columns of a table or from a file of (id, label) rows."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,7 +53,7 @@ class Labels:
 
     def __str__(self) -> str:
         if self.is_regression:
-            return "numbers"
+            return "numbers" if self.y.ndim == 1 else f"{self.y.shape[1]:,} targets"
         count = len(self.classes)
         shown = ", ".join(self.classes if count <= 6 else [*self.classes[:6], "..."])
         if self.y.ndim > 1:
@@ -75,11 +76,7 @@ def from_columns(
         flags = [column for column in map(Cells.booleans, columns) if column is not None]
         if len(flags) == len(columns):
             return Labels(np.nan_to_num(np.stack(flags, 1), nan=-1).astype(np.int8), names)
-        targets = [cells.parse("number") for cells in columns]
-        for cells, values in zip(columns, targets, strict=True):
-            if not reader.declared_kind(table, cells.index):
-                doubt_sentinel(reader, cells, values)
-        return Labels(np.stack(targets, 1), names)
+        return Labels(np.stack([_one_of_several(reader, cells) for cells in columns], 1), names)
     (cells,) = columns
     kind = reader.declared_kind(table, cells.index)
     holds_lists = hasattr(cells.raw.type, "value_type")
@@ -102,6 +99,25 @@ def from_columns(
     )
     stated = bool(kind or class_order) or is_named_for_classes(cells)
     return Labels(per_cell(class_indices, codes, -1), classes, stated)
+
+
+def _one_of_several(reader: Reader, cells: Cells) -> Array:
+    """A target's numbers, or the indices of its classes, whose names go into the schema."""
+    name, kind = (
+        cells.table.headers[cells.index].name,
+        reader.declared_kind(cells.table, cells.index),
+    )
+    trained = reader.memory.training.get(f"classes of {name}")
+    if not trained and kind != "category" and (kind or cells.numbers() is not None):
+        numbers = cells.parse("number")
+        if not kind:
+            doubt_sentinel(reader, cells, numbers)
+        return numbers
+    values, codes = cells.distinct()
+    classes, indices = order_classes(reader, values, json.loads(trained or "null"), codes)
+    reader.memory.decided[f"classes of {name}"] = json.dumps(classes)
+    reader.decide("labels", f"  {name}: {Labels(indices, classes)}")
+    return per_cell(indices.astype(np.float64), codes, np.nan)
 
 
 def from_file(
@@ -160,7 +176,7 @@ def _check_other_columns(reader: Reader, table: Table, has_one_each: bool) -> No
             continue
         is_time = table.headers[index].normalized in ROLE_NAMES["time"] or holds_times(cells)
         ignore = f"list {table.title(index)} in ignore"
-        if is_time and not has_one_each:
+        if is_time and not has_one_each and reader.rules > 1:
             raise InputError(
                 f"{title} dates the labels, and some ids have other labels at other times. A node "
                 "has one label: keep one row for each id, or make each row a node with its own "

@@ -29,7 +29,7 @@ class Bundle(NamedTuple):
     directed: bool | None = None
 
 
-def read_network(source: Any, vocabulary: Vocabulary) -> Bundle | None:
+def read_network(source: Any, vocabulary: Vocabulary, has_nodes: bool) -> Bundle | None:
     """The tables of the graph that ``source`` is or names, or None if it is something else."""
     if hasattr(source, "is_multigraph"):
         return _tables(source, "the graph", vocabulary)
@@ -37,7 +37,7 @@ def read_network(source: Any, vocabulary: Vocabulary) -> Bundle | None:
         return None
     suffix = Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", str(source).lower())).suffix
     if suffix in (".mat", ".npz"):
-        return _read_matrix(existing_file(source), vocabulary)
+        return _read_matrix(existing_file(source), vocabulary, has_nodes)
     if suffix not in _FORMATS:
         return None
     path = existing_file(source)
@@ -138,7 +138,7 @@ def _tables(network: Any, name: str, vocabulary: Vocabulary) -> Bundle:
     )
 
 
-def _read_matrix(path: Path, vocabulary: Vocabulary) -> Bundle:
+def _read_matrix(path: Path, vocabulary: Vocabulary, has_nodes: bool) -> Bundle:
     """An entry is an edge from its row to its column. Ids count from 0."""
     import scipy.io
 
@@ -166,4 +166,7 @@ def _read_matrix(path: Path, vocabulary: Vocabulary) -> Bundle:
     edges = from_arrow(str(path), pa.table(columns), vocabulary)
     if unread := [name for name in contents if name not in square and not name.startswith("__")]:
         edges.facts.append(f"{', '.join(unread)} not read")
-    return Bundle(None, edges, directed=bool((coo != coo.T).nnz))
+    nodes = from_arrow(
+        f"the rows of {path.name}", pa.table({"~id": np.arange(coo.shape[0])}), vocabulary
+    )
+    return Bundle(None if has_nodes else nodes, edges, directed=bool((coo != coo.T).nnz))

@@ -1,6 +1,7 @@
 """The times of nodes and edges: their unit, their resolution, and the nodes' time column."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from lightning_gnn.graph.timescale import PER_SECOND, follow_time
 
 UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 UNITS |= {"days": "days", "years": "years"}
+_TIME_WORDS = re.compile(r"(?i)time|date|year|month|day|created|joined|signup|since|_at$|^ts?$")
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,9 @@ def assign_node_times(reader: Reader, stages: Mapping[Table, Array | None], is_o
     trained_name = reader.memory.training.get("node time")
     names = [trained_name] if trained_name else () if reader.trained else ROLE_NAMES["time"]
     columns = {table: table.free_named(names) for table in stages if table.has_header}
+    if not reader.trained and any(table.has("time") for table in reader.tables):  # of the edges
+        for table, indices in columns.items():
+            indices += [i for i in table.free if _TIME_WORDS.search(table.headers[i].name)]
     following = {
         table: index
         for table, indices in columns.items()

@@ -85,6 +85,7 @@ class GRAND(Encoder):
     """
 
     reads = frozenset({"edge_weight"})
+    compact_inputs = True
 
     def __init__(
         self,

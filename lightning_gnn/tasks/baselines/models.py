@@ -14,7 +14,8 @@ from torch import Tensor
 
 from lightning_gnn.tasks.base import Baselines, Split
 from lightning_gnn.tasks.baselines.inputs import NARROW, fit_compression, inputs_of, sample_of
-from lightning_gnn.tasks.heads import make_head
+from lightning_gnn.tasks.heads import Head
+from lightning_gnn.tasks.several import SEVERAL, labels_by_target
 
 # Larger stages are sampled.
 MAX_TRAINING_ITEMS = 20_000
@@ -28,7 +29,7 @@ MAX_OUTPUTS = 200
 MakeModel = Callable[[bool], Any]  # gives a scikit-learn classifier, or else a regressor
 
 
-def score_baselines(split: Split) -> Baselines:
+def score_baselines(split: Split, make_head: Callable[[], Head]) -> Baselines:
     """Score a constant, a model without the graph, and trees on the neighbours' aggregates."""
     targets = split.targets
     limits = {"train": MAX_TRAINING_ITEMS, "val": MAX_SCORED_ITEMS, "test": MAX_SCORED_ITEMS}
@@ -38,7 +39,7 @@ def score_baselines(split: Split) -> Baselines:
     inputs = {name: inputs_of(split.stages[name], positions[name], compress) for name in positions}
 
     trees = partial(_trees, len(y["train"]), 1 if targets["kind"] == "binary" else targets["width"])
-    constant = "mean" if targets["kind"] == "regression" else "majority"
+    constant = {"regression": "mean", SEVERAL: "constant"}.get(targets["kind"], "majority")
     models: dict[str, tuple[MakeModel | None, str]] = {constant: (None, "with_graph")}
     if targets["width"] <= MAX_OUTPUTS:
         if (x := inputs["train"].without_graph) is not None:
@@ -60,7 +61,7 @@ def score_baselines(split: Split) -> Baselines:
             for stage, output in zip(("val", "test"), outputs, strict=True)
         }
         with torch.random.fork_rng(devices=[]):
-            head = make_head(1, targets)
+            head = make_head()
         if make_model is not None:  # a threshold would turn the majority into the minority
             head.calibrate(rows["val"])
         scores[name] = {stage: head.metrics(rows[stage]) for stage in rows}
@@ -98,6 +99,12 @@ def _outputs(
     make_model: MakeModel | None, x: Any, y: Tensor, scored: list[Any], targets: dict[str, Any]
 ) -> list[Tensor]:
     """For each of ``scored``, what the task's head would give: logits or standardised values."""
+    if targets["kind"] == SEVERAL:
+        by_target = [
+            _outputs(make_model, x[known.numpy()], labels, scored, targets["parts"][name])
+            for name, known, labels in labels_by_target(targets, y)
+        ]
+        return [torch.cat(of_stage, 1) for of_stage in zip(*by_target, strict=True)]
     if y.dim() == 1:
         return _log_probabilities(make_model, x, y.numpy(), targets["width"], scored)
     columns = []

@@ -10,11 +10,14 @@ from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.tasks.base import Encode, Objective, Rows, Split
 from lightning_gnn.tasks.graph import collection
 from lightning_gnn.tasks.graph.readouts import Readout
-from lightning_gnn.tasks.heads import Head, MultiLabelHead, make_head
+from lightning_gnn.tasks.heads import Head, MultiLabelHead
 from lightning_gnn.tasks.labels import Labels
+from lightning_gnn.tasks.losses import Loss
+from lightning_gnn.tasks.several import Targets
 from lightning_gnn.tasks.splits import MASKS, STAGES, by_fractions
 from lightning_gnn.tasks.supervised import ItemSplit, SupervisedTask
 from lightning_gnn.tasks.thresholds import ThresholdOptions
+from lightning_gnn.tasks.user_metrics import Metrics
 
 DEFAULT_FOLDS = 10
 
@@ -48,6 +51,13 @@ class GraphTask(SupervisedTask):
         min_precision: Instead, choose on validation the threshold with the best recall at this
             precision.
         min_recall: Instead, choose the threshold with the best precision at this recall.
+        head: ``none`` takes the readout's output as the logits, or as the predicted numbers.
+        loss: In place of the built-in one: a loss of ``torch.nn``, a function ``(output, y)``, or a
+            name such as ``huber``. It gets logits, or numbers in the labels' unit.
+        metrics: More metrics: torchmetrics objects, functions ``(probabilities, y)``, or names
+            such as ``mcc``; in a list, or in a dictionary by name.
+        targets: Several targets at once: label columns or attributes. A dictionary gives each a
+            weight, or its own ``weight``, ``kind``, ``loss``, ``metrics`` and ``class_weights``.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -76,8 +86,13 @@ class GraphTask(SupervisedTask):
         threshold: Literal["auto", "f1", "argmax"] | float = "auto",
         min_precision: float | None = None,
         min_recall: float | None = None,
+        head: Literal["linear", "none"] = "linear",
+        loss: Loss | None = None,
+        metrics: Metrics | None = None,
+        targets: Targets | None = None,
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
+        self._set_objective(head, loss, metrics, targets)
         self._thresholds = ThresholdOptions(threshold, min_precision, min_recall)
         if folds is not None:
             check_count("folds", folds, 3, most=MAX_DEPTH)
@@ -89,7 +104,8 @@ class GraphTask(SupervisedTask):
 
         Where the graphs have none, the nodes' count, if all nodes of each graph agree.
         """
-        return graph.cached("graph_labels", lambda: _labels_and_masks(graph))
+        attributes = graph.cached("graph_labels", lambda: _labels_and_masks(graph))
+        return {n: v for n, v in graph.graph_attrs.items() if n in self._targets} | attributes
 
     def of_graphs(self, graph: Graph) -> bool:
         """Return true, or raise ``InputError`` if the data is not a collection of graphs."""
@@ -99,7 +115,7 @@ class GraphTask(SupervisedTask):
     def split(self, graph: Graph) -> Split:
         """Split the labelled graphs. Each stage's message graph holds only its own graphs."""
         self.of_graphs(graph)
-        if "y" not in self.attributes(graph):
+        if not self._has_labels(graph):
             raise InputError(
                 "The task graph needs a label y for each graph, but the data has none. Set the "
                 "dataset's label; for tables, also graphs: a table of graph ids and labels."
@@ -128,7 +144,7 @@ class GraphTask(SupervisedTask):
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """Make the readout, and a linear head for the kind of label."""
         readout = self.readout.built(width)
-        head = make_head(readout.out_dim, self._thresholds.for_head(spec.targets))
+        head = self._make_head(readout.out_dim, spec.targets)
         return GraphObjective(readout, head)
 
     def _sort_by_id(self, graph: Graph, items: Tensor) -> Tensor:
@@ -164,7 +180,7 @@ class GraphObjective(Objective):
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
         return self.readout(
-            vectors.to(self.head.head.weight.dtype), collection.seeds_by_graph(batch)
+            vectors.to(self.head._precision.dtype), collection.seeds_by_graph(batch)
         )
 
     def forward(self, encoder: Encode, batch: Batch) -> Rows:
@@ -174,6 +190,15 @@ class GraphObjective(Objective):
 
     def metrics(self, rows: Rows) -> dict[str, float]:
         return self.head.metrics(rows)
+
+    def higher_is_better(self, metric: str) -> bool | None:
+        return self.head.higher_is_better(metric)
+
+    def _stage_loss(self, rows: Rows) -> float:
+        return self.head._stage_loss(rows)
+
+    def _logits(self, rows: Rows) -> dict[str, Tensor]:
+        return self.head._logits(rows)
 
     def outcomes(self, rows: Rows) -> Rows:
         return self.head.outcomes(rows)

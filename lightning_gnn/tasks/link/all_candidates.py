@@ -93,7 +93,7 @@ def _chunks(
         for rows in rows_of_kind.split(size):
             time = None if table.cutoff is None else table.cutoff.cpu().expand(len(rows), 1)
             pairs = scorer.context(graph, Pairs(rows[:, :1], candidates[None], rows[:, 1:2], time))
-            scores = scorer(embeddings, _to_device(pairs, embeddings.device))
+            scores = scorer(embeddings, to_device(pairs, embeddings.device))
             if not torch.stack(torch.aminmax(scores)).isfinite().all():
                 raise InputError(
                     "A link's score is NaN or infinite, so training has diverged. Lower the "
@@ -110,7 +110,8 @@ def _rows_within(rows: Tensor, start: int, count: int) -> slice:
     return slice(*torch.searchsorted(rows, rows.new_tensor([start, start + count])).tolist())
 
 
-def _to_device(pairs: Pairs, device: torch.device) -> Pairs:
+def to_device(pairs: Pairs, device: torch.device) -> Pairs:
+    """The pairs where a scorer's ``forward`` needs them."""
     tensors = {
         name: placed(values, device)
         for name, values in vars(pairs).items()

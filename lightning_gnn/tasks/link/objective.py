@@ -23,6 +23,8 @@ from lightning_gnn.tasks.link.records import (
     read_step,
 )
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer
+from lightning_gnn.tasks.losses import Criterion
+from lightning_gnn.tasks.user_metrics import UserMetrics
 
 # The most numbers in the embeddings of the pairs that evaluation scores at once.
 CHUNK_ELEMENTS = 1 << 24
@@ -54,17 +56,24 @@ class LinkObjective(Objective):
 
     Args:
         scorer: With its weights made.
-        loss: A key of ``LOSSES``.
+        loss: A key of ``LOSSES``, or the user's loss.
         hardest: Training keeps so many of each query's negatives, the best scored. None keeps all.
         monitor: The metric that chooses the best epoch.
+        metrics: The user's metrics.
     """
 
     _precision: Tensor  # empty; its dtype follows the module's, even if the scorer has no weights
 
-    def __init__(self, scorer: Scorer, loss: str, hardest: int | None, monitor: str) -> None:
+    def __init__(
+        self, scorer: Scorer, loss: Any, hardest: int | None, monitor: str, metrics: Any = None
+    ) -> None:
         super().__init__()
         self.scorer = scorer
-        self.loss = loss
+        is_built_in = isinstance(loss, str) and loss in LOSSES
+        self.loss = loss if is_built_in else ""
+        self.criterion = None if is_built_in else Criterion(loss)
+        self.user_metrics = UserMetrics(metrics, "binary", 2)
+        self._directions = self.user_metrics.directions
         self.hardest = hardest
         self.monitors = (monitor, "auroc")
         self.register_buffer("_precision", torch.empty(0), persistent=False)
@@ -94,7 +103,16 @@ class LinkObjective(Objective):
         if hardest is not None:
             kept = negatives.detach().masked_fill(~valid, -torch.inf).topk(hardest).indices
             negatives, valid = negatives.gather(2, kept), valid.gather(2, kept)
-        return rows | {"loss": LOSSES[self.loss](positive, negatives, valid).mean(1)}
+        loss = LOSSES[self.loss] if self.criterion is None else self.criterion.of_pairs
+        return rows | {"loss": loss(positive, negatives, valid).mean(1)}
+
+    def _stage_loss(self, rows: Rows) -> float:
+        if self.criterion is not None:  # it need not be a mean over the links
+            with torch.no_grad():
+                rows = self._with_loss(
+                    {k: rows[k].to(self._precision.device) for k in ("output", "valid")}
+                )
+        return super()._stage_loss(rows)
 
     def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
         raise InputError(
@@ -103,7 +121,12 @@ class LinkObjective(Objective):
         )
 
     def metrics(self, rows: Rows) -> dict[str, float]:
-        return ranking.link_metrics(rows)
+        scores = ranking.link_metrics(rows)
+        if self.user_metrics.metrics:
+            query, column = rows["valid"].flatten(0, 1).nonzero().t()
+            probabilities = rows["output"][rows["valid"]].double().sigmoid()
+            scores |= self.user_metrics(probabilities, (column == 0).long(), indexes=query)
+        return scores
 
     def outcomes(self, rows: Rows) -> Rows:
         return {"rank": ranking.ranks_of(rows)}

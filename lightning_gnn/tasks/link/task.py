@@ -11,7 +11,7 @@ from lightning_gnn._cpu.jit import array
 from lightning_gnn._support.files import local_path
 from lightning_gnn.errors import MAX_DRAWS, InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
-from lightning_gnn.tasks import splits
+from lightning_gnn.tasks import losses, splits, user_metrics
 from lightning_gnn.tasks.base import Baselines, Objective, Rows, Split, Task
 from lightning_gnn.tasks.link import prediction, protocol, steps, user_ids
 from lightning_gnn.tasks.link.baseline_scores import baseline_metrics
@@ -25,6 +25,8 @@ from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective
 from lightning_gnn.tasks.link.records import TrainingStep, flatten
 from lightning_gnn.tasks.link.scorers.base import Scorer
 from lightning_gnn.tasks.link.stage import LinkStage
+from lightning_gnn.tasks.losses import Loss
+from lightning_gnn.tasks.user_metrics import Metrics
 
 REGION_SHARE = 0.3
 _EVALUATION_OPTIONS = {
@@ -34,6 +36,7 @@ _EVALUATION_OPTIONS = {
     "rank_against",
     "hits_at",
     "recall_at",
+    "metrics",
 }
 
 
@@ -54,7 +57,8 @@ class LinkTask(Task):
     Args:
         scorer: Scores a pair of nodes. By default ``history`` for events, ``distmult`` for several
             relations, else ``dot``.
-        loss: Binary cross-entropy, Bayesian personalised ranking, or sampled softmax.
+        loss: Binary cross-entropy, Bayesian personalised ranking, or sampled softmax. Or a loss
+            of ``(logits, labels)`` as ``NodeTask`` takes it, or ``torch.nn.MarginRankingLoss``.
         negatives: The negative sampler of training.
         num_negatives: The number of negatives for each link in training.
         eval_negatives: The negative sampler of evaluation, which draws once, from ``split_seed``.
@@ -85,6 +89,8 @@ class LinkTask(Task):
         region_share: The share of a region's links that a step trains on, under the samplers
             ``full``, ``cluster`` and ``subgraph``. By default 0.3, or all if none is hidden.
         val_messages: On a static graph, let validation edges pass messages in the test.
+        metrics: More metrics of two classes, as ``NodeTask`` takes them, over the links and their
+            sampled negatives. Those of retrieval get a query for each link.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -94,10 +100,12 @@ class LinkTask(Task):
         {'train': 85, 'val': 5, 'test': 10}
     """
 
+    _dispensable = frozenset({"loss", "metrics"})
+
     def __init__(
         self,
         scorer: Scorer | str | None = None,
-        loss: Literal["bce", "bpr", "softmax"] = "bce",
+        loss: Loss = "bce",
         *,
         negatives: NegativeSampler | str = "uniform",
         num_negatives: int = 1,
@@ -118,8 +126,11 @@ class LinkTask(Task):
         hide_targets: bool = True,
         region_share: float | None = None,
         val_messages: bool = False,
+        metrics: Metrics | None = None,
     ) -> None:
-        check_choice("loss", loss, LOSSES)
+        if not (isinstance(loss, str) and loss in LOSSES):
+            losses.resolved(loss, also=list(LOSSES))
+        self._metrics = user_metrics.by_name(metrics)
         check_choice("split", split, ("auto", "random", "time", "per_source", "given"))
         check_choice("rank_against", rank_against, ("own", "shared", "all", None))
         check_count("num_negatives", num_negatives, most=MAX_DRAWS)
@@ -293,7 +304,7 @@ class LinkTask(Task):
             scorer = copy.deepcopy(self.scorer)
         scorer.make_weights(width, 2 * max(1, spec.num_relations), not spec.targets["directed"])
         hardest = self.num_negatives if self.negatives.pool > 1 else None
-        return LinkObjective(scorer, self.loss, hardest, spec.targets["monitor"])
+        return LinkObjective(scorer, self.loss, hardest, spec.targets["monitor"], self._metrics)
 
     def references(self, stage: Stage) -> dict[str, float]:
         """The baseline's metrics, and the share of links with an end that has no training edge."""

@@ -58,7 +58,7 @@ def read_pairs(links: Links, pairs: Any, what: str) -> Edges:
             )
     elif links.timed:
         time = timeline.cutoffs(links.graph, torch.from_numpy(table["time"].copy()))
-        compared = {f"the times of the {label}": time, "the data's": links.edges.time}
+        compared = {f"the times of the {label}": time, "the times of the data": links.edges.time}
         timescale.report(timescale.unit_conflict(compared))
         timescale.report(timeline.rounding_conflict(links.graph, time))
         if not (time % 1).any() or links.edges.time.dtype.kind == "f":

@@ -20,8 +20,9 @@ SCALE = 4
 
 def label_rows(labels: Labels, train: Tensor) -> Tensor:
     """``[training nodes, width]`` one-hot classes, or flags with 0 for a missing one."""
-    if labels.kind == "regression":
-        raise InputError("label_hops is for classes, and the labels are numbers. Leave it out.")
+    if labels.kind in ("regression", "several"):
+        what = "numbers" if labels.kind == "regression" else "several targets"
+        raise InputError(f"label_hops is for classes, and the labels are {what}. Leave it out.")
     y = labels.values[train]
     return (functional.one_hot(y, labels.width) if labels.has_classes else y.clamp(min=0)).double()
 

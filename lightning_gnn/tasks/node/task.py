@@ -13,12 +13,14 @@ from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.timescale import follow_time
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, targets_at
-from lightning_gnn.tasks.heads import make_head
 from lightning_gnn.tasks.labels import Labels
+from lightning_gnn.tasks.losses import Loss
 from lightning_gnn.tasks.node.neighbor_labels import label_rows, neighbor_labels
+from lightning_gnn.tasks.several import Targets
 from lightning_gnn.tasks.splits import STAGES
 from lightning_gnn.tasks.supervised import ItemSplit, SupervisedTask
 from lightning_gnn.tasks.thresholds import ThresholdOptions
+from lightning_gnn.tasks.user_metrics import Metrics
 
 
 class NodeTask(SupervisedTask):
@@ -61,6 +63,13 @@ class NodeTask(SupervisedTask):
             there are none, unless ``auto`` finds that they help.
         as_of_time: Under a given split, predict each node from the edges before its ``node_time``.
             By default that is done if the stages follow each other in time.
+        head: ``none`` takes the encoder's output as the logits, or as the predicted numbers.
+        loss: In place of the built-in one: a loss of ``torch.nn``, a function ``(output, y)``, or a
+            name such as ``huber``. It gets logits, or numbers in the labels' unit.
+        metrics: More metrics: torchmetrics objects, functions ``(probabilities, y)``, or names
+            such as ``mcc``; in a list, or in a dictionary by name.
+        targets: Several targets at once: label columns or attributes. A dictionary gives each a
+            weight, or its own ``weight``, ``kind``, ``loss``, ``metrics`` and ``class_weights``.
 
     Example:
         >>> import torch
@@ -97,8 +106,13 @@ class NodeTask(SupervisedTask):
         min_recall: float | None = None,
         label_hops: Literal[0, 1, 2] | None = None,
         as_of_time: bool | None = None,
+        head: Literal["linear", "none"] = "linear",
+        loss: Loss | None = None,
+        metrics: Metrics | None = None,
+        targets: Targets | None = None,
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
+        self._set_objective(head, loss, metrics, targets)
         self._thresholds = ThresholdOptions(threshold, min_precision, min_recall)
         if train_per_class is not None:
             check_count("train_per_class", train_per_class)
@@ -112,6 +126,8 @@ class NodeTask(SupervisedTask):
                 f"With split={split!r}, label_hops would show labels that are not known yet. "
                 "Leave it out."
             )
+        if label_hops and head == "none":
+            raise InputError("label_hops feeds the head, and head='none' has none. Leave one out.")
         if split == "time" and as_of_time is False:
             raise InputError(
                 "split='time' predicts each node as of its time. Leave as_of_time out."
@@ -131,7 +147,7 @@ class NodeTask(SupervisedTask):
 
     def split(self, graph: Graph) -> Split:
         """Split the labelled nodes. An inductive or temporal split also shrinks the graphs."""
-        if "y" not in graph.node_attrs:
+        if not self._has_labels(graph):
             instead = "one label for each graph" if "y" in graph.graph_attrs else "no labels"
             raise InputError(
                 f"The task node needs a label y for each node, but the data has {instead}. "
@@ -228,7 +244,7 @@ class NodeTask(SupervisedTask):
     def objective(self, spec: GraphSpec, width: int) -> Objective:
         """Make a linear head with the loss and metrics for the kind of label."""
         width += (self.label_hops or 0) * spec.targets.get("width", 0)
-        return make_head(width, self._thresholds.for_head(spec.targets))
+        return self._make_head(width, spec.targets)
 
     def _label_inputs(
         self, graph: Graph, labels: Labels, train: Tensor

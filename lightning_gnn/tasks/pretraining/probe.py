@@ -10,7 +10,8 @@ from torch import Tensor
 from lightning_gnn.graph import Graph, Stage
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.tasks.graph.collection import graph_stage
-from lightning_gnn.tasks.heads import Head, make_head
+from lightning_gnn.tasks.heads import Head
+from lightning_gnn.tasks.several import head_for
 
 # The weight decays that validation chooses among, for embeddings with a mean length of 1.
 DECAYS = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4)
@@ -58,7 +59,7 @@ def fit_probe(rows: Rows, targets: dict[str, Any]) -> tuple[dict[str, float], Ro
         embeddings, y, part = (rows[name].clone() for name in ("output", "y", "part"))
         is_train, is_val, is_scored = part == 0, part == 1, part == part.max()
         embeddings = standardize(embeddings.float(), is_train)
-        probe = make_head(embeddings.shape[1], targets)
+        probe = head_for(embeddings.shape[1], targets)
         for parameter in probe.parameters():
             torch.nn.init.zeros_(parameter)
         candidates = []
@@ -70,7 +71,7 @@ def fit_probe(rows: Rows, targets: dict[str, Any]) -> tuple[dict[str, float], Ro
             probe.calibrate(val)
             val_metrics = _metrics(probe, val)
             monitor = next(name for name in (*probe.monitors, "loss") if name in val_metrics)
-            sign = -1 if monitor in probe.minimized else 1
+            sign = 1 if probe.higher_is_better(monitor) else -1
             outcomes = probe.outcomes(scored) | {"item": is_scored.nonzero()[:, 0]}
             candidates.append((sign * val_metrics[monitor], _metrics(probe, scored), outcomes))
     return max(candidates, key=lambda candidate: candidate[0])[1:]

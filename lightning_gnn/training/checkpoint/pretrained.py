@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError
@@ -9,7 +10,7 @@ from lightning_gnn.graph import GraphSpec
 from lightning_gnn.training.checkpoint import checkpoints
 
 
-def pretrained_encoder(path: str, replacement: Encoder | str | None) -> Encoder:
+def pretrained_encoder(path: str, replacement: Any) -> Encoder:
     """The checkpoint's encoder, or its weights in a ``replacement`` that has other options."""
     checkpoint = checkpoints.read(path)
     stored = checkpoint[checkpoints.KEY]

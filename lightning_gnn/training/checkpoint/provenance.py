@@ -70,7 +70,7 @@ def check_options(stored: dict[str, Any], current: dict[str, Any], resuming: boo
                 f"{current[name]['class_path']}. Use that {name}, or start a new run."
             )
     may_change = {"encoder", "diagnostics", "baselines"} | (
-        set() if resuming else {"task", "monitor"}
+        set() if resuming else {"task", "monitor", "monitor_mode"}
     )
     for name in stored.keys() - may_change:
         if not agrees(stored[name], current[name]):
@@ -82,7 +82,7 @@ def check_options(stored: dict[str, Any], current: dict[str, Any], resuming: boo
     changes = ", ".join(
         f"{name}={options.get(name)!r} (was {value!r})"
         for name, value in stored["encoder"]["init_args"].items()
-        if value != options.get(name)
+        if value != options.get(name) and name not in current["encoder"].get("unstored", ())
     )
     if changes:
         warn(f"The encoder runs with other options than it was trained with: {changes}.")

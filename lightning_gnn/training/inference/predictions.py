@@ -40,11 +40,14 @@ def rows_with_embeddings(encoder: Encoder, objective: Objective, batch: Batch) -
     return rows | {"embedding": embeddings.to(torch.promote_types(embeddings.dtype, torch.float32))}
 
 
-def columns_of(task: Task, objective: Objective, graph: Graph, rows: Rows) -> dict[str, Any]:
+def columns_of(
+    task: Task, objective: Objective, graph: Graph, rows: Rows, logits: bool = False
+) -> dict[str, Any]:
     """The columns of the prediction file. A row that is marked ``missing`` has only its id."""
     dimensions = rows["embedding"].unbind(1) if "embedding" in rows else ()
     embedding_columns = {f"embedding_{i}": values for i, values in enumerate(dimensions)}
-    columns = objective.predictions(rows) | embedding_columns
+    columns = objective.predictions(rows) | (objective._logits(rows) if logits else {})
+    columns |= embedding_columns
     if "missing" in rows and rows["missing"].any():
         index_or_null = pa.array(np.arange(len(rows["missing"])), mask=rows["missing"].numpy())
         table = as_table(columns).take(index_or_null)
@@ -91,6 +94,7 @@ class PredictionWriter(L.Callback):
     Args:
         path: A file name that ends in ``.csv`` or ``.parquet``.
         embeddings: Add the encoder's embeddings, as the columns ``embedding_0`` and so on.
+        logits: Add a classifier's logits, as the columns ``logit_NAME``.
 
     Attributes:
         count: The number of rows written.
@@ -100,9 +104,10 @@ class PredictionWriter(L.Callback):
         >>> L.Trainer(callbacks=[writer]).predict(model, data)  # doctest: +SKIP
     """
 
-    def __init__(self, path: str | Path, embeddings: bool = False) -> None:
+    def __init__(self, path: str | Path, embeddings: bool = False, logits: bool = False) -> None:
         self.path = local_path(path)
         self.embeddings = embeddings
+        self.logits = logits
         self.count = 0
         if self.path.suffix.lower() not in (".csv", ".parquet") or self.path.is_dir():
             raise InputError(
@@ -119,7 +124,7 @@ class PredictionWriter(L.Callback):
     def on_predict_start(self, trainer: L.Trainer, module: Any) -> None:
         self.count = 0
         self._writer = None
-        module.predicts_embeddings = self.embeddings
+        module.predicts_embeddings, module.predicts_logits = self.embeddings, self.logits
 
     def on_predict_batch_end(  # type: ignore[override]
         self, trainer: L.Trainer, module: Any, columns: dict[str, Any], *args: Any
@@ -155,7 +160,7 @@ class PredictionWriter(L.Callback):
 
     def _close(self, module: Any, error: BaseException | None) -> None:
         """Keep the file, or after an error discard it."""
-        module.predicts_embeddings = False
+        module.predicts_embeddings = module.predicts_logits = False
         self._writer = None
         if error is None:
             self._files.close()

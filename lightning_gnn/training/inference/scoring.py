@@ -1,6 +1,6 @@
 """The metrics of a whole stage, and the choices that are made by them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,12 +22,58 @@ class Score:
     Attributes:
         metrics: By name, with ``loss``.
         monitor: The name of the metric that chooses the best epoch.
-        rank: A sort key that is greater for a better score. The loss breaks ties.
+        minimized: Whether that metric is better when it is lower.
     """
 
     metrics: dict[str, float]
     monitor: str
-    rank: list[float]
+    minimized: bool
+
+    @property
+    def rank(self) -> list[float]:
+        """A sort key that is greater for a better score. The loss breaks ties."""
+        return [(-1 if self.minimized else 1) * self.metrics[self.monitor], -self.metrics["loss"]]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The options ``monitor`` and ``monitor_mode`` of ``GraphModule``."""
+
+    monitor: str | None = None
+    mode: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The metric without its stage, or "" for the task's main one."""
+        return (self.monitor or "").removeprefix("val/")
+
+    def minimizes(self, objective: Objective, metric: str) -> bool:
+        """The direction of the metric that chooses the best epoch, which must be known."""
+        if self.mode is not None and metric == self.name:
+            return self.mode == "min"
+        if (higher_is_better := objective.higher_is_better(metric)) is None:
+            raise MonitorError(
+                f"monitor={metric!r} does not say whether higher or lower is better. Set "
+                "monitor_mode to 'max' or 'min', or give the metric higher_is_better."
+            )
+        return not higher_is_better
+
+    def with_logged(self, score: Score, objective: Objective, logged: Mapping[str, Any]) -> Score:
+        """The score under the monitor, which may be among what others have ``logged``."""
+        if self.name in ("", score.monitor):
+            return score
+        for key in (f"val/{self.name}", self.name):
+            if key in logged and not key.startswith("train"):
+                value = float(logged[key])
+                check_finite(torch.tensor(value), f"metric {key}")
+                minimized = self.minimizes(objective, self.name)
+                return Score(score.metrics | {self.name: value}, self.name, minimized)
+        names = [*score.metrics, *(key.removeprefix("val/") for key in logged)]
+        names = [name for name in dict.fromkeys(names) if not name.startswith("train")]
+        raise MonitorError(
+            f"monitor={self.monitor!r} is not among the validation metrics."
+            f"{suggest(self.name, names)} Use one of {', '.join(names)}."
+        )
 
 
 class Tally:
@@ -75,33 +121,26 @@ def joined(parts: list[Rows]) -> Rows:
     return rows
 
 
-def score(objective: Objective, rows: Rows, monitor: str | None, calibrate: bool) -> Score:
+def score(objective: Objective, rows: Rows, watch: Watch, calibrate: bool) -> Score:
     """Score a stage from the joined rows of all its batches.
 
     With ``calibrate`` these are validation rows during a fit, so the objective may choose settings
-    such as a threshold on them, and ``monitor`` must be among their metrics.
+    such as a threshold on them. A monitor that is not among the metrics is left to ``with_logged``.
     """
     if calibrate:
         objective.calibrate(rows)
     metrics = objective.metrics(rows)
     if "loss" in rows:  # a linear probe reports its own
-        metrics["loss"] = float(rows["loss"].double().mean())
-    requested = (monitor or "").removeprefix("val/")
-    if calibrate and requested and requested not in metrics:
-        raise MonitorError(
-            f"monitor={monitor!r} is not among the validation metrics."
-            f"{suggest(requested, metrics)} Use one of {', '.join(metrics)}."
-        )
-    monitored = next(name for name in (requested, *objective.monitors, "loss") if name in metrics)
-    sign = -1 if monitored in objective.minimized else 1
-    return Score(metrics, monitored, [sign * metrics[monitored], -metrics["loss"]])
+        metrics["loss"] = objective._stage_loss(rows)
+    monitored = next(name for name in (watch.name, *objective.monitors, "loss") if name in metrics)
+    return Score(metrics, monitored, watch.minimizes(objective, monitored))
 
 
 @torch.no_grad()
 def adopt_best_alternative(
     encoder: Encoder,
     objective: Objective,
-    monitor: str | None,
+    watch: Watch,
     batches: Iterable[Batch],
     ranks: Ranks,
 ) -> bool:
@@ -114,7 +153,7 @@ def adopt_best_alternative(
         if not parts:
             return False
     rows_of = {setting: joined(parts[setting]) for setting in parts}
-    best = max(rows_of, key=lambda setting: score(objective, rows_of[setting], monitor, True).rank)
+    best = max(rows_of, key=lambda setting: score(objective, rows_of[setting], watch, True).rank)
     encoder.adopt(best)
     objective.calibrate(rows_of[best])
     return True

@@ -43,7 +43,7 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
         warn_of_outliers(graph.features, graph.schema.columns)
         warn_of_outliers(graph.edge_attrs.get("edge_attr"), graph.schema.edge_columns)
     if trained_spec.targets:  # unlike a pretrained encoder, a model has a task
-        graph = _with_conventions(graph, trained_spec)
+        graph = with_conventions(graph, Conventions(trained_spec.cutoffs, trained_spec.rules))
     classes = trained_spec.targets.get("classes")
     if not (labelled and classes):
         return graph
@@ -54,13 +54,12 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
     return align.with_classes(graph, classes, kind == "multilabel")
 
 
-def _with_conventions(graph: Graph, trained_spec: GraphSpec) -> Graph:
+def with_conventions(graph: Graph, conventions: Conventions) -> Graph:
     """A model goes on using its data as it did in training, whatever today's rules say."""
-    if trained_spec.rules == 1 and any(decision.topic == "split" for decision in graph.decisions):
+    if conventions.rules == 1 and any(decision.topic == "split" for decision in graph.decisions):
         no_masks = dict.fromkeys(MASKS)  # version 1 did not ask a dataset for its split
         graph = graph.replace(node_attrs=no_masks, graph_attrs=no_masks)
-    conventions = Conventions(trained_spec.cutoffs, trained_spec.rules)
-    if timeline.has_times(graph) or trained_spec.rules != RULES:
+    if timeline.has_times(graph) or conventions.rules != RULES:
         cache = graph.remembered(*_STORED)
         graph = copy.copy(graph)
         graph.remember(**cache)

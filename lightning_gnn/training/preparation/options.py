@@ -21,6 +21,7 @@ class DataOptions:
     evaluation: EvaluationOptions
     featureless: str | None
     transforms: Transforms
+    rules: int | None = None
 
     def config(self) -> dict[str, Any]:
         """The options as plain data, as ``config.yaml`` and checkpoints store them."""
@@ -35,4 +36,5 @@ class DataOptions:
             "spill_dir": self.evaluation.spill_dir,
             "featureless": self.featureless,
             "transforms": self.transforms.config(),
+            **({"rules": self.rules} if self.rules else {}),
         }

@@ -3,6 +3,7 @@
 from typing import Any
 
 from lightning_gnn.encoders import Encoder
+from lightning_gnn.encoders.pyg_layers import only_averages
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, Stage
 from lightning_gnn.samplers import (
@@ -98,7 +99,7 @@ def prepare_sampler(
 def _warn_if_sampling_changes_the_output(sampler: Sampler, encoder: Encoder) -> None:
     name = encoder.plugin_name()
     same_edges_in_evaluation = sampler.whole_graph or sampler.keeps_graphs or sampler.defines_model
-    if not (same_edges_in_evaluation or encoder.corrects_sampling):
+    if not (same_edges_in_evaluation or encoder.corrects_sampling or only_averages(encoder)):
         warn(
             f"The encoder {name} ignores sampling weights and whole-graph degrees. If its layers "
             "sum or normalise by degree, sampled training and exact evaluation differ in scale. "

@@ -10,11 +10,12 @@ import lightning as L
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, GraphSpec, Stage
+from lightning_gnn.graph.decisions import Conventions
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split, Task
 from lightning_gnn.training.inference.evaluation import Evaluation, choose_evaluation
 from lightning_gnn.training.loader import EvaluationLoader, Loader
-from lightning_gnn.training.preparation import inputs, pairing, times
+from lightning_gnn.training.preparation import inputs, pairing, times, user_encoders
 from lightning_gnn.training.preparation.options import DataOptions
 from lightning_gnn.training.preparation.transforms import Transforms
 from lightning_gnn.training.ranks import Ranks
@@ -32,6 +33,8 @@ def prepare(
     if trained_spec is not None:
         transforms = transforms.with_added(json.loads(trained_spec.added_transforms or "[]"))
     graph = transforms.choose_nodes(source)
+    if options.rules == 1:
+        graph = inputs.with_conventions(graph, Conventions(rules=1))
     if trained_spec is None:
         graph = inputs.scale_by_training_rows(graph, task)
     else:
@@ -158,6 +161,7 @@ class PreparedData:
             sampler = options.sampler or pairing.default_sampler(self.graph, task, bounded_depth)
             sampler = sampler.for_depth(encoder.hops)
         timed = task.has_cutoffs(self.graph)
+        user_encoders.check_suits_task(encoder, task, self.graph, self._split)
         if timed:
             pairing.check_respects_time(sampler)
 
@@ -167,6 +171,7 @@ class PreparedData:
                     "split='test' holds nothing out, and is only for test. Leave it out."
                 )
             stage = self.split.stages["train"]
+            user_encoders.check_returns_the_seeds(encoder, stage.graph)
             sampling = pairing.prepare_sampler(sampler, encoder, task, stage, ranks, timed)
             if options.num_workers and not sampler.threadsafe:
                 warn(
@@ -194,7 +199,9 @@ class PreparedData:
 
     def evaluation_loader(self, stage: Stage, trainer: L.Trainer | None = None) -> EvaluationLoader:
         """The batches of one of ``split.stages``, or of ``predict_stage()``."""
-        return self._evaluation.loader(stage, self.task, Ranks.of(trainer), self._workers)
+        loader = self._evaluation.loader(stage, self.task, Ranks.of(trainer), self._workers)
+        limit = getattr(trainer, f"limit_{stage.name}_batches", None)
+        return replace(loader, fraction=limit) if isinstance(limit, float) and limit else loader
 
     def predict_stage(self, **query: Any) -> Stage:
         """The items to predict, for the arguments of ``GraphDataModule.ask``."""

@@ -1,9 +1,11 @@
 """Load the user's graph, and no more often than needed."""
 
+import copy
 from typing import Any
 
 from lightning_gnn.datasets import Dataset
 from lightning_gnn.graph import Graph, GraphSpec, Schema
+from lightning_gnn.graph.inputs import DIFFERENTIABLE
 from lightning_gnn.training.preparation.options import DataOptions
 
 
@@ -40,6 +42,8 @@ class SourceCache:
         else:
             loaded = dataset.load_for(Schema.parse(schema), labelled)
         graph = loaded if isinstance(loaded, Graph) else Graph.from_pyg(loaded)
+        if graph.remembered(DIFFERENTIABLE):  # in training, the inputs are constants
+            graph = copy.copy(graph)
         self.graph = graph.with_reverse_edges() if options.add_reverse_edges else graph
         self._loaded_for = request
         self._has_labels = labelled or schema is None

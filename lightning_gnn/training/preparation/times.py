@@ -20,10 +20,13 @@ def check_like_training(graph: Graph, trained_spec: GraphSpec) -> None:
     """Refuse data without the times that a model was trained with, or in another unit."""
     if not trained_spec.cutoffs:
         return
-    if not timeline.has_times(graph):
+    lacks_edge_times = (
+        '"edge_time"' in trained_spec.attributes and "edge_time" not in graph.edge_attrs
+    )
+    if lacks_edge_times or not timeline.has_times(graph):
         raise InputError(
             "The model was trained on the edges before each item's time, and this data has no "
-            "times. Give it edge_time; for tables, set --data.dataset.time."
+            "times for them. Give it edge_time; for tables, set --data.dataset.time."
         )
     if trained_spec.time_scale and (current := scale_text(graph)):
         scales: dict[str, Any] = {"the times of training": trained_spec.time_scale}

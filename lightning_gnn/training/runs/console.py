@@ -15,6 +15,7 @@ from rich.table import Table
 
 from lightning_gnn._support.terminal import console
 from lightning_gnn.diagnostics.report import metric_table
+from lightning_gnn.encoders import ModuleEncoder
 from lightning_gnn.errors import GraphWarning, printable
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.features import SparseRows
@@ -128,7 +129,11 @@ def _describe_sampler(sampler: Sampler, facts: dict[str, Any]) -> str:
 def _describe_model(model: GraphModule, devices: str) -> str:
     assert model.spec is not None
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    text = f"{model.encoder.plugin_name()}, {parameters:,} parameters, on {devices}"
+    name = model.encoder.plugin_name()
+    if isinstance(model.encoder, ModuleEncoder):
+        depth = "unbounded depth" if model.encoder.hops is None else f"{model.encoder.hops} hops"
+        name = f"{type(model.encoder.network).__name__}, {depth}"
+    text = f"{name}, {parameters:,} parameters, on {devices}"
     if model.encoder.transductive:
         return f"{text}; transductive, with embeddings for {model.spec.featureless_nodes:,} nodes"
     return f"{text}; degrees as features" if model.spec.featureless_nodes else text
@@ -196,7 +201,8 @@ class RunProgress(ProgressBar):
             self._bar.update(self._task, completed=trainer.global_step, description=epoch)
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if self._bar is not None and (score := pl_module.latest.get("val")):
+        if self._bar is not None and "val" in pl_module.latest:
+            score = pl_module._validation_score()
             text = f" val/{score.monitor} {score.metrics[score.monitor]:.4f}"
             self._bar.update(self._task, metrics=text)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import ModelPruning, ProgressBar, StochasticWeightAveraging
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.utilities import rank_zero_only
@@ -19,6 +19,7 @@ from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError, check_count, check_range, warn
+from lightning_gnn.training.callbacks import remove_those_for_fit
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
@@ -146,7 +147,10 @@ def fitted(
     recorder, reporter = Recorder(patience, trial), Reporter()
     if not _has_limit(trainer_arguments):
         # A schedule such as the cosine needs to know the length of the run.
-        has_schedule = model._optimization().spans_the_run()
+        has_schedule = model._optimization().spans_the_run() or any(
+            isinstance(callback, StochasticWeightAveraging)
+            for callback in as_list(trainer_arguments.get("callbacks"))
+        )
         recorder.chooses_patience = patience is None and not has_schedule
         limit = {"max_epochs": FIXED_EPOCHS if has_schedule else MAX_EPOCHS}
         trainer_arguments = trainer_arguments | limit
@@ -175,25 +179,28 @@ def fitted(
         if writes_files:
             folder.check_writable(recorder.path(""))
         model.share_task(data, training=True)
-        recorder.config = settings | {"model": model.config(), "data": data.config()}
+        recorder.config = settings | {"model": model._settings(), "data": data.config()}
         if checkpoint is not None:  # config.yaml goes on naming the weights that the run began with
             training = checkpoint[checkpoints.KEY]["origin"].get("training", {})
-            recorder.config["model"]["pretrained"] = training.get("pretrained")
+            model_settings = recorder.config["model"]
+            if "pretrained" in model_settings:
+                model_settings["pretrained"] = training.get("pretrained")
+            task_settings = model_settings.get("task", {"init_args": {}})
             if checkpoint[checkpoints.KEY]["spec"].get("rules", 1) == 1:
-                keep_first_rules(
-                    recorder.config["model"]["task"], recorder.config["data"]["dataset"]
-                )
-            _keep_one_half(recorder.config["model"]["task"]["init_args"], checkpoint["state_dict"])
+                keep_first_rules(task_settings, recorder.config["data"])
+            _keep_one_half(task_settings["init_args"], checkpoint["state_dict"])
         with supervising(trainer):
             trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
+        remove_those_for_fit(trainer)
         best_epoch = _restore_best(trainer, model, data, recorder.path("best.ckpt"))
         protocol = {"best_epoch": best_epoch, "seed": seed}
         yield Fitted(trainer, recorder.folder, protocol, recorder.config)
 
 
-def keep_first_rules(task: Any, dataset: Any) -> None:
+def keep_first_rules(task: Any, data: Any) -> None:
     """Set the options by which the settings of a run under version 1 of the rules repeat it."""
-    for part, option, value in ((task, "as_of_time", False), (dataset, "rules", 1)):
+    data["rules"] = data.get("rules") or 1
+    for part, option, value in ((task, "as_of_time", False), (data["dataset"], "rules", 1)):
         options = (part or {}).get("init_args") or {}
         if option in options and options[option] is None and options.get("split") != "time":
             options[option] = value
@@ -250,6 +257,12 @@ def _for_a_run(user_arguments: dict[str, Any], *callbacks: L.Callback) -> dict[s
             "A run tests its best checkpoint, so checkpointing cannot be off. Leave that "
             "option out, or use a stock Trainer's fit()."
         )
+    for callback in arguments["callbacks"]:
+        if isinstance(callback, ModelPruning) and not callback._make_pruning_permanent:
+            raise InputError(
+                "A run tests its best checkpoint, which no model could load with the masks of "
+                "pruning in it. Leave make_pruning_permanent=True."
+            )
     plugins = as_list(arguments.get("plugins"))
     if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
         plugins.append(AtomicCheckpointIO())

@@ -13,7 +13,7 @@ from lightning_gnn._support import clock
 from lightning_gnn._support.files import replacing, writing
 from lightning_gnn._support.logs import read_log
 from lightning_gnn.errors import warn
-from lightning_gnn.training import defaults
+from lightning_gnn.training import callbacks, defaults
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.ranks import Ranks
 from lightning_gnn.training.runs.folder import write_config
@@ -127,8 +127,7 @@ class Recorder(Stoppable, Checkpoint):
         if not self.trial:
             self._stop.listen()
         self.resolve_patience(trainer)
-        chosen = pl_module.config()  # the rules have run by now
-        self.config["model"] |= {name: chosen[name] for name in pl_module._left_out}
+        self._record_what_trains(pl_module)
         pl_module.tally.sums = self._tally if trainer.is_global_zero else {}
         self._tally = {}
         if not trainer.strategy.broadcast(self.path("best.ckpt").exists()) and self.best_rank:
@@ -141,6 +140,12 @@ class Recorder(Stoppable, Checkpoint):
         write_config(self.path(""), self.config)  # only now, so a refused resume changes nothing
         rows = read_log(self.path("metrics.csv"))
         self._rows = [row for row in rows if int(row["step"]) <= trainer.global_step]
+
+    def _record_what_trains(self, model: Any) -> None:
+        """The rules and Lightning's tuners have run by now, and the optimizer has been made."""
+        fixed = {k: v for k, v in self.config["model"].items() if k in ("task", "pretrained")}
+        self.config["model"] = model._settings() | fixed
+        self.config["data"]["sampler"] = model._data.config()["sampler"]
 
     def on_train_batch_end(  # type: ignore[override]
         self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
@@ -165,6 +170,14 @@ class Recorder(Stoppable, Checkpoint):
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._stop.stop_listening()
+        if averaged := callbacks.has_finished_swa(trainer):
+            pl_module._calibrate(pl_module._data)  # type: ignore[operator]
+            self._save(trainer, "best.ckpt")
+        elif averaged is not None:
+            warn(
+                "The run ended before the averaging of StochasticWeightAveraging, so it tests its "
+                "best epoch. Leave patience out."
+            )
         if not self.trial:
             self.obey_sigterm()
 
@@ -174,7 +187,7 @@ class Recorder(Stoppable, Checkpoint):
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
             return
-        rank = trainer.strategy.broadcast(pl_module.latest["val"].rank)
+        rank = trainer.strategy.broadcast(pl_module._validation_score().rank)
         self._epoch_was_validated = True
         self.waited += 1
         if self.best_rank is None or rank > self.best_rank:

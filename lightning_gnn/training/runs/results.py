@@ -63,7 +63,11 @@ def evaluate(
     monitor = _monitor(model, metrics, stages[-1])
     # A task's own references keep their names.
     metrics |= baselines.as_metrics(scores, stages, monitor) | metrics
-    protocol = _protocol(model, data, run_protocol)
+    limits = {f"limit_{s}_batches": getattr(trainer, f"limit_{s}_batches") for s in stages}
+    limits = {name: limit for name, limit in limits.items() if repr(limit) != "1.0"}
+    protocol = _protocol(model, data, run_protocol | limits)
+    if limits:
+        remarks = [*remarks, f"The model is scored only as far as {limits}, the baselines in full."]
     result = Result(metrics, data.split.counts, protocol, out)
     if not trainer.is_global_zero:
         return result
@@ -74,8 +78,8 @@ def evaluate(
     if out is not None:
         contents = {"metrics": metrics, "counts": result.counts, "protocol": protocol}
         folder.write_result(out, contents)
-        options = model.config()
-        del options["diagnostics"], options["baselines"]
+        options = {"encoder": model.encoder.config()} | model._settings()
+        options = {k: v for k, v in options.items() if k not in ("diagnostics", "baselines")}
         diagnostics = reporting.write(out, contents, options, [data.split.summary, *notes])
         notes.append(diagnostics.get("bottleneck", ""))
         notes.append(f"Written to {out}; the report is {out / 'report.html'}")
@@ -106,9 +110,9 @@ def _baselines(trainer: L.Trainer, model: GraphModule, data: GraphDataModule) ->
 
 def _monitor(model: GraphModule, metrics: dict[str, float], stage: str) -> baselines.Monitor:
     """The metric that chose the epoch, unless that is the loss, which the baselines lack."""
-    names = (model.monitor or "").removeprefix("val/"), *model.objective.monitors
+    names = model._watch.name, *model.objective.monitors
     name = next((n for n in names if n != "loss" and f"{stage}/{n}" in metrics), "loss")
-    return baselines.Monitor(name, name in model.objective.minimized)
+    return baselines.Monitor(name, model._watch.minimizes(model.objective, name))
 
 
 def _protocol(
@@ -138,7 +142,8 @@ def _protocol(
 
 
 def _chosen_on_validation(model: GraphModule, protocol: dict[str, Any]) -> str:
-    choices = [f"epoch {protocol['best_epoch'] + 1}"] if "best_epoch" in protocol else []
+    has_best = "best_epoch" in protocol and protocol.get("averaging") != "StochasticWeightAveraging"
+    choices = [f"epoch {protocol['best_epoch'] + 1}"] if has_best else []
     for name, value in (model.encoder.protocol() | model.objective.protocol()).items():
         choices.append(f"{name.removeprefix('selected_')} {value:.4g}")
     return f"Chosen on validation: {', '.join(choices)}." if choices else ""

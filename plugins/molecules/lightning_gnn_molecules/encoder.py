@@ -30,6 +30,8 @@ class MoleculeGIN(GIN):
         ]
     }
 
+    compact_inputs = True
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
 

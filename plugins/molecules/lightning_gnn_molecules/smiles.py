@@ -47,6 +47,7 @@ class SmilesDataset(Dataset):
             train, val or test from the column ``split``, as ``auto`` does if there is one. With
             ``task``, the task splits, by default at random.
         fractions: For ``scaffold``: of training, validation and test. By default 0.8, 0.1 and 0.1.
+        rules: 1 reads as version 0.1 did: molecules as they are spelled, classes in sorted order.
 
     Example:
         >>> import pathlib, tempfile
@@ -65,6 +66,7 @@ class SmilesDataset(Dataset):
         id: str | None = None,
         split: Literal["auto", "scaffold", "column", "task"] = "auto",
         fractions: list[float] | None = None,
+        rules: Literal[1, 2] | None = None,
     ) -> None:
         if split not in ("auto", "scaffold", "column", "task"):
             raise InputError(f"split={split!r} is not known. Use auto, scaffold, column or task.")
@@ -79,7 +81,7 @@ class SmilesDataset(Dataset):
             )
         self.path = Path(path).expanduser().resolve()
         self.label, self.smiles, self.id = label, smiles, id
-        self.split, self.fractions = split, fractions
+        self.split, self.fractions, self.rules = split, fractions, rules
 
     def config(self) -> dict[str, Any]:
         """The options with an absolute path, so that a checkpoint works from any folder."""
@@ -88,7 +90,8 @@ class SmilesDataset(Dataset):
 
     def load(self) -> Graph:
         """Read all molecules into one collection."""
-        return self.load_for(replace(SCHEMA, reading=(_CANONICAL,)), labelled=True)
+        reading = () if self.rules == 1 else (_CANONICAL,)
+        return self.load_for(replace(SCHEMA, reading=reading), labelled=True)
 
     def load_for(self, schema: Schema, labelled: bool) -> Graph:
         """Read the molecules, by default with the label columns that the model was trained on."""

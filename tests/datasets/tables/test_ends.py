@@ -62,3 +62,16 @@ def test_an_id_in_two_spellings_is_named():
 def test_an_unclear_pair_of_ends_is_refused():
     with pytest.raises(InputError, match="Set source and target"):
         load("alpha,beta,gamma\na,b,c\nb,c,a\n", header=True)
+
+
+def test_a_matrix_s_values_are_weights_and_its_shape_gives_the_types():
+    banner = "%%MatrixMarket matrix coordinate real general\n%\n"
+    square = load(f"{banner}3 3 2\n1 2 0.5\n2 3 4\n")
+    assert (square.num_nodes, square.edge_attrs["edge_weight"].tolist()) == (3, [0.5, 4])
+    oblong = load(f"{banner}2 3 2\n1 2 0.5\n2 3 4\n")
+    assert (oblong.num_nodes, oblong.schema.node_types) == (4, ("column", "row"))
+
+
+def test_times_of_day_are_no_nodes():
+    text = "caller,callee,start,end\nann,bob,09:00:00,09:05:00\nbob,cy,10:00:00,10:01:00\n"
+    assert pairs(load(text, directed=True)) == [("ann", "bob"), ("bob", "cy")]

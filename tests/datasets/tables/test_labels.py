@@ -74,6 +74,9 @@ def test_the_rare_class_is_the_positive_one_and_a_model_keeps_it():
 def test_counts_are_quantities_in_a_table_and_named_in_a_tensor():
     sales = np.random.default_rng(0).integers(150, size=COUNT)
     assert tables({"sales": sales}, label="sales").spec.targets["kind"] == "regression"
+    for name in ("group_size", "sales_count"):
+        with pytest.warns(GraphWarning, match="a few whole numbers"):
+            assert tables({name: sales // 3}, label=name).spec.targets["kind"] == "regression"
     graph = Graph([[0], [1]], torch.randn(COUNT, 2), sales)
     with pytest.warns(GraphWarning) as caught:
         NodeTask().split(graph)

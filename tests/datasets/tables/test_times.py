@@ -156,3 +156,23 @@ def test_the_order_of_rows_within_a_day_changes_no_score():
 def test_a_split_by_time_names_the_column_that_could_be_the_time():
     with pytest.raises(InputError, match='time="time"'):
         tables(events(), people(), NodeTask(split="time")).prepare_for()
+
+
+def test_a_split_may_follow_a_time_column_of_any_name():
+    assert_sees_only_the_past(
+        tables(events(), with_stages(people()).rename(columns={"time": "created_at"}))
+    )
+
+
+def test_a_later_test_after_mixed_stages_is_named():
+    nodes = people().assign(split=["train", "train", "val"] * 20 + ["test"] * 30)
+    with pytest.warns(GraphWarning, match="training and validation overlap"):
+        tables(events(), nodes, time="time").prepare_for()
+
+
+def test_a_model_of_timed_nodes_refuses_edges_without_times():
+    model = trained(tables(events(), with_stages(people()), time="time"), GraphSAGE(hidden=4))
+    with pytest.raises(InputError, match="has no times"):
+        L.Trainer(**STOCK).predict(
+            model, tables(events().drop(columns="time"), people(), time="time")
+        )

@@ -1,0 +1,5 @@
+"""Any ``torch.nn.Module`` as an encoder."""
+
+from lightning_gnn.encoders.module.encoder import ModuleEncoder
+
+__all__ = ["ModuleEncoder"]
