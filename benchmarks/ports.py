@@ -1,7 +1,8 @@
 """The recipes that port PyG programs, against those programs: PyG's loaders and a plain loop.
 
 Both sides train the same model class with the same settings, and test the epoch that is best on
-validation. Nodes and graphs have one split. For links, each side draws its own split and negatives.
+validation. Nodes and graphs have one split. For links, each side draws its own split, and for each
+link a movie that the same user has not rated.
 """
 
 import argparse
@@ -94,30 +95,44 @@ def links(net: nn.Module, ratings: Any, epochs: int) -> float:
     split = RandomLinkSplit(
         0.1,
         0.1,
-        add_negative_train_samples=False,
+        neg_sampling_ratio=0,
         disjoint_train_ratio=1 / 3,
         edge_types=RATES,
         rev_edge_types=("movie", "rev_rates", "user"),
     )
     parts = dict(zip(("train", "val", "test"), split(ratings), strict=True))
+    for edges in ratings.edge_types:  # as in ours, no validation link passes messages
+        parts["test"][edges].edge_index = parts["val"][edges].edge_index
+    is_unrated = torch.ones(ratings["user"].num_nodes, ratings["movie"].num_nodes)
+    is_unrated[*ratings[RATES].edge_index] = 0
     for part in parts.values():
         part.generate_ids()
+    negatives = {
+        stage: is_unrated[parts[stage][RATES].edge_label_index[0]].multinomial(1)[:, 0]
+        for stage in ("val", "test")
+    }
 
-    def logits(data: Any) -> Tensor:
-        rows, (users, movies) = net(data), data[RATES].edge_label_index
-        return (rows["user"][users] * rows["movie"][movies]).sum(1)
+    def logits_and_labels(data: Any, users: Tensor, *movies: Tensor) -> tuple[Tensor, Tensor]:
+        rows = net(data)
+        logits = [(rows["user"][users] * rows["movie"][each]).sum(1) for each in movies]
+        return torch.cat(logits), torch.tensor([1.0, 0.0]).repeat_interleave(len(users))
 
     def loss(batch: Any) -> Tensor:
-        return binary_cross_entropy_with_logits(logits(batch), batch[RATES].edge_label)
+        movies = batch["movie"].dst_pos_index, batch["movie"].dst_neg_index
+        return binary_cross_entropy_with_logits(
+            *logits_and_labels(batch, batch["user"].src_index, *movies)
+        )
 
     def score(stage: str) -> float:
-        return roc_auc_score(parts[stage][RATES].edge_label, logits(parts[stage]))
+        users, movies = parts[stage][RATES].edge_label_index
+        logits, labels = logits_and_labels(parts[stage], users, movies, negatives[stage])
+        return roc_auc_score(labels, logits)
 
     loader = LinkNeighborLoader(
         parts["train"],
         [20, 10],
         edge_label_index=(RATES, parts["train"][RATES].edge_label_index),
-        neg_sampling_ratio=1.0,
+        neg_sampling="triplet",
         batch_size=2048,
         shuffle=True,
     )

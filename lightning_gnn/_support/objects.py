@@ -1,6 +1,8 @@
 """Networks, losses and metrics from other libraries, named by their class and plain arguments."""
 
 import importlib
+import inspect
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -55,8 +57,20 @@ def make(cls: Any, arguments: Mapping[str, Any]) -> Any:
     """An instance of a subclass of ``torch.nn.Module``. No other class is ever called."""
     if not is_module_class(cls):
         raise InputError(f"{cls!r} is no subclass of torch.nn.Module. Name such a class.")
+    import torch
+
+    parameters = inspect.signature(cls).parameters
     try:
-        instance = cls(**arguments)
+        tensors = {  # such as a loss's weight, which YAML gives as a list
+            name: torch.tensor(value, dtype=torch.float32)
+            for name, value in arguments.items()
+            if isinstance(value, list | int | float)
+            and name in parameters
+            and re.fullmatch(
+                r"\W*(typing.Optional\W)?torch.Tensor\W*(None)?", str(parameters[name].annotation)
+            )
+        }
+        instance = cls(**{**arguments, **tensors})
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{cls.__name__} cannot be made from {dict(arguments)}: {error}. Correct its arguments."

@@ -7,6 +7,7 @@ from lightning_gnn.checks.findings import Finding, NotApplicable
 from lightning_gnn.checks.probes import probe_of
 from lightning_gnn.checks.tracing import WeightedEdges, trace_edge_weights
 from lightning_gnn.checks.trial import Trial, copied
+from lightning_gnn.encoders.grand.measured import COLLAPSED
 
 _SIDES = {"dst": "incoming", "src": "outgoing"}
 
@@ -56,6 +57,26 @@ def attention(trial: Trial) -> Finding:
         )
     _, total = _range_of_sums(learned[0], declared)
     return Finding("pass", f"Attention sums to {total:.6g} over each node's {side} edges.")
+
+
+def attention_collapse(trial: Trial) -> Finding:
+    """Measures how far a trained encoder's attention is from uniform weights."""
+    if not trial.was_trained:
+        raise NotApplicable("The model is untrained. Check a checkpoint, or read its run's report.")
+    encoder = copied(trial.encoder).eval()
+    with torch.no_grad():
+        encoder(trial.batches[0])
+    deviation = encoder.statistics().get("attention_deviation")
+    if deviation is None:
+        raise NotApplicable("The encoder does not measure its attention.")
+    evidence = f"Attention moves {deviation:.2%} of a node's weight away from uniform weights."
+    if deviation < COLLAPSED:
+        return Finding(
+            "warn",
+            f"{evidence} The model is plain diffusion.",
+            "Set uniform_attention=True, which is faster; or spare attention from weight decay.",
+        )
+    return Finding("pass", evidence)
 
 
 def _range_of_sums(edges: WeightedEdges, end: str) -> tuple[float, float]:

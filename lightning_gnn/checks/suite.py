@@ -39,6 +39,7 @@ _ALL: tuple[Callable[[Trial], Finding], ...] = (
     messages.normalization,
     messages.isolated_nodes,
     attention.attention,
+    attention.attention_collapse,
     learning.gradients,
     learning.training_labels,
     splits.disjoint_splits,

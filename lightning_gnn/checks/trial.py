@@ -56,6 +56,7 @@ class Trial:
         self, model: GraphModule, data: GraphDataModule, count: int, device_memory: float | None
     ) -> None:
         self.model = copied(model).cpu()
+        self.was_trained = bool(model.encoder.origin)
         self.count = count
         self.memory = device_memory or memory.total(torch.device("cpu"))
         self.data = object.__new__(type(data))  # copy.copy would drop the loaded graph

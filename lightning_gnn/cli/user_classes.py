@@ -1,6 +1,7 @@
 """The user's own classes on the command line: networks, losses, and subclasses of the model."""
 
 import importlib
+import inspect
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from jsonargparse import Namespace
 
 from lightning_gnn._support import objects
 from lightning_gnn.component import Component
+from lightning_gnn.encoders import ModuleEncoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.training import GraphModule
 
@@ -133,5 +135,15 @@ def with_objects(value: Any) -> Any:
     if "class_path" in value and "." in str(value["class_path"]):
         cls = objects.find(value["class_path"])
         if objects.is_module_class(cls) and not issubclass(cls, Component | GraphModule):
-            return objects.make(cls, objects.description(value.as_dict())["init_args"])
+            return _made(cls, objects.description(value.as_dict())["init_args"])
     return Namespace(**{key: with_objects(item) for key, item in vars(value).items()})
+
+
+def _made(cls: Any, arguments: dict[str, Any]) -> Any:
+    """The parser gives None for an argument without a type, which ``ModuleEncoder`` may know."""
+    parameters = inspect.signature(cls).parameters
+    required = {name for name, each in parameters.items() if each.default is each.empty}
+    given = {k: v for k, v in arguments.items() if v is not None or k not in required}
+    if (required - given.keys()) & {"in_channels", "hidden_channels", "num_layers"}:
+        return ModuleEncoder(cls, args=given)
+    return objects.make(cls, given)

@@ -5,6 +5,7 @@ from lightning_gnn.encoders.gat import GAT
 from lightning_gnn.encoders.gcn import GCN
 from lightning_gnn.encoders.gin import GIN
 from lightning_gnn.encoders.grand import GRAND
+from lightning_gnn.encoders.grand.successors import GREAD, GraphCON
 from lightning_gnn.encoders.mlp import MLP
 from lightning_gnn.encoders.module import ModuleEncoder
 from lightning_gnn.encoders.mpnn import MPNN
@@ -20,11 +21,13 @@ __all__ = [
     "GCN",
     "GIN",
     "GRAND",
+    "GREAD",
     "MLP",
     "MPNN",
     "RGCN",
     "TGAT",
     "Encoder",
+    "GraphCON",
     "GraphSAGE",
     "LayerStack",
     "ModuleEncoder",

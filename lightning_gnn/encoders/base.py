@@ -55,6 +55,7 @@ class Encoder(Component, nn.Module, ABC):
             such as ``{"nodes": [{"layers": 3, "lr": 0.005}]}``. Each holds the encoder's options,
             and may hold ``lr``, ``weight_decay`` and ``task``.
         spec: The data that the encoder was built for. None before ``build``.
+        training_items: How many items it is being trained on. None before a Trainer's ``fit``.
         origin: What the weights were trained on. Empty while they are untrained.
 
     Example:
@@ -84,6 +85,7 @@ class Encoder(Component, nn.Module, ABC):
     compact_inputs: ClassVar[bool] = False
     portfolio: ClassVar[dict[str, list[dict[str, Any]]]] = {}
     spec: GraphSpec | None = None
+    training_items: int | None = None
     origin: dict[str, Any]
     _precision: Tensor
     _has_begun_building = False
@@ -177,7 +179,9 @@ class Encoder(Component, nn.Module, ABC):
         if spec.weighted and "edge_weight" not in self.reads:
             warn(f"The graph has edge weights, which {name} ignores. gcn and grand use them.")
         if spec.num_edge_features and "edge_attr" not in self.reads:
-            warn(f"The graph has edge features, which {name} ignores. mpnn, gat and gin use them.")
+            hint = "mpnn, gat and gin use them."
+            hint += " If they are weights, name them edge_weight." * (spec.num_edge_features == 1)
+            warn(f"The graph has edge features, which {name} ignores. {hint}")
         if spec.num_relations > 1 and "edge_type" not in self.reads:
             warn(f"The graph has relations, which {name} treats alike. rgcn and mpnn do not.")
 
@@ -259,6 +263,10 @@ class Encoder(Component, nn.Module, ABC):
     def statistics(self) -> dict[str, float]:
         """Figures about the latest forward pass, to be logged."""
         return {}
+
+    def remarks(self) -> list[str]:
+        """What a trained model's latest forward pass shows, for the run's summary and report."""
+        return []
 
     def auxiliary_losses(self) -> dict[str, Tensor]:
         """Scalar losses of the latest forward pass, which training adds to the task's and logs."""

@@ -25,6 +25,8 @@ class Solver(Component, ABC):
 
     Attributes:
         linear_only: Whether it needs a constant ``A``, as in GRAND-l.
+        orders: The orders of the equations with terms that it integrates. Declare ``(1, 2)`` if
+            it only calls ``equation(t, x)``, and ``(1,)`` if it applies ``equation.rest``.
         gradients: The values of GRAND's ``gradient`` that it supports.
         couples_graphs: Whether its steps depend on the whole state, so that one graph of a
             mini-batch changes another's result, within the tolerance.
@@ -35,6 +37,7 @@ class Solver(Component, ABC):
         >>> from lightning_gnn.encoders import GRAND
         >>> from lightning_gnn.solvers import Solver
         >>> class TenEulerSteps(Solver):
+        ...     orders = (1, 2)
         ...     def grid(self, time):
         ...         return [time * i / 10 for i in range(11)]
         ...     def advance(self, equation, x, start, end):
@@ -44,6 +47,7 @@ class Solver(Component, ABC):
 
     group = "solvers"
     linear_only: ClassVar[bool] = False
+    orders: ClassVar[tuple[int, ...]] = ()
     gradients: ClassVar[tuple[str, ...]] = ("direct", "checkpoint")
     couples_graphs: ClassVar[bool] = False
     segment: ClassVar[float] = math.inf
@@ -70,6 +74,17 @@ class Solver(Component, ABC):
 
     def check(self, rate: float, time: float) -> None:
         """Raise ``InputError`` before training if this rate and time are known not to work."""
+
+
+def check_takes_terms(solver: Solver, order: int) -> None:
+    """Refuse a solver that would ignore a part of the equation."""
+    if order not in solver.orders:
+        what = "a term that varies" if order == 1 else "an equation of second order"
+        raise InputError(
+            f"The solver {solver.plugin_name()} cannot integrate {what}. Use "
+            f"{'adaptive_exponential' if order == 1 else 'symplectic'} or rk4. A solver of your "
+            "own declares what it takes in orders."
+        )
 
 
 def equal_steps(start: float, end: float, longest: float) -> list[float]:

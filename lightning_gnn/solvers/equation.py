@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from lightning_gnn import ops
@@ -48,7 +49,7 @@ class Budget:
 class Diffusion:
     """The graph diffusion equation that a ``Solver`` integrates on ``[0, time]``.
 
-        dX/dt = rate (A(X) - I) X + forcing
+        dX/dt = rate (A(X) - I) X + forcing + reaction(X)
 
     ``X`` is ``[nodes, width]``, and ``A`` a sparse ``[nodes, nodes]`` matrix. Calling
     ``equation(t, x)`` gives the right-hand side, as torchdiffeq expects.
@@ -62,10 +63,14 @@ class Diffusion:
         time: The end of the integration, over which a solver spreads its tolerance.
         by_rows: Whether the rows sum to 1, rather than the columns.
         budget: Counts the evaluations, and limits them.
-        parameters: What ``attention`` depends on, if it is a function.
+        parameters: The weights that ``attention``, if it is a function, and ``reaction`` may read.
         frugal: Whether a solver should recompute the states within a long step, to save memory.
         source: If the forcing is a multiple of the initial state: that state, the factor, and
             whether the state is detached in the forcing.
+        reaction: The sum of the terms that vary, or None. Solvers get its value from ``rest``.
+        initial: ``X(0)``, which the reaction may read.
+        order: With 2, the right-hand side is ``d²X/dt²``. Solvers then see ``X`` and ``dX/dt`` side
+            by side as one state, whose slope the call gives.
 
     Example:
         >>> import torch
@@ -87,11 +92,19 @@ class Diffusion:
     parameters: tuple[Tensor, ...] = ()
     frugal: bool = False
     source: tuple[Tensor, Tensor, bool] | None = None
+    reaction: Callable[..., Tensor] | None = None
+    initial: Tensor | None = None
+    order: int = 1
 
     @property
     def linear(self) -> bool:
         """Whether ``A`` is constant."""
         return isinstance(self.attention, Tensor)
+
+    @property
+    def has_rest(self) -> bool:
+        """Whether the right-hand side is more than diffusion and forcing, also in a subclass."""
+        return self.reaction is not None or type(self).__call__ is not Diffusion.__call__
 
     def weights(self, x: Tensor) -> Tensor:
         """``[edges]`` the entries of ``A`` at the state ``x``."""
@@ -101,8 +114,42 @@ class Diffusion:
             self.budget.attentions += 1
         return self.attention(x)
 
-    def __call__(self, t: Tensor, x: Tensor) -> Tensor:
-        """``dX/dt`` at the state ``x``. It does not depend on ``t``."""
-        self.budget.spend()
-        change = self.rate * (ops.spmm(self.csr, x, self.weights(x)) - x)
-        return change if self.forcing is None else change + self.forcing
+    def averaging(self, x: Tensor, weights: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+        """The product with ``A`` at the state ``x``. That of ``x`` itself is computed only once."""
+        entries = self.weights(x) if weights is None else weights
+        of_state: list[Tensor] = []
+
+        def average(rows: Tensor) -> Tensor:
+            if rows is x and of_state:
+                return of_state[0]
+            self.budget.spend()
+            product = ops.spmm(self.csr, rows, entries)
+            if rows is x:
+                of_state.append(product)
+            return product
+
+        return average
+
+    def __call__(self, t: Tensor | float, x: Tensor) -> Tensor:
+        """The slope of the state ``x`` at the time ``t``."""
+        x, velocity = (
+            (part.contiguous() for part in x.chunk(2, 1)) if self.order == 2 else (x, None)
+        )
+        average = self.averaging(x)
+        change = self.rate * (average(x) - x)
+        if self.forcing is not None:
+            change = change + self.forcing
+        if self.reaction is not None:
+            time = float(t.detach() if isinstance(t, Tensor) else t)
+            change = change + self.reaction(x, average, self.initial, velocity, time)
+        return change if velocity is None else torch.cat([velocity, change], 1)
+
+    def rest(self, t: float, x: Tensor, weights: Tensor) -> Tensor | None:
+        """Of a first-order slope, all but diffusion. ``weights`` are those of ``A`` at ``x``."""
+        if not self.has_rest:
+            return self.forcing
+        average = self.averaging(x, weights)
+        if self.reaction is None or type(self).__call__ is not Diffusion.__call__:
+            return self(x.new_tensor(t), x) - self.rate * (average(x) - x)
+        reaction = self.reaction(x, average, self.initial, None, t)
+        return reaction if self.forcing is None else reaction + self.forcing

@@ -1,5 +1,8 @@
 """The exponential midpoint rule."""
 
+import copy
+from typing import NamedTuple
+
 from torch import Tensor
 
 from lightning_gnn.errors import MAX_DEPTH, check_count, check_range
@@ -9,7 +12,7 @@ from lightning_gnn.solvers.series import solve_linear
 
 
 class Exponential(Solver):
-    """The exponential midpoint rule: second order, always stable, and GRAND-nl's default.
+    """The exponential midpoint rule: second order, and stable for diffusion at any step.
 
     Each step freezes ``A`` at its midpoint, and solves the linear equation as ``Series`` does.
     Without forcing, a step of length ``tau`` is:
@@ -17,7 +20,7 @@ class Exponential(Solver):
         X' = exp(tau r (A(X_mid) - I)) X
 
     ``X_mid`` is reached with the ``A`` of the step before, so attention is computed ``steps + 1``
-    times.
+    times. Any other terms are frozen at the midpoint too, and act as a forcing.
 
     Args:
         steps: The number of steps, whatever the time.
@@ -28,6 +31,8 @@ class Exponential(Solver):
         >>> from lightning_gnn.solvers import Exponential
         >>> encoder = GRAND("nl", solver=Exponential(steps=4))
     """
+
+    orders = (1,)
 
     def __init__(self, steps: int = 6, tolerance: float = 1e-3) -> None:
         check_count("steps", steps, most=MAX_DEPTH)
@@ -46,10 +51,25 @@ class Exponential(Solver):
     def march(self, equation: Diffusion, state: State, start: float, end: float) -> State:
         """One step, which passes the entries of its ``A`` on to the next."""
         x = state[0]
-        duration = end - start
         weights = state[1] if len(state) > 1 else equation.weights(x)
-        if not equation.linear:
-            # The midpoint only steers A, so its error reaches the result much reduced.
-            middle = solve_linear(equation, weights, x, duration / 2, 100 * self.tolerance)
+        frozen = Frozen(weights, equation.rest(start, x, weights))
+        if not equation.linear or equation.has_rest:
+            # The midpoint only steers A and the terms, so little of its error reaches the result.
+            middle = frozen.solve(equation, x, (end - start) / 2, 100 * self.tolerance)
             weights = equation.weights(middle)
-        return solve_linear(equation, weights, x, duration, self.tolerance), weights
+            frozen = Frozen(weights, equation.rest((start + end) / 2, middle, weights))
+        return frozen.solve(equation, x, end - start, self.tolerance), frozen.weights
+
+
+class Frozen(NamedTuple):
+    """The entries of ``A``, and all of the slope but diffusion, at one state."""
+
+    weights: Tensor
+    rest: Tensor | None
+
+    def solve(self, equation: Diffusion, x: Tensor, duration: float, tolerance: float) -> Tensor:
+        """The state after ``duration``, if both stayed as they are."""
+        if self.rest is not equation.forcing:
+            equation = copy.copy(equation)
+            equation.forcing, equation.source = self.rest, None
+        return solve_linear(equation, self.weights, x, duration, tolerance)

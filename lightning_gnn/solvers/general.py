@@ -1,7 +1,8 @@
 """What the solvers of torchdiffeq share."""
 
+import copy
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -20,6 +21,7 @@ class GeneralSolver(Solver):
     """A method of torchdiffeq, which sees only the right-hand side."""
 
     method: ClassVar[str]
+    orders = (1, 2)
     gradients: ClassVar[tuple[str, ...]] = ("direct", "checkpoint", "adjoint")
 
     @abstractmethod
@@ -41,15 +43,21 @@ class GeneralSolver(Solver):
         from torchdiffeq import odeint_adjoint
 
         # The adjoint gives gradients only to the tensors that it is passed, so they must include
-        # those computed beforehand. Clones keep one that depends on another from counting twice.
-        names = ("attention", "rate", "forcing")
-        tensors = [name for name in names if torch.is_tensor(getattr(equation, name))]
-        clones = {name: getattr(equation, name).clone() for name in tensors}
-        inputs = tuple(t for t in (*clones.values(), *equation.parameters) if t.requires_grad)
-        times = self.restarts(equation.time)
-        return self._solve(
-            odeint_adjoint, replace(equation, **clones), x, times, adjoint_params=inputs
-        )
+        # those computed beforehand.
+        fields = {
+            name: getattr(equation, name) for name in ("attention", "rate", "forcing", "initial")
+        }
+        tensors = {name: value for name, value in fields.items() if torch.is_tensor(value)}
+        parameters = [parameter for parameter in equation.parameters if parameter.requires_grad]
+
+        def solve(state: Tensor, *leaves: Tensor) -> Tensor:
+            on_leaves = copy.copy(equation)
+            vars(on_leaves).update(zip(tensors, leaves, strict=False))
+            inputs = tuple(leaf for leaf in leaves if leaf.requires_grad)
+            times = self.restarts(equation.time)
+            return self._solve(odeint_adjoint, on_leaves, state, times, adjoint_params=inputs)
+
+        return _OnLeaves.apply(solve, x, *tensors.values(), *parameters)
 
     def _solve(
         self, odeint: Any, equation: Diffusion, x: Tensor, times: list[float], **options: Any
@@ -63,3 +71,20 @@ class GeneralSolver(Solver):
                 f"The solver {self.plugin_name()} gave up ({str(error).splitlines()[0][:80]}). "
                 "Lower the learning rate, scale the features, or use the solver exponential."
             ) from error
+
+
+class _OnLeaves(torch.autograd.Function):
+    """Calls a function on inputs without a history, so that none counts again through another."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        ctx.leaves = [x if x.is_leaf else x.detach().requires_grad_() for x in inputs]
+        with torch.enable_grad():
+            ctx.output = function(*ctx.leaves)
+        return ctx.output.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        needed = [leaf for leaf in ctx.leaves if leaf.requires_grad]
+        grads = iter(torch.autograd.grad(ctx.output, needed, grad, True, allow_unused=True))
+        return None, *(next(grads) if leaf.requires_grad else None for leaf in ctx.leaves)

@@ -19,7 +19,8 @@ class Implicit(Solver):
 
         (I - tau r (A - I)) X' = X + tau F
 
-    GRAND-nl takes ``A`` at the start of the step, as the paper does. The system is solved by
+    GRAND-nl takes ``A`` at the start of the step, as the paper does, and ``F`` holds
+    any other terms at the start too, so those can be unstable. The system is solved by
     iteration, and so is its transpose for the gradient, so no iterate is kept.
 
     Args:
@@ -33,6 +34,7 @@ class Implicit(Solver):
     """
 
     couples_graphs = True
+    orders = (1,)
 
     def __init__(self, step: float = 1.0, tolerance: float = 1e-4) -> None:
         check_range("step", step)
@@ -67,9 +69,10 @@ class Implicit(Solver):
                     break
             return y
 
-        weights = equation.weights(x) * (tau_rate / (1 + tau_rate))
-        if equation.forcing is not None:
-            x = x + (end - start) * equation.forcing
+        weights = equation.weights(x)
+        if (rest := equation.rest(start, x, weights)) is not None:
+            x = x + (end - start) * rest
+        weights = weights * (tau_rate / (1 + tau_rate))
         return fixed_point(equation.csr, weights, x / (1 + tau_rate), solve)
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from lightning_gnn.solvers.base import Solver, State, equal_steps
+from lightning_gnn.solvers.base import Solver, State, check_takes_terms, equal_steps
 from lightning_gnn.solvers.equation import Diffusion
 from lightning_gnn.solvers.recompute import recomputed
 
@@ -65,6 +65,8 @@ def trajectory(
 
 def _grid(solver: Solver, equation: Diffusion, trained_time: float) -> list[float]:
     """The steps for ``trained_time``, cut off at the equation's time or repeating the last."""
+    if equation.has_rest or equation.order > 1:
+        check_takes_terms(solver, equation.order)
     solver.check(float(equation.rate.detach()), trained_time)
     if solver.segment < math.inf:
         return solver.grid(equation.time)

@@ -34,7 +34,13 @@ class HeadOptions(NamedTuple):
 
 
 class _Given(nn.Module):
-    """No head: the encoder's output is the head's. One column is the log-odds of two classes."""
+    """No head: the encoder's output is the head's. One column is the log-odds of two classes.
+
+    Attributes:
+        undoes: The ``sigmoid`` or ``softmax`` in which a classifier ends, if it does.
+    """
+
+    undoes: str | None = None
 
     def __init__(self, width: int, targets: dict[str, Any]) -> None:
         super().__init__()
@@ -47,6 +53,10 @@ class _Given(nn.Module):
             )
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.undoes == "softmax":
+            x = x.clamp(min=torch.finfo(x.dtype).tiny).log()
+        elif self.undoes == "sigmoid":
+            x = x.logit(torch.finfo(x.dtype).eps)
         return x if x.shape[1] == self.out_features else functional.pad(x, (1, 0))
 
 
@@ -255,6 +265,8 @@ class RegressionHead(Head):
     ) -> None:
         super().__init__(width, targets, options)
         if self.criterion is not None:
+            if targets["width"] == 1:
+                self.criterion.adapt_to_one_target()
             ones = torch.ones(3, targets["width"])
             self.criterion.check(ones, ones, targets["kind"])
         self.gives_units = isinstance(self.head, _Given)  # as a network outside this package does

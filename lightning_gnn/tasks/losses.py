@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -20,6 +21,8 @@ _NAMED = {
     if name.endswith("Loss")
 }
 _NAMED |= {"mae": nn.L1Loss, "bce": nn.BCEWithLogitsLoss}
+# A logit at which a label of 0 has no loss.
+_CERTAINLY_NOT = -30.0
 _USUAL = ("cross_entropy", "bce", "mse", "mae", "huber", "smooth_l1", "poisson_nll", "soft_margin")
 
 
@@ -54,6 +57,8 @@ class Criterion(nn.Module):
         self.function = copy.deepcopy(function) if isinstance(function, nn.Module) else function
         self.name = objects.name_of(function)
         self.takes_one_logit = False
+        self.takes_vectors = False
+        self._kind = ""
         self._has_warned = False
 
     def adapt_to_two_classes(self) -> None:
@@ -63,6 +68,26 @@ class Criterion(nn.Module):
                 self._call(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
         except (RuntimeError, ValueError, IndexError):
             self.takes_one_logit = True
+
+    def adapt_to_one_target(self) -> None:
+        """A loss that squeezes a column would compare all pairs, and so ignore their order."""
+        y = torch.tensor([[1.0], [2.0], [5.0]])
+
+        def ignores_order() -> bool:
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                try:
+                    return torch.allclose(self(y, y).mean(), self(y, y.flip(0)).mean())
+                except (InputError, RuntimeError, IndexError):
+                    return True
+
+        if ignores_order():
+            self.takes_vectors = True
+            if ignores_order():
+                self.takes_vectors = False
+                warn(
+                    f"The loss {self.name} stays the same if the labels are shuffled. It gets two "
+                    "tensors of the shape [items, 1]: check that it does not broadcast them."
+                )
 
     def forward(
         self, output: Tensor, y: Tensor, known: Tensor | None = None, separately: bool = False
@@ -77,12 +102,16 @@ class Criterion(nn.Module):
         """
         if self.takes_one_logit:
             output, y = output.diff()[:, 0], y.to(output.dtype)
+        if self.takes_vectors:
+            output, y, known = output[:, 0], y[:, 0], None
         has_gaps = known is not None and not bool(known.all())
         values = self._call(output, y, unreduced=has_gaps or separately)
         if has_gaps and known is not None:
             if values.shape == known.shape:
                 return values.where(known, 0).sum(1) / known.sum(1).clamp(min=1)
-            values = self._call(output[known][:, None], y[known][:, None]).mean()
+            # The missing entries are predicted perfectly, and left out of the mean.
+            perfect = y if self._kind == "regression" else _CERTAINLY_NOT
+            values = self._call(output.where(known, perfect), y).mean() / known.float().mean()
         if values.dim() and len(values) == len(output):
             if values.shape == (len(output),) * 2 and output.shape != values.shape:
                 raise InputError(
@@ -120,6 +149,7 @@ class Criterion(nn.Module):
 
     def check(self, output: Tensor, y: Tensor, kind: str) -> None:
         """Refuse, before training, a loss that does not take this kind of label."""
+        self._kind = kind
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 self(output, y)

@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +63,8 @@ def _definition(metric: Any) -> tuple[Any, dict[str, Any]]:
     if key not in _NAMED:
         raise InputError(
             f"The metric {path!r} is not known.{suggest(path, [*_SHORT, *_NAMED])} Name a class of "
-            f"torchmetrics, or one of {', '.join(_SHORT)}."
+            f"torchmetrics, or one of {', '.join(_SHORT)}. The usual metrics, such as f1, are "
+            "reported anyway."
         )
     return _NAMED[key], arguments
 
@@ -111,22 +113,55 @@ class UserMetrics:
     def _value(
         self, metric: Any, estimates: Tensor, y: Tensor, decisions: Tensor | None, more: dict
     ) -> Any:
-        is_object = isinstance(metric, torchmetrics.Metric)
-        metric = _fresh(metric) if is_object else metric
+        known = ~y.isnan() if y.is_floating_point() else y >= 0
+        skips_gaps = hasattr(metric, "num_labels") and hasattr(metric, "ignore_index")
+        has_one_output = getattr(metric, "num_outputs", None) == 1
+        if y.dim() == 2 and (has_one_output or not (known.all() or skips_gaps)):
+            tensors = estimates, y, decisions
+            values = [
+                self._value(metric, *(t if t is None else t[rows, i] for t in tensors), more)  # type: ignore[call-arg]
+                for i, rows in enumerate(known.t())
+                if rows.any()
+            ]
+            return np.nanmean([float(value) for value in values])
+        if not isinstance(metric, torchmetrics.Metric):
+            return self._of_function(metric, estimates, y, decisions)
+        metric = _fresh(metric)
         if decisions is not None and getattr(metric, "threshold", None) == 0.5:
             estimates = decisions.to(estimates.dtype)
         elif self.kind == "binary" and getattr(metric, "num_classes", None) == 2:
             estimates = torch.stack([1 - estimates, estimates], 1)
-        known = ~y.isnan() if y.is_floating_point() else y >= 0
-        if not known.all() and hasattr(metric, "num_labels") and hasattr(metric, "ignore_index"):
+        if not known.all():
             metric.ignore_index = -1
-        elif not known.all():
-            estimates, y = estimates[known], y[known]
-        if not is_object:
-            return metric(estimates, y)
         names = inspect.signature(type(metric).update).parameters
         metric.update(estimates, y, **{name: more[name] for name in more if name in names})
         return metric.compute()
+
+    def _of_function(
+        self, function: Callable[..., Any], estimates: Tensor, y: Tensor, decisions: Tensor | None
+    ) -> Any:
+        names = list(inspect.signature(getattr(function, "forward", function)).parameters)
+        if names[:1] == ["y_true"]:  # as in scikit-learn
+            takes_classes = names[1] == "y_pred" and objects.name_of(function) != "log_loss"
+            if takes_classes and self.kind != "regression":
+                estimates = estimates.argmax(1) if decisions is None else decisions.long()
+            return function(y.numpy(), estimates.numpy())
+        if self.kind == "binary" and _needs_two_columns(function):
+            estimates = torch.stack([1 - estimates, estimates], 1)
+        return function(estimates, y)
+
+
+def _needs_two_columns(function: Callable[..., Any]) -> bool:
+    """On one column, a function such as ``argmax(-1)`` fails or depends on the order of rows."""
+    estimates, y = torch.tensor([0.9, 0.1, 0.2]).double(), torch.tensor([1, 0, 0])
+    try:
+        values = [dict(_scalars("", function(estimates.roll(n), y.roll(n)))) for n in (0, 1)]
+    except (IndexError, ValueError, RuntimeError):
+        with suppress(IndexError, ValueError, RuntimeError):
+            function(torch.stack([1 - estimates, estimates], 1), y)
+            return True
+        return False
+    return any(abs(values[0][key] - values[1][key]) > 1e-6 for key in values[0])
 
 
 def _made(metric: Any, kind: str, width: int) -> Any:

@@ -12,6 +12,7 @@ Example:
 
 from lightning_gnn.testing.base import Contract
 from lightning_gnn.testing.data import DatasetContract, TransformContract
+from lightning_gnn.testing.dynamics import TermContract
 from lightning_gnn.testing.encoders import EncoderContract, SolverContract
 from lightning_gnn.testing.graphs import AugmentationContract, ReadoutContract
 from lightning_gnn.testing.links import NegativeSamplerContract, ScorerContract
@@ -29,6 +30,7 @@ __all__ = [
     "ScorerContract",
     "SolverContract",
     "TaskContract",
+    "TermContract",
     "TransformContract",
     "try_pairing",
 ]

@@ -44,6 +44,8 @@ class PyGModel(MessagePassing):
     ) -> Tensor:
         encoder, objective = self.parts
         assert encoder.spec is not None
+        if not isinstance(edge_index, Tensor):
+            raise InputError("as_pyg() takes one edge_index with edge_type, and no dictionaries.")
         sizes = None if batch is None else batch.bincount().cpu()
         graph = Graph(
             edge_index,

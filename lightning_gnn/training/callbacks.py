@@ -9,6 +9,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from lightning_gnn.errors import InputError
 
 AVERAGING = callbacks.StochasticWeightAveraging, callbacks.WeightAveraging
+NEED_A_LOGGER = callbacks.LearningRateMonitor, callbacks.DeviceStatsMonitor
 # These read the weights in their ``setup``, which Lightning calls before the module's.
 _NEED_WEIGHTS = *AVERAGING, callbacks.BaseFinetuning, callbacks.ModelPruning
 # After a fit, these would swap the weights or search again when the best epoch is scored.

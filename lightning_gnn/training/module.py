@@ -29,6 +29,7 @@ from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.optimizers import Optimization
 from lightning_gnn.training.preparation.prepared import PreparedData
 from lightning_gnn.training.preparation.traits import Traits
+from lightning_gnn.training.preparation.user_encoders import match_head
 from lightning_gnn.training.trained_module import TrainedModule
 
 
@@ -266,6 +267,7 @@ class GraphModule(TrainedModule):
             self.encoder.requires_grad_(False).eval()
         if self.spec is None:
             objective = self.task.objective(spec, self.encoder.out_dim)
+            match_head(self.encoder, objective, spec.targets.get("kind"))
             self.objective = objective.to(self.device, self.dtype).train(self.training)  # type: ignore[arg-type]
             self.spec = spec
         elif spec.targets:

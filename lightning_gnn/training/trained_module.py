@@ -101,6 +101,7 @@ class TrainedModule(ScoredModule):
         self._has_logged_settings = False
         if (data := self._data) is None:
             return
+        self.encoder.training_items = len(data.split.stages["train"])
         earlier = self.encoder.origin
         if self.frozen and not earlier:
             warn("freeze keeps the encoder at its random start. Set pretrained to a checkpoint.")
@@ -114,7 +115,7 @@ class TrainedModule(ScoredModule):
         """What the options do not tell, for the protocol."""
         limits = {name: getattr(self.trainer, name) for name in _LIMITS}
         facts = {name: limit for name, limit in limits.items() if repr(limit) != "1.0"}
-        if network := self.encoder._modules.get("network"):
+        if (network := self.encoder._modules.get("network")) is not None:
             facts["network"] = objects.path_of(type(network))
         if criterion := next((m for n, m in self.named_modules() if n.endswith("criterion")), None):
             facts["loss"] = getattr(criterion, "name", objects.name_of(criterion))
@@ -122,7 +123,7 @@ class TrainedModule(ScoredModule):
             facts["averaging"] = objects.name_of(callback)
         return optimizers.describe_in_use(self.trainer) | facts
 
-    def auxiliary_losses(self, batch: Batch) -> dict[str, Tensor]:
+    def auxiliary_losses(self) -> dict[str, Tensor]:
         """Scalars that are added to a training step's loss, and logged as ``train/NAME``.
 
         It is called after the step's forward pass. By default they are the encoder's.
@@ -137,7 +138,7 @@ class TrainedModule(ScoredModule):
         losses = self._rows(batch)["loss"]
         weights = batch.loss_weights
         loss = (losses if weights is None else losses * weights).mean()
-        auxiliary = self.auxiliary_losses(batch)
+        auxiliary = self.auxiliary_losses()
         if "loss" in auxiliary or any(value.numel() != 1 for value in auxiliary.values()):
             raise InputError("Each auxiliary loss must be one number, and none be called loss.")
         for value in auxiliary.values():

@@ -81,3 +81,12 @@ def test_a_checkpoint_imports_nothing_unless_asked(capsys, monkeypatch):
     assert "--import local_net" in capsys.readouterr().err and "local_net" not in sys.modules
     main([*predict, "--import", "local_net"])
     assert "logit_0" in Path("p.csv").read_text().split()[0]
+
+
+def test_an_untyped_network_gets_its_width_and_a_loss_its_weights(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = "def __init__(self, in_channels, width): super().__init__(in_channels, width)"
+    Path("untyped.py").write_text(f"import user_parts\nclass Net(user_parts.Net):\n {source}\n")
+    loss = "{class_path: torch.nn.CrossEntropyLoss, init_args: {weight: [1, 2, 3, 4, 5]}}"
+    fit("run", "--model.encoder=untyped.Net", "--model.encoder.width=6", "--model.task.loss", loss)
+    assert_repeats_and_reloads("run")

@@ -303,3 +303,72 @@ def test_the_counts_of_a_sampled_batch_are_those_of_each_hop():
     )
     with pytest.raises(InputError, match="not ordered by hop"):
         _ = tree.as_batch().num_sampled_nodes
+
+
+class Ends(nn.Module):
+    def __init__(self, last, width=3):
+        super().__init__()
+        self.conv, self.last = pyg.SAGEConv(-1, width), last
+
+    def forward(self, x, edge_index):
+        return self.last(self.conv(x, edge_index))
+
+
+@pytest.mark.parametrize("last", ["sigmoid", "softmax", "log_softmax"])
+def test_a_classifier_s_probabilities_are_the_predictions(last):
+    whole = small_data().transformed.as_batch()
+    data = GraphDataModule(Graph(whole.edge_index, whole.x, whole.y % 2))
+    network = (
+        Ends(lambda z: z.sigmoid().squeeze(1), 1)
+        if last == "sigmoid"
+        else Ends(lambda z: getattr(z, last)(1), 2)
+    )
+    model, trainer = GraphModule(network, NodeTask(head="none")), L.Trainer(max_epochs=3, **STOCK)
+    trainer.fit(model, data)
+    expected = network(whole.x, whole.edge_index).detach()
+    expected = {
+        "sigmoid": expected,
+        "softmax": expected.t()[1],
+        "log_softmax": expected.t()[1].exp(),
+    }
+    assert_close(trainer.predict(model, data)[0]["probability_1"], expected[last])
+
+
+def test_another_method_and_an_entry_of_its_output():
+    data, network = pyg_data(), pyg.GAE(Ends(lambda z: (z, -z)))
+    graph = Graph.from_pyg(data)
+    with pytest.raises(InputError, match="output picks an entry"):
+        ModuleEncoder(network).build(graph.spec)
+    encoder = ModuleEncoder(network, method="encode", output=1).build(graph.spec)
+    assert_close(encoder(graph.as_batch()), network.encode(data.x, data.edge_index)[1])
+
+
+def test_a_network_that_holds_all_nodes_refuses_a_sampler():
+    class Table(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.conv = nn.Embedding(30, 4), pyg.SAGEConv(4, 3)
+
+        def forward(self, edge_index):
+            return self.conv(self.table.weight, edge_index)
+
+    data, network = pyg_data(), Table()
+    graph = Graph.from_pyg(data)
+    encoder = ModuleEncoder(network, hops=1, out_dim=3).build(graph.spec)
+    assert_close(encoder(graph.as_batch()), network(data.edge_index))
+    with pytest.raises(InputError, match="table\\(n_id\\)"):
+        encoder(NeighborSampler([-1]).sample(graph, Seeds(torch.arange(30).flip(0))))
+
+
+def test_a_network_that_reads_a_hetero_data_with_plain_layers():
+    class Bipartite(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = pyg.SAGEConv((5, 3), 2)
+
+        def forward(self, data):
+            return self.conv((data["item"].x, data["user"].x), data["rev_buys"].edge_index)
+
+    hetero, network = shop(), Bipartite()
+    graph = Graph.from_pyg(hetero)
+    assert_close(ModuleEncoder(network).build(graph.spec)(graph.as_batch())[:40], network(hetero))

@@ -15,7 +15,7 @@ from lightning_gnn.solvers.integrate import integrate
 
 GRAPH = random_graph(6, 14, 3)
 ORDERS = {"euler": 1, "implicit": 1, "midpoint": 2, "heun2": 2, "exponential": 2, "heun3": 3}
-ORDERS |= {"rk4": 4, "explicit_adams": 4, "implicit_adams": 5}
+ORDERS |= {"symplectic": 1, "rk4": 4, "explicit_adams": 4, "implicit_adams": 5}
 
 
 def solver(name, steps=100):
@@ -23,6 +23,8 @@ def solver(name, steps=100):
     cls = registry.load("solvers", name)
     if issubclass(cls, AdaptiveSolver):
         return cls(*[1e-10 if "dopri" in name else 1e-7] * 2)
+    if name == "adaptive_exponential":
+        return cls(1e-6)
     tight = {"tolerance": 1e-13} if name in ("series", "exponential", "implicit") else {}
     size = {"series": {}, "exponential": {"steps": steps}}.get(name, {"step": 2 / steps})
     return cls(**tight, **size)
@@ -256,7 +258,7 @@ def test_the_long_steps_of_the_exponential_rule_are_recomputed_in_parts():
 def test_the_counts_are_those_of_the_forward_pass():
     grand = model(solvers.RK4(0.5), variant="nl", gradient="checkpoint", max_evaluations=16)
     gradients(grand)
-    assert grand.statistics() == {"evaluations": 16, "attention_evaluations": 16}
+    assert grand.statistics().items() >= {"evaluations": 16, "attention_evaluations": 16}.items()
 
 
 @pytest.mark.parametrize(("name", "variant"), [("series", "l"), ("rk4", "nl")])

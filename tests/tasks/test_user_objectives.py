@@ -61,6 +61,11 @@ LOSSES = [
     ("multiclass", functional.nll_loss, functional.cross_entropy),
     ("multiclass", "multi_margin", functional.multi_margin_loss),
     ("multiclass", {"class_path": "user_parts.FocalLoss", "init_args": {"gamma": 1}}, FocalLoss(1)),
+    (
+        "multiclass",
+        {"class_path": "torch.nn.CrossEntropyLoss", "init_args": {"weight": [1, 2, 5]}},
+        nn.CrossEntropyLoss(WEIGHTS),
+    ),
     ("binary", nn.BCEWithLogitsLoss(), functional.cross_entropy),
     ("multilabel", "bce", lambda z, y: functional.binary_cross_entropy_with_logits(z, y.float())),
 ]
@@ -244,7 +249,7 @@ def test_several_targets_of_a_table_have_scores_and_predictions_of_their_own():
         for node in ids
         if node % 2 or node % 3 != 2
     ]
-    assert scores["test/mae_spend"] == pytest.approx(torch.tensor(errors).abs().mean(), rel=1e-3)
+    assert scores["test/mae_spend"] == pytest.approx(sum(map(abs, errors)) / len(errors), rel=1e-3)
     assert scores["test/mae_spend"] < 45
 
 
@@ -256,3 +261,37 @@ def test_a_target_of_weight_zero_gives_no_gradient():
     before = model.objective.head.weight.clone()
     L.Trainer(max_epochs=1, **STOCK).fit(model, data)
     assert (model.objective.head.weight != before).any(1).tolist() == [True] * 3 + [False]
+
+
+def test_a_loss_that_squeezes_its_output_does_not_broadcast():
+    task = NodeTask(loss=lambda output, y: (output.squeeze() - y).abs().mean())
+    scores = fitted(task, with_labels("regression"))[1].metrics
+    assert scores["test/loss"] == pytest.approx(scores["test/mae"], rel=1e-4)
+
+
+def test_gaps_leave_each_column_its_own_labels_and_weight():
+    whole = SyntheticDataset(nodes=150, features=8).load().as_batch()
+    y = whole.x[:, :2] + torch.tensor([0, 100])
+    y[::4, 0] = torch.nan
+    task = NodeTask(metrics=["r2"], loss=lambda z, y: ((z - y).abs() * WEIGHTS[1:]).mean())
+    model, result, output, y = fitted(task, GraphDataModule(Graph(whole.edge_index, whole.x, y)))
+    predicted, known = model.objective._in_units(output), ~y.isnan()
+    by_column = [
+        sklearn_metrics.r2_score(y[k, i], predicted[k, i]) for i, k in enumerate(known.t())
+    ]
+    assert result.metrics["test/r2"] == pytest.approx(sum(by_column) / 2, abs=1e-4)
+    expected = ((predicted - y).abs() * WEIGHTS[1:])[known].mean()
+    assert result.metrics["test/loss"] == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_functions_get_their_arguments_in_the_form_that_they_need():
+    given = {
+        "area": sklearn_metrics.roc_auc_score,
+        "hits": sklearn_metrics.accuracy_score,
+        "argmax": lambda probabilities, y: (probabilities.argmax(-1) == y).float().mean(),
+    }
+    scores = fitted(NodeTask(metrics=given, threshold="argmax"), with_labels("binary"))[1].metrics
+    assert scores["test/area"] == pytest.approx(scores["test/auroc"])
+    assert [scores["test/hits"], scores["test/argmax"]] == pytest.approx(
+        [scores["test/accuracy"]] * 2
+    )

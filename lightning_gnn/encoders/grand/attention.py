@@ -40,6 +40,30 @@ def in_user_order(batch: Batch, wiring: Wiring, heads: Tensor) -> EdgeAttention:
     return EdgeAttention(edge_index[:, order], e_id[order], heads.mean(1)[order], heads[order])
 
 
+class UniformAttention(nn.Module):
+    """What ``Attention`` gives if all scores are equal: the normalised edge weights."""
+
+    def __init__(self, by_rows: bool) -> None:
+        super().__init__()
+        self.by_rows = by_rows
+
+    def forward(self, wiring: Wiring, x: Tensor) -> Tensor:
+        """``[edges, 1]``."""
+        return uniform_weights(wiring, self.by_rows, x)[:, None]
+
+
+def uniform_weights(wiring: Wiring, by_rows: bool, like: Tensor) -> Tensor:
+    """``[edges]`` the entries of ``A`` without attention."""
+
+    def normalized() -> Tensor:
+        prior = like.new_ones(wiring.csr.num_edges) if wiring.prior is None else wiring.prior
+        return ops.edge_normalize(wiring.csr, prior.to(like)[:, None], "dst" if by_rows else "src")
+
+    if wiring.prior is not None and wiring.prior.requires_grad:
+        return normalized()[:, 0]
+    return wiring.cached(("uniform", by_rows, like.dtype), normalized)[:, 0]
+
+
 class Attention(nn.Module):
     """Scores each edge from a query at its destination and a key at its source."""
 

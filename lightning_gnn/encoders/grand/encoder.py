@@ -1,44 +1,52 @@
 """The GRAND encoder."""
 
+import copy
 import math
-from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from lightning_gnn import ops
-from lightning_gnn.encoders.base import Encoder
-from lightning_gnn.encoders.grand.attention import SCORES, Attention, EdgeAttention, in_user_order
+from lightning_gnn.dynamics import Term
+from lightning_gnn.encoders.grand.attention import (
+    Attention,
+    EdgeAttention,
+    UniformAttention,
+    in_user_order,
+)
+from lightning_gnn.encoders.grand.continuous import ContinuousEncoder
+from lightning_gnn.encoders.grand.measured import Measured, divergence
+from lightning_gnn.encoders.grand.options import check_options
 from lightning_gnn.encoders.grand.passes import SeriesModel, series_passes
+from lightning_gnn.encoders.grand.terms import with_terms
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import (
-    MAX_DRAWS,
-    MAX_WIDTH,
     InputError,
     check_choice,
-    check_count,
-    check_range,
     warn,
 )
 from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.graph.features import Features, dense
 from lightning_gnn.ops.backend import floating
 from lightning_gnn.solvers import Diffusion, Series, Solver
+from lightning_gnn.solvers.base import check_takes_terms
 from lightning_gnn.solvers.equation import Budget
-from lightning_gnn.solvers.integrate import integrate, trajectory
 from lightning_gnn.solvers.series import coefficients
 
-# The times that select_time tries, as multiples of the training time.
-TIME_FACTORS = [i / 8 for i in range(1, 25)]
+# With so many training items, the penalty on attention has the factor 1.
+FEW_LABELS = 140
+_DEFINE_THE_MODEL = "forward", "encode", "diffuse", "initial", "output", "wiring", "_equation"
 
 
-class GRAND(Encoder):
+class GRAND(ContinuousEncoder):
     """Graph neural diffusion: node states evolve in continuous time, in place of layers.
 
         X(0) = norm(features W + c)
-        dX/dt = r (A(X) - I) X + b X(0)
+        dX/dt = r (A(X) - I) X + b X(0) + terms
         embeddings = dropout(ReLU(X(time)))
 
     ``A`` is multi-head attention on the edges, averaged over the heads. The defaults, with
@@ -55,7 +63,8 @@ class GRAND(Encoder):
         dropout: The dropout probability on the output.
         input_dropout: The dropout probability on the node features.
         norm: Normalisation of ``X(0)``.
-        solver: By default ``series`` for ``l`` and ``exponential`` for ``nl``.
+        solver: By default ``series`` for ``l`` and ``adaptive_exponential`` for ``nl`` and for
+            terms that vary. For an equation of second order it is ``symplectic``.
         gradient: ``direct`` keeps every state. ``checkpoint`` recomputes them and ``adjoint``
             solves a second equation backward, both in nearly constant memory.
         max_evaluations: The most products with ``A`` in a forward pass, beyond which it fails.
@@ -74,6 +83,12 @@ class GRAND(Encoder):
         keep_edges: Keep this fraction of each graph's edges, by attention at time 0.
         select_time: After training, choose the time for evaluation on validation data, from
             1/8 to 3 times ``time``.
+        terms: Added to the right-hand side, such as ``Reaction`` or ``LabelledSource``.
+        uniform_attention: Learn no attention, which is the control for whether it helps.
+        attention_penalty: The factor on a loss that draws attention towards uniform weights. By
+            default ``(140 / training items)²``, so that a few labels cannot overfit it.
+        positions: BLEND's positional channels: so many last columns of the features, as a
+            positional encoding adds them, feed the ``augment`` channels and no others.
 
     Example:
         >>> import torch
@@ -113,6 +128,11 @@ class GRAND(Encoder):
         min_attention: float | None = None,
         keep_edges: float | None = None,
         select_time: bool = False,
+        *,
+        terms: list[Term | str] | None = None,
+        uniform_attention: bool = False,
+        attention_penalty: float | None = None,
+        positions: int = 0,
     ) -> None:
         super().__init__()
         self.variant = variant
@@ -138,55 +158,38 @@ class GRAND(Encoder):
         self.pagerank_teleport = pagerank_teleport
         self.min_attention = min_attention
         self.keep_edges = keep_edges
-        default = "series" if variant == "l" else "exponential"
-        self.solver = self._init_args["solver"] = Solver.create(solver or default)
+        self.uniform_attention = uniform_attention
+        self.attention_penalty = attention_penalty
+        self.positions = positions
+        added = self._init_args["terms"] = [Term.create(term) for term in terms or ()]
+        self.terms = nn.ModuleList([*self._own_terms(), *copy.deepcopy(added)])
+        check_options(self)
+        self.solver = self._init_args["solver"] = self._choose_solver(solver)
         self.couples_graphs = self.solver.couples_graphs
         self.attends_over = "dst" if normalize == "rows" else "src"
         # Column sums, squareplus's maximum and keep_edges depend on nodes that are not upstream.
-        self.follows_edges = normalize == "rows" and normalizer == "softmax" and keep_edges is None
-        self._budget = Budget(max_evaluations)
-        self._pruning_statistics: dict[str, float] = {}
-        self._check_options()
+        is_local = normalize == "rows" and normalizer == "softmax" and keep_edges is None
+        self.follows_edges = is_local and all(term.follows_edges for term in self.terms)
+        self._latest = Measured(Budget(max_evaluations))
 
-    def _check_options(self) -> None:
-        check_choice("variant", self.variant, ("l", "nl"))
-        check_choice("norm", self.norm, ("layer", "batch", None))
-        check_choice("score", self.score, SCORES)
-        check_choice("normalizer", self.normalizer, ("softmax", "squareplus"))
-        check_choice("normalize", self.normalize, ("rows", "columns"))
-        check_range("time", self.time)
-        check_range("pagerank_teleport", self.pagerank_teleport, 0, 1)
-        check_count("augment", self.augment, 0, most=MAX_WIDTH)
-        for name in ("hidden", "heads", "attention_dim"):
-            check_count(name, getattr(self, name), most=MAX_WIDTH)
-        check_count("max_evaluations", self.max_evaluations)
-        for name in ("dropout", "input_dropout"):
-            check_range(name, getattr(self, name), 0, 1, "[)")
-        for name in ("min_attention", "keep_edges"):
-            if getattr(self, name) is not None:
-                check_range(name, getattr(self, name), 0, 1, "(]")
-        if self.pagerank_neighbors is not None:
-            check_count("pagerank_neighbors", self.pagerank_neighbors, most=MAX_DRAWS)
-        elif self.pagerank_teleport != 0.15:
-            raise InputError("pagerank_teleport has no effect alone. Set pagerank_neighbors too.")
-        if self.detach_source and not self.source:
-            raise InputError("detach_source has no effect alone. Set source=True too.")
-        if self.attention_dim % self.heads:
-            raise InputError(
-                f"heads={self.heads} does not divide attention_dim={self.attention_dim}, the "
-                "width over all heads. Use a multiple."
-            )
-        min_head_dim = {"cosine": 2, "pearson": 3}.get(self.score, 1)
-        if self.attention_dim < min_head_dim * self.heads:
-            raise InputError(
-                f"score={self.score!r} is only 1 or -1 on so narrow a head, and cannot be trained. "
-                f"Use an attention_dim of at least {min_head_dim * self.heads}."
-            )
-        solver = self.solver.plugin_name()
-        if self.variant == "nl" and self.solver.linear_only:
-            raise InputError(f"The solver {solver} needs variant='l'. For 'nl', use exponential.")
-        check_choice(f"With the solver {solver}, gradient", self.gradient, self.solver.gradients)
-        self.solver.check(0.5 if self.learn_rate else 1.0, self.time)
+    def _own_terms(self) -> list[Term]:
+        """The terms that define a successor."""
+        return []
+
+    def _choose_solver(self, solver: Solver | str | None) -> Solver:
+        terms: Any = self.terms
+        order = max((term.order for term in terms), default=1)
+        has_rest = order > 1 or not all(term.constant for term in terms)
+        default = "adaptive_exponential" if has_rest or self.variant == "nl" else "series"
+        chosen = Solver.create(solver or ("symplectic" if order > 1 else default))
+        name = chosen.plugin_name()
+        if self.variant == "nl" and chosen.linear_only:
+            raise InputError(f"The solver {name} needs variant='l'. For 'nl', use exponential.")
+        if has_rest:
+            check_takes_terms(chosen, order)
+        check_choice(f"With the solver {name}, gradient", self.gradient, chosen.gradients)
+        chosen.check(0.5 if self.learn_rate else 1.0, self.time)
+        return chosen
 
     def check(self, spec: GraphSpec) -> None:
         """Also refuse negative edge weights."""
@@ -200,42 +203,31 @@ class GRAND(Encoder):
     def make_weights(self, spec: GraphSpec) -> None:
         """Create the input layer, the attention, and ``r`` and ``b`` if they are learned."""
         width = self.hidden + self.augment
+        if self.positions >= spec.num_features:
+            raise InputError(
+                f"positions={self.positions} leaves none of the {spec.num_features} columns as "
+                "features. Give the number of columns that a positional encoding has added."
+            )
         self.input = nn.Linear(spec.num_features, width)
         self.input_norm = make_norm(self.norm, width)
         squareplus = self.normalizer == "squareplus"
         by_rows = self.normalize == "rows"
-        self.attention = Attention(
-            width, self.attention_dim, self.heads, self.score, squareplus, by_rows
+        self.attention = (
+            UniformAttention(by_rows)
+            if self.uniform_attention
+            else Attention(width, self.attention_dim, self.heads, self.score, squareplus, by_rows)
         )
+        for term in self.terms:
+            term.make_weights(width)  # type: ignore[operator]
         if self.learn_rate:
             self.rate_logit = nn.Parameter(torch.zeros(()))
         if self.source:
             self.source_weight = nn.Parameter(torch.zeros(()))
-        if self.select_time:
-            self.time_factor: Tensor
-            self.register_buffer("time_factor", torch.ones(()))
-
-    @property
-    def evaluation_time(self) -> float:
-        """``time``, or what ``select_time`` chose."""
-        return self.time * float(self.time_factor) if self.select_time else self.time
+        self._register_choices()
 
     def encode(self, batch: Batch) -> Tensor:
         """Diffuse, and read the embeddings off the final state."""
         return self.output(batch, self.diffuse(batch))
-
-    def diffuse(self, batch: Batch, time: float | None = None) -> Tensor:
-        """``[nodes, hidden + augment]`` the state of every node at ``time``, by default the end."""
-        self.check_batch(batch)
-        if time is None:
-            time = self.time if self.training else self.evaluation_time
-        check_range("time", time, ends="[)")
-        x = self.initial(batch)
-        if time == 0:
-            return x
-        with torch.autocast(x.device.type, enabled=False):
-            equation = self._equation(self.wiring(batch.induced(), x), x, time)
-            return integrate(self.solver, equation, x, self.gradient, trained_time=self.time)
 
     @torch.no_grad()
     def attention_weights(self, batch: Batch, time: float = 0.0) -> EdgeAttention:
@@ -246,47 +238,31 @@ class GRAND(Encoder):
         heads = self.attention(wiring, x if self.variant == "l" else self.diffuse(batch, time))
         return in_user_order(batch, wiring, heads)
 
-    def alternatives(self, batch: Batch) -> Iterator[tuple[Any, Tensor]]:
-        """With ``select_time``, each multiple of ``time`` with its embeddings."""
-        if not self.select_time:
-            return
-        states = self._trajectory(batch, [self.time * factor for factor in TIME_FACTORS])
-        for factor, state in zip(TIME_FACTORS, states, strict=True):
-            yield factor, self.output(batch, state)
-
-    def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        """Yield the state at time 0 and after each quarter of the evaluation time."""
-        yield "time_0", self.initial(batch)
-        times = [self.evaluation_time * share for share in (0.25, 0.5, 0.75, 1)]
-        for time, state in zip(times, self._trajectory(batch, times), strict=True):
-            yield f"time_{time:.3g}", state
-
-    def _trajectory(self, batch: Batch, times: list[float]) -> Iterator[Tensor]:
-        x = self.initial(batch)
-        equation = self._equation(self.wiring(batch.induced(), x), x, times[-1])
-        equation.budget.limit *= len(times)  # each stop adds work; evaluation has its own budget
-        return trajectory(self.solver, equation, x, times, trained_time=self.time)
-
-    def adopt(self, setting: Any) -> None:
-        """With ``select_time``, run inference until this multiple of ``time``."""
-        if self.select_time:
-            self.time_factor.fill_(setting or 1)
-
-    def protocol(self) -> dict[str, Any]:
-        """With ``select_time``, the chosen time."""
-        return {"selected_time": self.evaluation_time} if self.select_time else {}
-
     def statistics(self) -> dict[str, float]:
         """How often the latest forward pass applied and computed ``A``, and what pruning kept."""
-        attentions = 1 if self.variant == "l" else self._budget.attentions
-        counts = {"evaluations": self._budget.products, "attention_evaluations": attentions}
-        return counts | self._pruning_statistics
+        return self._latest.statistics()
+
+    def auxiliary_losses(self) -> dict[str, Tensor]:
+        """The penalty on attention: its χ² divergence from uniform weights, at time 0."""
+        factor = self.attention_penalty
+        if factor is None and self.training_items and self.spec and self.spec.rules > 1:
+            factor = (FEW_LABELS / self.training_items) ** 2
+        measure, self._latest.divergence = self._latest.divergence, None
+        if not factor or measure is None:
+            return {}
+        return {"attention_penalty": factor * measure()}
+
+    def remarks(self) -> list[str]:
+        """Say so if the learned attention has collapsed to uniform weights."""
+        return self._latest.remarks()
 
     def passes(self) -> list[Pass] | None:
         """The series' products, if a node's incoming edges alone decide its row of ``A``."""
         local = self.normalize == "rows" and self.normalizer == "softmax"
         rewired = self.pagerank_neighbors or self.keep_edges
         if type(self.solver) is not Series or not local or rewired or self.select_time:
+            return None
+        if self.terms or self._overrides(*_DEFINE_THE_MODEL):
             return None
         with torch.no_grad():
             rate = self.rate(floating(self.input.weight)).cpu().double()
@@ -295,10 +271,9 @@ class GRAND(Encoder):
             factors = table[:, 0]
             if self.source:  # the forcing is a multiple of X(0), so one factor serves both
                 factors = factors + table[:, 1] * float(self.source_weight)
-        model = SeriesModel(
-            factors.tolist(), self.initial, self.wiring, self.attention, self.output, self.hidden
-        )
-        return series_passes(model)
+        parts = self.initial, self.wiring, self.attention, self.output
+        widths = self.hidden + self.augment, self.hidden
+        return series_passes(SeriesModel(factors.tolist(), *parts, *widths))
 
     def rate(self, dtype: torch.dtype) -> Tensor:
         """``r``. Unless it is learned it stays on the CPU, where the solvers read it."""
@@ -309,7 +284,11 @@ class GRAND(Encoder):
     def initial(self, batch: Batch) -> Tensor:
         """``[nodes, hidden + augment]`` the state ``X(0)``, in single precision or better."""
         x = ops.dropout(self.inputs(batch), self.input_dropout, self.training)
-        x = ops.linear(x, self.input)
+        x = (
+            _apart(self.input, x, self.positions, self.hidden)
+            if self.positions
+            else ops.linear(x, self.input)
+        )
         dtype = self._precision.dtype
         return self.input_norm(x.to(dtype)).to(torch.promote_types(dtype, torch.float32))
 
@@ -342,7 +321,7 @@ class GRAND(Encoder):
             pruned = wiring.pruned(weights, self.min_attention, self.keep_edges)
         pruned = pruned.with_required_loops(by_rows)
         before, after = (int((~edges.is_loop).sum()) for edges in (wiring, pruned))
-        self._pruning_statistics = {"edges_kept": after / before if before else 1.0}
+        self._latest.edges_kept = after / before if before else 1.0
         if before and not after:
             warn(
                 f"min_attention={self.min_attention} drops every edge, so GRAND ignores the graph. "
@@ -350,23 +329,57 @@ class GRAND(Encoder):
             )
         return pruned
 
+    def _system(self, batch: Batch, x: Tensor, time: float) -> tuple[Diffusion, Tensor]:
+        """The equation with all its terms, and the state from which a solver starts."""
+        batch = batch.induced()
+        equation = self._equation(self.wiring(batch, x), x, time)
+        if self.terms:
+            equation = with_terms(equation, list(self.terms), batch, x)  # type: ignore[arg-type]
+        return equation, x if equation.order == 1 else torch.cat([x, self._initial_velocity(x)], 1)
+
+    def _initial_velocity(self, x: Tensor) -> Tensor:
+        return torch.zeros_like(x)
+
     def _equation(self, wiring: Wiring, x: Tensor, time: float) -> Diffusion:
+        latest, by_rows = self._latest, self.normalize == "rows"
+        latest.begin(self.max_evaluations * max(1, math.ceil(time / self.time)))
+
         def weights(state: Tensor) -> Tensor:
-            return self.attention(wiring, state).mean(1)
+            entries = self.attention(wiring, state).mean(1)
+            if not self.uniform_attention:
+                latest.note_attention(entries, wiring, by_rows)
+            return entries
 
         forcing = None
         if self.source:
             forcing = self.source_weight * (x.detach() if self.detach_source else x)
-        linear = self.variant == "l"
-        self._budget = Budget(self.max_evaluations * max(1, math.ceil(time / self.time)))
+        linear = self.variant == "l" or self.uniform_attention
+        attention = weights(x) if linear else weights
+        if self.training and not self.uniform_attention:
+            at_start = partial(self.attention, wiring, x)
+            latest.divergence = lambda: divergence(
+                attention if isinstance(attention, Tensor) else at_start().mean(1), wiring, by_rows
+            )
+        # A subclass may read any of its own parameters in the right-hand side.
+        before = ("input.", "input_norm.", "filled.", *["attention."] * linear)
         return Diffusion(
             wiring.csr,
-            attention=weights(x) if linear else weights,
+            attention=attention,
             rate=self.rate(x.dtype),
             forcing=forcing,
             time=time,
-            by_rows=self.normalize == "rows",
-            budget=self._budget,
-            parameters=() if linear else tuple(self.attention.parameters()),
+            by_rows=by_rows,
+            budget=latest.budget,
+            parameters=tuple(
+                p for name, p in self.named_parameters() if not name.startswith(before)
+            ),
             source=(x, self.source_weight, self.detach_source) if self.source else None,
         )
+
+
+def _apart(layer: nn.Linear, x: Features, positions: int, hidden: int) -> Tensor:
+    """The layer without the weights between features and positional channels, or the reverse."""
+    weight = torch.block_diag(
+        layer.weight[:hidden, :-positions], layer.weight[hidden:, -positions:]
+    )
+    return nn.functional.linear(dense(x), weight, layer.bias)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from lightning_gnn import ops
-from lightning_gnn.encoders.grand.attention import Attention
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.graph import Batch
@@ -24,8 +23,9 @@ class SeriesModel(NamedTuple):
     coefficients: list[float]
     initial: Callable[[Batch], Tensor]
     wiring: Callable[[Batch, Tensor], Wiring]
-    attention: Attention
+    attention: Callable[[Wiring, Tensor], Tensor]
     output: Callable[[Batch, Tensor], Tensor]
+    width: int
     out_dim: int
 
 
@@ -46,7 +46,7 @@ def series_passes(model: SeriesModel) -> list[Pass]:
     def output(batch: Batch, rows: Sequence[Features]) -> Tensor:
         return model.output(batch, dense(head(rows[0], len(batch.seed_index))))
 
-    width = model.attention.query.in_features
+    width = model.width
     *lower, second, highest = model.coefficients
     passes = [
         Pass(lambda batch, rows: model.initial(batch), width, features=True),

@@ -46,6 +46,9 @@ class Call:
         trims: Whether it is given the counts for ``trim_to_layer``.
         pools: Whether it returns a row for each graph.
         output_types: With a layout, the node types for which it returns rows.
+        method: The network's method that is called.
+        output: Which entry of a tuple or dictionary to take, if any.
+        ends_in: ``sigmoid`` or ``softmax``, if it returns probabilities.
     """
 
     arguments: tuple[Argument, ...]
@@ -55,12 +58,15 @@ class Call:
     trims: bool = False
     pools: bool = False
     output_types: tuple[str, ...] = ()
+    method: str = "forward"
+    output: int | str | None = None
+    ends_in: str | None = None
 
     @staticmethod
-    def of(network: nn.Module, spec: GraphSpec) -> "Call":
+    def of(network: nn.Module, spec: GraphSpec, method: str, output: int | str | None) -> "Call":
         """What the signature tells. The rest is measured."""
         roles = {name: role for name, (role, *_) in json.loads(spec.attributes or "{}").items()}
-        arguments = _arguments(network, _ALWAYS_KNOWN | roles.keys())
+        arguments = _arguments(network, method, _ALWAYS_KNOWN | roles.keys())
         schema = Schema.parse(spec.schema)
         by_name = any(argument.name.endswith("_dict") for argument in arguments)
         if by_name and not schema.node_types:
@@ -70,7 +76,8 @@ class Call:
             )
         by_layers = any(isinstance(module, _TAKE_DICTIONARIES) for module in network.modules())
         is_hetero = schema.node_types and (by_name or by_layers)
-        return Call(arguments, roles, Layout.of(schema) if is_hetero else None)
+        layout = Layout.of(schema) if is_hetero else None
+        return Call(arguments, roles, layout, method=method, output=output)
 
     def takes(self, *inputs: str) -> bool:
         """Whether an argument gets one of these inputs."""
@@ -98,7 +105,11 @@ class Call:
             elif value is not None or argument.required:
                 named[argument.name] = value
         with pyg_layers.masking(network, batch):
-            return network(*positional, **named)
+            function = network if self.method == "forward" else getattr(network, self.method)
+            output = function(*positional, **named)
+        if isinstance(output, Tensor) and self.output is not None:
+            raise TypeError("it returns one tensor, so output has nothing to choose from")
+        return output if self.output is None else output[self.output]
 
     def _tensors(self, batch: Batch, features: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The inputs with a row for each node or edge. Labels and splits are never among them."""
@@ -154,11 +165,14 @@ class Call:
         return {key: [store.num_edges, *no_more] for key, store in hetero.edge_items()}
 
 
-def _arguments(network: nn.Module, known: set[str]) -> tuple[Argument, ...]:
+def _arguments(network: nn.Module, method: str, known: set[str]) -> tuple[Argument, ...]:
     """A first parameter of an unknown name gets ``x``, and a second one ``edge_index``."""
     kinds = inspect.Parameter
-    parameters = list(inspect.signature(network.forward).parameters.values())
-    if isinstance(network, Sequential):
+    network = getattr(network, "_orig_mod", network)  # under torch.compile
+    if not callable(getattr(network, method, None)):
+        raise InputError(f"{type(network).__name__} has no method {method!r}. Correct method.")
+    parameters = list(inspect.signature(getattr(network, method)).parameters.values())
+    if isinstance(network, Sequential) and method == "forward":
         parameters = [kinds(name, kinds.POSITIONAL_ONLY) for name in network.signature.param_dict]
     elif parameters[:1] and parameters[0].kind is kinds.VAR_POSITIONAL:
         parameters = [kinds(name, kinds.POSITIONAL_ONLY) for name in ("x", "edge_index")]
@@ -176,7 +190,7 @@ def _arguments(network: nn.Module, known: set[str]) -> tuple[Argument, ...]:
             arguments.append(Argument(parameter.name, name, required, is_positional))
         elif required:
             raise InputError(
-                f"{type(network).__name__}.forward needs {parameter.name!r}, which the data does "
+                f"{type(network).__name__}.{method} needs {parameter.name!r}, which the data does "
                 f"not have. It can name {', '.join(sorted(known))}. The task supplies labels and "
                 "pairs of nodes, so return a row for each node; keep an attribute of your own "
                 f"with Graph.from_pyg(data, roles={{{parameter.name!r}: 'node'}})."

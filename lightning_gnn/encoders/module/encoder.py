@@ -4,6 +4,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from lightning_gnn._support import objects
@@ -11,9 +12,10 @@ from lightning_gnn.encoders import pyg_layers
 from lightning_gnn.encoders.base import FILLED_WIDTH, Encoder
 from lightning_gnn.encoders.inputs import FilledInputs
 from lightning_gnn.encoders.module.call import Call
+from lightning_gnn.encoders.module.hetero import Layout
 from lightning_gnn.encoders.module.probe import Measures, Probe
 from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, InputError, check_count, warn
-from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.graph import Batch, GraphSpec, Schema
 
 _DEFAULT = "torch_geometric.nn.GraphSAGE"
 
@@ -39,6 +41,8 @@ class ModuleEncoder(Encoder):
         hidden: The width of the embeddings that nodes without features get as ``x``. By default
             the network's ``in_channels``, or 64.
         out_dim: The width of the output, for a network that cannot run on a small graph.
+        method: The method to call, such as ``encode`` or ``get_embedding``.
+        output: If that returns a tuple or a dictionary, the index or key to take.
 
     Attributes:
         network: The ``nn.Module``. One that is given as a class exists once the encoder is built.
@@ -66,6 +70,8 @@ class ModuleEncoder(Encoder):
         args: dict[str, Any] | None = None,
         hidden: int | None = None,
         out_dim: int | None = None,
+        method: str = "forward",
+        output: int | str | None = None,
     ) -> None:
         super().__init__()
         if hops is not None:
@@ -74,7 +80,8 @@ class ModuleEncoder(Encoder):
             if width is not None:
                 check_count(name, width, most=MAX_WIDTH)
         self.hops, self.hidden = hops, hidden
-        self._declared = hops, out_dim
+        self._declared, self._choices = (hops, out_dim), (method, output)
+        self._needs_whole_graph = False
         if isinstance(module, nn.Module):
             if args or isinstance(module, Encoder):
                 remedy = "Leave args out" if args else "An Encoder needs no ModuleEncoder"
@@ -99,7 +106,7 @@ class ModuleEncoder(Encoder):
                 width if spec.featureless_nodes else spec.num_features
             )
         pyg_layers.switch_caches_off(self.network)
-        self._call = Call.of(self.network, spec)
+        self._call = Call.of(self.network, spec, *self._choices)
         self._widths = {"x": spec.num_features} if spec.num_features else {}
         if spec.featureless_nodes and self._call.takes("x"):
             beside_x = self._call.layout is not None
@@ -121,11 +128,11 @@ class ModuleEncoder(Encoder):
         hops, out_dim = self._declared
         self.network.to(self._precision.dtype)
         try:
-            probe = Probe(spec, self._call, self._widths)
-            measures = probe.measure(self.network, self._precision.dtype)
+            measures = self._measure(spec)
         except InputError:
             if hops is None or out_dim is None or self._call.layout:
                 raise
+            self._needs_whole_graph = not self._call.takes("n_id", "data")
             named = frozenset(filter(self._call.takes, pyg_layers.EDGE_INPUTS))
             measures = Measures(self._call, out_dim, hops, True, named)
         self._check_declared(measures)
@@ -137,6 +144,17 @@ class ModuleEncoder(Encoder):
             if isinstance(parameter, nn.UninitializedParameter):  # of a layer that is never called
                 parameter.materialize((0,))
                 parameter.requires_grad = False
+
+    def _measure(self, spec: GraphSpec) -> Measures:
+        """A network that takes ``data`` and fails on a ``Data`` may have meant a ``HeteroData``."""
+        call, schema = self._call, Schema.parse(spec.schema)
+        try:
+            return Probe(spec, call, self._widths).measure(self.network, self._precision.dtype)
+        except InputError:
+            if call.layout or not (schema.node_types and call.takes("data")):
+                raise
+        call = replace(call, layout=Layout.of(schema))
+        return Probe(spec, call, self._widths).measure(self.network, self._precision.dtype)
 
     def _check_declared(self, measures: Measures) -> None:
         (hops, out_dim), name = self._declared, type(self.network).__name__
@@ -155,6 +173,14 @@ class ModuleEncoder(Encoder):
 
     def encode(self, batch: Batch) -> Tensor:
         """Call the network on the whole mini-batch, and take the seeds' rows."""
+        if self._needs_whole_graph and not batch.n_id.cpu().equal(
+            torch.arange(batch.graph.num_nodes)
+        ):
+            raise InputError(
+                f"{type(self.network).__name__} runs only on the whole graph, and this batch has "
+                "other nodes or another order. Use the sampler full, or let forward take n_id and "
+                "look up embeddings as table(n_id)."
+            )
         if self.hops is None:
             batch = batch.induced()
         else:

@@ -116,7 +116,11 @@ class Probe:
                 name: list(rows.shape[1:]) for name, rows in output.items() if rows is not None
             }
             if len(set(map(tuple, shapes.values()))) != 1:
-                raise InputError(f"The network returns the widths {shapes}. Make them equal.")
+                raise InputError(
+                    f"The network returns the widths {shapes}. Make them equal, "
+                    f"or choose the task's type, as in "
+                    f"ModuleEncoder(network, output={next(iter(shapes))!r})."
+                )
             self.call = replace(self.call, output_types=tuple(shapes))
         elif layout or rows != len(self.position):
             what = (
@@ -124,7 +128,9 @@ class Probe:
             )
             raise InputError(
                 f"On {CHAINS} graphs with {len(self.position)} nodes, {type(network).__name__} "
-                f"returns {what}. Return one tensor with a row for each node or for each graph."
+                f"returns {what}. Return one tensor with a row for each node or for each graph. "
+                "ModuleEncoder's output picks an entry of a tuple, and its method can name another "
+                "one than forward. Look up a table of embeddings as table(n_id)."
             )
 
     def _measure_copy(self, network: nn.Module) -> Measures:
@@ -156,7 +162,20 @@ class Probe:
         }
         reads |= {"edge_type"} if self.call.layout else set()
         call = replace(self.call, trims=bool(hops and hops > 0 and self._can_trim(network, hops)))
+        call = replace(call, ends_in=self._last_activation(network))
         return Measures(call, usual.shape[1], hops, follows_edges, frozenset(reads))
+
+    def _last_activation(self, network: nn.Module) -> str | None:
+        """Autograd knows the last operation but for reshaping, in a network that has weights."""
+        with torch.enable_grad(), suppress(Exception):
+            output = self.call.raw(network.requires_grad_(), *self._inputs())
+            node = (
+                output[self.call.output_types[0]] if isinstance(output, Mapping) else output
+            ).grad_fn
+            while node.name().startswith(("View", "Squeeze", "Reshape", "Select")):
+                node = node.next_functions[0][0]
+            return {"SigmoidBackward0": "sigmoid", "SoftmaxBackward0": "softmax"}.get(node.name())
+        return None
 
     def _can_trim(self, network: nn.Module, hops: int) -> bool:
         """Trimming breaks jumping knowledge, and changes the degrees by which a GCN normalises."""

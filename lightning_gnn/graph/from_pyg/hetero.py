@@ -48,6 +48,7 @@ def hetero_arguments(data: HeteroData, roles: Mapping[str, str | None]) -> dict[
         for store in data.node_stores + data.edge_stores
         for key, value in store.items()
         if isinstance(value, Tensor)
+        and not (key in ("node_id", "n_id") and value.equal(torch.arange(len(value)).to(value)))
     }
     if unknown := sorted(present - _ATTRIBUTES - _READ_SEPARATELY - roles.keys()):
         warn(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn._cpu.jit import array
+from lightning_gnn._support import objects
 from lightning_gnn._support.files import local_path
 from lightning_gnn.errors import MAX_DRAWS, InputError, check_choice, check_count, check_range
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage
@@ -29,6 +30,7 @@ from lightning_gnn.tasks.losses import Loss
 from lightning_gnn.tasks.user_metrics import Metrics
 
 REGION_SHARE = 0.3
+_OF_CLASSES = "CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss"
 _EVALUATION_OPTIONS = {
     "eval_negatives",
     "num_eval_negatives",
@@ -129,7 +131,11 @@ class LinkTask(Task):
         metrics: Metrics | None = None,
     ) -> None:
         if not (isinstance(loss, str) and loss in LOSSES):
-            losses.resolved(loss, also=list(LOSSES))
+            function = losses.resolved(loss, also=list(LOSSES))
+            if objects.name_of(function) in _OF_CLASSES:
+                raise InputError(
+                    "A link has one logit, not one for each class. Use loss='softmax'."
+                )
         self._metrics = user_metrics.by_name(metrics)
         check_choice("split", split, ("auto", "random", "time", "per_source", "given"))
         check_choice("rank_against", rank_against, ("own", "shared", "all", None))

@@ -70,6 +70,7 @@ class NodeTask(SupervisedTask):
             such as ``mcc``; in a list, or in a dictionary by name.
         targets: Several targets at once: label columns or attributes. A dictionary gives each a
             weight, or its own ``weight``, ``kind``, ``loss``, ``metrics`` and ``class_weights``.
+        mark_labelled: Give the training nodes the attribute ``labelled``, as GRAND++ needs it.
 
     Example:
         >>> import torch
@@ -110,6 +111,7 @@ class NodeTask(SupervisedTask):
         loss: Loss | None = None,
         metrics: Metrics | None = None,
         targets: Targets | None = None,
+        mark_labelled: bool = False,
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
         self._set_objective(head, loss, metrics, targets)
@@ -139,7 +141,8 @@ class NodeTask(SupervisedTask):
             )
         self.as_of_time = as_of_time
         self.label_hops = label_hops
-        self.predicts_from_labels = bool(label_hops)
+        self.mark_labelled = mark_labelled
+        self.predicts_from_labels = bool(label_hops or mark_labelled)
 
     def attributes(self, graph: Graph) -> dict[str, Tensor]:
         """Return the node attributes, among which are ``y`` and the masks."""
@@ -163,6 +166,7 @@ class NodeTask(SupervisedTask):
         if masks and self.has_cutoffs(graph):
             protocol |= _time_protocol(graph, parts)
         label_inputs = self._label_inputs(graph, labels, parts[0])
+        graph = self._marked(graph, parts[0])
         stages = {}
         for index, (name, nodes) in enumerate(zip(STAGES, parts, strict=True)):
             message_graph, items = graph, nodes
@@ -186,15 +190,23 @@ class NodeTask(SupervisedTask):
         """Make the stage of all nodes, with or without a label."""
         nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
         targets = {"node": nodes, **self._cutoffs(graph, nodes)}
-        if self.label_hops:
+        if self.predicts_from_labels:
             if "y" not in graph.node_attrs:
                 raise InputError(
-                    "The model reads the labels of a node's neighbours (label_hops), and this "
-                    "data has none. Give it the known labels, or train with label_hops=0."
+                    "The model reads the training labels (label_hops) or their places "
+                    "(mark_labelled), and this data has none. Give it the known labels, or train "
+                    "with label_hops=0."
                 )
             labels, (parts, _), _ = self._split_labels(graph)
             targets |= self._label_inputs(graph, labels, parts[0])(graph, nodes)
+            graph = self._marked(graph, parts[0])
         return Stage("predict", graph, nodes, targets, kind="node")
+
+    def _marked(self, graph: Graph, train: Tensor) -> Graph:
+        if not self.mark_labelled:
+            return graph
+        is_labelled = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(0, train, True)
+        return graph.replace(node_attrs={"labelled": is_labelled})
 
     def has_cutoffs(self, graph: Graph) -> bool:
         """Whether the split is by time, so that each node sees only the edges before it."""

@@ -7,7 +7,7 @@ import torch
 from lightning_gnn.encoders import Encoder, ModuleEncoder
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, Seeds
-from lightning_gnn.tasks import GraphTask, Split, Task
+from lightning_gnn.tasks import GraphTask, Objective, Split, Task
 
 # The size of the subgraph on which an encoder is tried.
 NODES = 16
@@ -33,6 +33,14 @@ def check_suits_task(encoder: Encoder, task: Task, graph: Graph, split: Split | 
                 f"{list(call.output_types)}. Return a dictionary with that type too; to_hetero "
                 "needs edges into it, as add_reverse_edges=True adds them."
             )
+
+
+def match_head(encoder: Encoder, objective: Objective, kind: str | None) -> None:
+    """Under ``head="none"``, turn a network's probabilities back into logits."""
+    if isinstance(encoder, ModuleEncoder) and kind in ("binary", "multiclass", "multilabel"):
+        for module in objective.modules():
+            if hasattr(module, "undoes"):
+                module.undoes = encoder._call.ends_in  # type: ignore[assignment]
 
 
 def check_returns_the_seeds(encoder: Encoder, graph: Graph) -> None:

@@ -19,7 +19,7 @@ from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.reporting import Reporter
 from lightning_gnn.errors import InputError, check_count, check_range, warn
-from lightning_gnn.training.callbacks import remove_those_for_fit
+from lightning_gnn.training.callbacks import NEED_A_LOGGER, remove_those_for_fit
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
@@ -258,6 +258,11 @@ def _for_a_run(user_arguments: dict[str, Any], *callbacks: L.Callback) -> dict[s
             "option out, or use a stock Trainer's fit()."
         )
     for callback in arguments["callbacks"]:
+        if isinstance(callback, NEED_A_LOGGER) and not arguments["logger"]:
+            raise InputError(
+                f"{type(callback).__name__} writes to a logger, and a run has none by default. "
+                "Pass one, such as logger=CSVLogger('logs')."
+            )
         if isinstance(callback, ModelPruning) and not callback._make_pruning_permanent:
             raise InputError(
                 "A run tests its best checkpoint, which no model could load with the masks of "

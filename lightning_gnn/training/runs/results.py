@@ -74,6 +74,7 @@ def evaluate(
 
     data.task.check_scores({k[4:]: v for k, v in metrics.items() if k.startswith("val/")})
     notes = [data.split.note, _chosen_on_validation(model, protocol), *remarks]
+    notes += model.encoder.remarks()
     notes += baselines.notes(scores, metrics, stages[-1], monitor, "auto" in protocol)
     if out is not None:
         contents = {"metrics": metrics, "counts": result.counts, "protocol": protocol}
