@@ -81,6 +81,7 @@ nav:
       - concepts/batches.md
       - concepts/encoders.md
       - concepts/grand.md
+      - concepts/dynamics.md
       - architecture.md
       - concepts/glossary.md
   - Reference:
@@ -90,6 +91,7 @@ nav:
       - reference/transforms.md
       - reference/samplers.md
       - reference/encoders.md
+      - reference/dynamics.md
       - reference/solvers.md
       - reference/tasks.md
       - reference/link.md

@@ -1,5 +1,7 @@
 """Node classification with GRAND-l on Cora's public split."""
 
+from functools import partial
+
 from harness import parser
 from torch_geometric.datasets import Planetoid
 
@@ -10,7 +12,7 @@ args = parser(__doc__, epochs=100).parse_args()
 cora = Planetoid(args.root, "Cora")
 
 
-def grand() -> GraphModule:
+def grand(uniform: bool) -> GraphModule:
     encoder = GRAND(
         variant="l",
         time=18.3,
@@ -24,10 +26,12 @@ def grand() -> GraphModule:
         learn_rate=True,
         source=True,
         detach_source=True,
+        uniform_attention=uniform,
     )
     return GraphModule(encoder, optimizer="adamax", lr=0.023, weight_decay=0.03)
 
 
 data = GraphDataModule(cora)
-compare({"GRAND-l": grand}, data, args.seeds, args.out, max_epochs=args.epochs)
+models = {"GRAND-l": partial(grand, False), "Uniform attention": partial(grand, True)}
+compare(models, data, args.seeds, args.out, max_epochs=args.epochs)
 print("Published: 0.847 ± 0.006")

@@ -16,7 +16,7 @@ args = flags.parse_args()
 cora = Graph.from_pyg(Planetoid(args.root, "Cora"))
 
 
-def diffusion(time: float, source: bool) -> GraphModule:
+def diffusion(time: float, source: bool, uniform: bool = False) -> GraphModule:
     encoder = GRAND(
         time=time,
         heads=2,
@@ -25,13 +25,17 @@ def diffusion(time: float, source: bool) -> GraphModule:
         learn_rate=True,
         source=source,
         detach_source=source,
+        uniform_attention=uniform,
     )
-    return GraphModule(encoder, optimizer="adamax", lr=0.023, weight_decay=0.03)
+    groups = None if uniform else {"encoder.attention": {"weight_decay": 0}}
+    options = {"optimizer": "adamax", "lr": 0.023, "weight_decay": 0.03}
+    return GraphModule(encoder, parameter_groups=groups, **options)
 
 
 MODELS = {
     "GRAND-l": lambda depth: diffusion(depth, source=False),
     "GRAND-l with source": lambda depth: diffusion(depth, source=True),
+    "The same, uniform attention": lambda depth: diffusion(depth, source=True, uniform=True),
     "GCN": lambda depth: GraphModule(GCN(layers=depth, input_dropout=0.5), weight_decay=5e-4),
     "GCN with residuals and layer norm": lambda depth: GraphModule(
         GCN(layers=depth, input_dropout=0.5, dropout=0.2, residual=True, norm="layer"),
@@ -51,29 +55,36 @@ def energy(model: GraphModule) -> float:
     return float((source - target).square().mean() / x.square().mean().clamp(min=1e-300))
 
 
-def measure(name: str, depth: int, seed: int) -> tuple[float, float]:
-    """The test accuracy in percent and the energy of one trained model."""
+def measure(name: str, depth: int, seed: int) -> tuple[float, float, float]:
+    """One model's test accuracy, energy, and share of weight that attention moves."""
     model = MODELS[name](depth)
     with tempfile.TemporaryDirectory() as folder:
         options = {"seed": seed, "max_epochs": args.epochs, "enable_progress_bar": False}
         result = run(model, GraphDataModule(cora), folder, **options)
-    return 100 * result.metrics["test/accuracy"], energy(model)
+    scores = 100 * result.metrics["test/accuracy"], energy(model)
+    return *scores, 100 * model.encoder.statistics().get("attention_deviation", np.nan)
 
 
-figure = new_figure(10, 3.8)
-left, right = figure.subplots(1, 2)
+figure = new_figure(13, 3.8)
+left, middle, right = figure.subplots(1, 3)
 for name in MODELS:
     runs = np.array([[measure(name, d, seed) for seed in range(args.seeds)] for d in args.depths])
-    accuracies, energies = runs.mean(1).T
+    accuracies, energies, moved = runs.mean(1).T
     deviations = runs.std(1)[:, 0]
     for i, depth in enumerate(args.depths):
         accuracy = f"{accuracies[i]:.1f} +- {deviations[i]:.1f}"
-        print(f"{name}, depth {depth}: {accuracy}, energy {energies[i]:.2g}", flush=True)
+        print(
+            f"{name}, depth {depth}: {accuracy}, energy {energies[i]:.2g}, {moved[i]:.1f}%",
+            flush=True,
+        )
     left.errorbar(args.depths, accuracies, deviations, marker="o", capsize=3, label=name)
-    right.semilogy(args.depths, energies, marker="o")
+    middle.semilogy(args.depths, energies, marker="o")
+    right.plot(args.depths, moved, marker="o")
 left.set_ylabel("Test accuracy (%)")
-right.set_ylabel("Relative Dirichlet energy of the output")
-for axes in (left, right):
+middle.set_ylabel("Relative Dirichlet energy of the output")
+right.set_ylabel("Weight that attention moves (%)")
+right.set_ylim(bottom=0)
+for axes in (left, middle, right):
     axes.set_xscale("log", base=2)
     axes.set_xticks(args.depths, map(str, args.depths))
     axes.set_xlabel("Time T, or layers")

@@ -57,6 +57,7 @@ PUBLISHED = {
 def settings(dataset: str, variant: str) -> tuple[dict[str, Any], dict[str, Any], int]:
     """The arguments of GRAND and of GraphModule, and the number of epochs."""
     encoder = ENCODER[dataset] | {"variant": variant.removesuffix("-rw"), "select_time": True}
+    encoder |= {"attention_penalty": 0, "solver": "series" if variant == "l" else "exponential"}
     if variant == "nl-rw":
         encoder |= REWIRED[dataset] | {"min_attention": 0.002}
     return encoder, OPTIMIZER[dataset], EPOCHS[dataset]

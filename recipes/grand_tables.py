@@ -20,6 +20,7 @@ flags = parser(__doc__, epochs=None)
 flags.add_argument("--dataset", choices=list(PUBLISHED["random"]), default="Cora")
 flags.add_argument("--variant", choices=["l", "nl", "nl-rw"], default="l")
 flags.add_argument("--split", choices=list(PUBLISHED), default="random")
+flags.add_argument("--uniform", action="store_true", help="the control without learned attention")
 args = flags.parse_args()
 if args.dataset not in PUBLISHED[args.split]:
     flags.error(f"{args.dataset} has no public split; use --split random")
@@ -43,10 +44,12 @@ encoder_options, optimizer_options, epochs = settings(args.dataset, args.variant
 
 
 def grand(seed: int) -> tuple[GraphModule, GraphDataModule]:
-    model = GraphModule(GRAND(**encoder_options), **optimizer_options)
+    model = GraphModule(
+        GRAND(**encoder_options, uniform_attention=args.uniform), **optimizer_options
+    )
     return model, GraphDataModule(random_split(seed) if args.split == "random" else source)
 
 
-name = f"GRAND-{args.variant} on {args.dataset}, {args.split} split"
+name = f"GRAND-{args.variant} on {args.dataset}, {args.split} split" + ", uniform" * args.uniform
 compare({name: grand}, seeds=args.seeds, out=args.out, max_epochs=args.epochs or epochs)
 print(f"Published, in percent: {PUBLISHED[args.split][args.dataset][args.variant]}")

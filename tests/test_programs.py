@@ -21,6 +21,8 @@ EXTRA = {
     "grand_depth": ["--depths 2 4"],
     "cora_search": ["--trials 2"],
     "grand_solvers": ["--steps 4 2"],
+    "grand_rewiring": ["--shares 0.25"],
+    "grand_few_labels": ["--labels 5"],
 }
 FOLDERS = {
     "movielens_lightgcn": "movielens/raw/ml-latest-small",
@@ -32,7 +34,8 @@ RECIPES = [
     (path.stem, flags)
     for path in sorted(ROOT.glob("recipes/*.py"))
     for flags in EXTRA.get(path.stem, [""])
-    if path.stem not in {*LIBRARIES, *FOLDERS, "photo_samplers", "aifb_rgcn", *PORTS}
+    if path.stem
+    not in {*LIBRARIES, *FOLDERS, "photo_samplers", "aifb_rgcn", "grand_family", *PORTS}
 ]
 
 
@@ -88,6 +91,18 @@ def test_a_port_beside_its_plain_loop(program, data_root, name):
         "benchmarks/ports.py", *f"--root {root} --only {name} --seeds 1 --epochs 1".split()
     )
     assert re.findall(rf"{name} +(\w+) +0\.\d", printed) == ["PyG", "ours"]
+
+
+@pytest.mark.parametrize("name", ["Wisconsin-gread", "Cornell-gread"])
+@pytest.mark.filterwarnings("ignore:.*occur in validation or test")
+def test_the_recipe_of_grand_s_family(monkeypatch, capsys, data_root, name):
+    brief = f"--root {data_root('webkb').parent} --only {name} --seeds 2 --epochs 2 --out out"
+    monkeypatch.syspath_prepend(ROOT / "recipes")
+    monkeypatch.setattr(sys, "argv", ["grand_family.py", *brief.split()])
+    sys.modules.pop("harness", None)
+    runpy.run_path(str(ROOT / "recipes/grand_family.py"), run_name="__main__")
+    assert "Published" in capsys.readouterr().out
+    assert len(list(Path("out").glob("**/seed-1/result.json"))) == 2
 
 
 def test_the_recipe_for_aifb(program, data_root):

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import torch
+from harness import now
 from torch import Tensor, nn
 from torch_geometric.datasets import Planetoid
 
 from lightning_gnn import Graph
 from lightning_gnn.encoders import GRAND
-from lightning_gnn.solvers import Dopri5, Exponential, Series, Solver
+from lightning_gnn.encoders.grand.continuous import ESTIMATE_EVERY
+from lightning_gnn.solvers import Dopri5, Series, Solver
 from workloads.base import HAS_EXTENSIONS, OURS, Workload
 from workloads.grand_baseline import Baseline
 from workloads.layers import data_folder
@@ -43,6 +45,8 @@ class Trained:
         encoder = GRAND(variant, input_dropout=0.5, **SHARED, **SETTINGS[dataset]).build(graph.spec)
         head = nn.Linear(encoder.out_dim, int(self.data.y.max()) + 1)
         self.model = nn.Sequential(encoder, head).to(flags.device)
+        if flags.memory_of and variant == "nl":
+            encoder.solver_steps.fill_(flags.steps)
         train = self.epoch(self.model, self.batch, learn=True)
         for _ in range(1 if flags.memory_of else max(2, int(EPOCHS * flags.scale))):
             train()
@@ -92,10 +96,16 @@ def _cheapest(
     raise AssertionError("no fixed-step method is accurate enough")
 
 
-def _fewest_steps(trained: Trained, error: Callable[[Tensor], float]) -> int:
-    """Our GRAND-nl, tuned as the peer is."""
-    models = ((n, trained.solved_by(Exponential(n))[0]) for n in range(1, 40))
-    return next(n for n, model in models if error(model.diffuse(trained.batch)) < MAX_ERROR["nl"])
+def _mean_epoch(epoch: Callable[[], None]) -> Callable[[], float]:
+    """Our GRAND-nl estimates its error once in so many epochs, which a median would leave out."""
+
+    def call() -> float:
+        start = now()
+        for _ in range(ESTIMATE_EVERY):
+            epoch()
+        return (now() - start) / ESTIMATE_EVERY
+
+    return call
 
 
 def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
@@ -111,12 +121,10 @@ def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
     if not flags.memory_of:  # a process that measures memory gets these from its parent
         with torch.no_grad():
             flags.fixed = _cheapest(trained, tuned, errors())
-            flags.steps = _fewest_steps(trained, errors()) if variant == "nl" else None
+        flags.steps = int(getattr(trained.model[0], "solver_steps", 0))
     tuned.fixed = flags.fixed
     peers["PyG, that and {} with {} steps".format(*tuned.fixed)] = tuned
     ours = {OURS: trained.model}
-    if flags.steps:
-        ours[f"{OURS}, steps={flags.steps}"] = trained.solved_by(Exponential(flags.steps))
 
     @torch.no_grad()
     def agree() -> str:
@@ -125,9 +133,13 @@ def grand(flags: Namespace, dataset: str, variant: str) -> Workload:
         for name, state in states.items():
             notes[name] = f"error {errors()(state):.1e}"
             assert errors()(state) < 1e-2, f"{name} has the {notes[name]}"
+        steps = getattr(trained.model[0], "solver_steps", None)
+        notes[OURS] += "" if steps is None else f", {int(steps)} steps"
         return "errors are against a float64 solution"
 
     sides = {name: trained.epoch(peer, trained.data.x) for name, peer in peers.items()}
     sides |= {name: trained.epoch(model, trained.batch) for name, model in ours.items()}
+    if variant == "nl":
+        sides[OURS] = _mean_epoch(sides[OURS])
     title = f"GRAND-{variant} epoch on {dataset}"
     return Workload(title, sides, usual, agree, 7 if dataset == "Cora" else 3, notes)

@@ -15,7 +15,8 @@ class LabelledSource(Term):
     label itself. Thorpe et al. 2022, "GRAND++: Graph Neural Diffusion with A Source Term".
 
     Args:
-        strength: The factor on the source.
+        strength: The factor on the source. The paper's is 1, at which a training node is mostly
+            classified by its own source, and the model learns less of the graph.
 
     Example:
         >>> from lightning_gnn import GraphModule
@@ -27,7 +28,7 @@ class LabelledSource(Term):
     constant = True
     follows_edges = False
 
-    def __init__(self, strength: float = 1.0) -> None:
+    def __init__(self, strength: float = 0.1) -> None:
         super().__init__()
         check_range("strength", strength)
         self.strength = strength

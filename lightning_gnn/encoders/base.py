@@ -53,7 +53,7 @@ class Encoder(Component, nn.Module, ABC):
             A subclass with layers of its own does not inherit this.
         portfolio: The settings with which ``auto`` tries a registered encoder, by kind of problem,
             such as ``{"nodes": [{"layers": 3, "lr": 0.005}]}``. Each holds the encoder's options,
-            and may hold ``lr``, ``weight_decay`` and ``task``.
+            and may hold ``lr``, ``weight_decay``, ``task``, ``transforms`` and ``last``.
         spec: The data that the encoder was built for. None before ``build``.
         training_items: How many items it is being trained on. None before a Trainer's ``fit``.
         origin: What the weights were trained on. Empty while they are untrained.

@@ -140,7 +140,8 @@ class Contest:
         """Run trials until the time is up."""
         settings = known.ordered_for(self.traits)
         first = portfolio.BEFORE_PLUGINS
-        settings = [*settings[:first], *portfolio.plugin_settings(self.traits), *settings[first:]]
+        early, last = portfolio.plugin_settings(self.traits)
+        settings = [*settings[:first], *early, *settings[first:], *last]
         share = LARGE_GRAPH_SHARE if self.traits.large else DEFAULTS_SHARE
         self._try(Setting("defaults"), self.seed, self._deadline(share))
         for setting in portfolio.like_the_baseline_first(self._untried(settings), self._unbeaten()):
@@ -167,6 +168,8 @@ class Contest:
         unsuited = set()
         if self.prepared.split.targets.get("kind") == "regression":
             unsuited |= {"label_hops"}
+        if getattr(self.runner.task, "label_hops", None) == 0:  # inference is to need no labels
+            unsuited |= {"mark_labelled"}
         if self.board.monitor is not None and self.board.monitor.name == "loss":
             unsuited |= {"loss", "num_negatives"}  # two kinds of loss do not compare
         settings = [setting for setting in settings if not unsuited & setting.task.keys()]
@@ -278,7 +281,7 @@ class Contest:
         )
         if data.task.predicts_from_labels and not self.runner.task.predicts_from_labels:
             self.notes.append(
-                "It reads the neighbours' labels, so data for inference needs its known labels. "
+                "It reads the training labels, so data for inference needs its known labels. "
                 "To rule such models out, set the task's label_hops to 0."
             )
         if winner.status == "out of time":

@@ -83,21 +83,31 @@ def like_the_baseline_first(settings: list[Setting], unbeaten: set[str]) -> list
     return sorted(settings, key=resembles_one, reverse=True)
 
 
-def plugin_settings(data: Traits) -> list[Setting]:
-    """The settings of the installed encoders that ask to take part."""
-    settings = []
+def plugin_settings(data: Traits) -> tuple[list[Setting], list[Setting]]:
+    """The settings of the installed encoders that ask to take part: early ones, and last ones."""
+    kinds = [data.problem]
+    if data.problem == "nodes":
+        kinds += ["heterophilous nodes"] * data.is_heterophilous
+        kinds += ["nodes with few labels"] * data.few_labels
+    settings: tuple[list[Setting], list[Setting]] = [], []
     for name in registry.names("encoders"):
         try:
             encoder: Any = registry.load("encoders", name)
         except InputError as error:
             warn(f"auto goes on without the encoder {name}. {error}")
             continue
-        for number, entry in enumerate(getattr(encoder, "portfolio", {}).get(data.problem, ()), 1):
+        owner = next((cls for cls in encoder.__mro__ if "portfolio" in vars(cls)), None)
+        if owner is None or (
+            owner is not encoder and owner.__module__.startswith("lightning_gnn.")
+        ):
+            continue  # a plugin does not inherit the settings of a built-in encoder
+        entries = [entry for kind in kinds for entry in encoder.portfolio.get(kind, ())]
+        for number, entry in enumerate(entries, 1):
             options = dict(entry)
-            beside = {
-                key: options.pop(key) for key in ("lr", "weight_decay", "task") if key in entry
-            }
-            settings.append(Setting(f"{name}-{number}", name, options, **beside))
+            is_last = options.pop("last", False)
+            keys = ("lr", "weight_decay", "task", "transforms")
+            beside = {key: options.pop(key) for key in keys if key in entry}
+            settings[is_last].append(Setting(f"{name}-{number}", name, options, **beside))
     return settings
 
 

@@ -91,7 +91,8 @@ def test_the_checks_of_a_sound_run_pass_and_do_not_merely_skip():
         trial(task="link"),
         trial(data=graph(timed=True), task="link"),
     ]
-    for name in CHECKS.keys() - {"reading", "future_features"}:  # see tests/datasets/tables
+    tested_elsewhere = {"reading", "future_features", "attention_collapse"}
+    for name in CHECKS.keys() - tested_elsewhere:
         assert any(outcome(name, run).status == "pass" for run in runs), name
 
 

@@ -419,5 +419,6 @@ def test_a_planted_fault_is_found(name, status, evidence, parts):
 
 
 def test_every_check_has_a_planted_fault():
-    in_tables = {"reading", "future_features"}  # planted in tests/datasets/tables
-    assert {case[0] for case in PLANTED} | in_tables == set(CHECKS)
+    # These are planted in tests/datasets/tables and tests/encoders/grand.
+    elsewhere = {"reading", "future_features", "attention_collapse"}
+    assert {case[0] for case in PLANTED} | elsewhere == set(CHECKS)

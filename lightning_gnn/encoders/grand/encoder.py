@@ -3,7 +3,7 @@
 import copy
 import math
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ from lightning_gnn.encoders.grand.attention import (
 )
 from lightning_gnn.encoders.grand.continuous import ContinuousEncoder
 from lightning_gnn.encoders.grand.measured import Measured, divergence
-from lightning_gnn.encoders.grand.options import check_options
+from lightning_gnn.encoders.grand.options import VARIANTS_FOR_AUTO, check_options
 from lightning_gnn.encoders.grand.passes import SeriesModel, series_passes
 from lightning_gnn.encoders.grand.terms import with_terms
 from lightning_gnn.encoders.grand.wiring import Wiring
@@ -101,6 +101,7 @@ class GRAND(ContinuousEncoder):
 
     reads = frozenset({"edge_weight"})
     compact_inputs = True
+    portfolio: ClassVar = VARIANTS_FOR_AUTO
 
     def __init__(
         self,

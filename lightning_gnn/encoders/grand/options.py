@@ -1,4 +1,4 @@
-"""What GRAND's options must satisfy."""
+"""What GRAND's options must satisfy, and those with which ``auto`` tries BLEND and GRAND++."""
 
 from typing import Any
 
@@ -11,6 +11,15 @@ from lightning_gnn.errors import (
     check_count,
     check_range,
 )
+
+_SHARED = {"heads": 2, "input_dropout": 0.5, "last": True}
+VARIANTS_FOR_AUTO: dict[str, list[dict[str, Any]]] = {
+    "nodes": [_SHARED | {"positions": 16, "augment": 16, "transforms": ["random_walk"]}],
+    "nodes with few labels": [
+        _SHARED
+        | {"terms": ["labelled_source"], "task": {"mark_labelled": True}, "weight_decay": 0.02}
+    ],
+}
 
 
 def check_options(options: Any) -> None:

@@ -35,7 +35,12 @@ class GREAD(GRAND):
         torch.Size([3, 8])
     """
 
-    portfolio: ClassVar = {"nodes": [{"input_dropout": 0.4, "weight_decay": 0.005}]}
+    portfolio: ClassVar = {
+        "heterophilous nodes": [
+            {"reaction": "high_pass", "terms": ["reaction"], "solver": "euler", "heads": 2}
+            | {"input_dropout": 0.4, "dropout": 0.3, "lr": 0.02, "weight_decay": 0.02}
+        ]
+    }
 
     def __init__(
         self,
@@ -77,7 +82,13 @@ class GraphCON(GRAND):
         torch.Size([3, 8])
     """
 
-    portfolio: ClassVar = {"nodes": [{"input_dropout": 0.4, "weight_decay": 0.005}]}
+    portfolio: ClassVar = {
+        "heterophilous nodes": [
+            {"uniform_attention": True, "input_dropout": 0.36, "lr": 0.02, "weight_decay": 0.027},
+            {"uniform_attention": True, "time": 6.0, "coupling_layers": 2, "self_loops": False}
+            | {"input_dropout": 0.0, "dropout": 0.0, "weight_decay": 0.0},
+        ]
+    }
 
     def __init__(
         self,

@@ -91,7 +91,7 @@ def test_the_source_of_grand_plus_plus():
     encoder = built(terms=["labelled_source"], source=True)
     encoder.source_weight.data.fill_(0.2)
     a, x0 = dense_attention(encoder), encoder.initial(BATCH).detach()
-    source = LABELLED[:, None] * (x0 - x0[LABELLED].mean(0)) + 0.2 * x0
+    source = 0.1 * LABELLED[:, None] * (x0 - x0[LABELLED].mean(0)) + 0.2 * x0
     assert encoder.solver.plugin_name() == "series"
     assert_close(
         encoder.diffuse(BATCH), solved(lambda x: a @ x - x + source, x0, 4.0), atol=1e-3, rtol=0
