@@ -119,7 +119,7 @@ class UserMetrics:
         if y.dim() == 2 and (has_one_output or not (known.all() or skips_gaps)):
             tensors = estimates, y, decisions
             values = [
-                self._value(metric, *(t if t is None else t[rows, i] for t in tensors), more)  # type: ignore[call-arg]
+                self._value(metric, *(t if t is None else t[rows, i] for t in tensors), more)  # type: ignore[arg-type, call-arg]
                 for i, rows in enumerate(known.t())
                 if rows.any()
             ]
