@@ -61,7 +61,7 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture(params=["compiled", "portable"])
 def path(request, monkeypatch):
     """Each back end of the ops, with chunks small enough that there are several."""
-    monkeypatch.setattr(reference, "CHUNK_ELEMENTS", 64)
+    monkeypatch.setattr(reference.sparse, "CHUNK_ELEMENTS", 64)
     if request.param == "compiled":
         yield
     else:

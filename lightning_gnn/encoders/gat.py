@@ -11,6 +11,7 @@ from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import MAX_WIDTH, InputError, check_count, check_range
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.features import Features, head
+from lightning_gnn.ops.attention import attend_v2, fuses_v2
 from lightning_gnn.ops.edgewise import softmax_with_prior
 from lightning_gnn.ops.layers import affine
 
@@ -33,7 +34,7 @@ class GAT(LayerStack):
 
     Args:
         heads: The number of attention heads.
-        v2: Use GATv2's scores, which are computed in chunks, and again for backward.
+        v2: Use GATv2's scores, which are computed again for backward.
         concat: Concatenate heads of width ``hidden / heads``. Otherwise average heads of width
             ``hidden``.
         attention_dropout: The dropout probability on the attention weights.
@@ -125,7 +126,11 @@ class GATLayer(nn.Module):
         prior = edges.sample_weight
         p = self.dropout if self.training else 0.0
         bias = self.bias if self.concat else None
-        if self.v2:
+        if self.v2 and attr is None and fuses_v2(csr, prior):
+            dst = ops.linear(head(x, csr.num_rows), self.target)
+            out = attend_v2(csr, dst, values, self.vectors[0], self.slope, prior, p)
+            out = out if bias is None else out + bias
+        elif self.v2:
             weights = softmax_with_prior(csr, self._v2_scores(csr, x, values, attr), prior)
             out = ops.spmm(csr, values, ops.dropout(weights, p))
             out = out if bias is None else out.add_(bias)

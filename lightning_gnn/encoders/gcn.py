@@ -138,9 +138,11 @@ def gcn_norm(
     edges = block.with_self_loops() if self_loops else block
     dtype = torch.promote_types(dtype, torch.float32)
 
-    def weights() -> Tensor:
+    def weights(edges: Block) -> Tensor:
         degree = edges.degree(weighted=True).to(dtype)
-        scale = degree.where(degree > 0, torch.inf).pow(-0.5 if symmetric else -1)
+        if edges.weight is not None or not self_loops:
+            degree = degree.where(degree > 0, torch.inf)
+        scale = degree.pow(-0.5 if symmetric else -1)
         weight = scale.index_select(0, edges.csr.row)
         if symmetric:
             weight *= scale.index_select(0, edges.csr.col)
@@ -149,4 +151,4 @@ def gcn_norm(
                 weight *= factor
         return weight
 
-    return edges.csr, edges.cached(("gcn", symmetric, dtype), weights)
+    return edges.csr, edges._per_edge(("gcn", symmetric, dtype), weights)

@@ -66,7 +66,7 @@ class SAGELayer(nn.Module):
             largest = ops.spmm(block.csr, dense(x), reduce="max").to(dtype)
             return ops.linear(head(x, block.num_dst), self.root) + self.neighbors(largest)
         if self.aggregation == "mean":
-            weight = block.cached(("mean", dtype), lambda: _mean_weights(block, dtype))
+            weight = block._per_edge(("mean", dtype), lambda edges: _mean_weights(edges, dtype))
         return ops.propagate(block.csr, x, weight, self.neighbors, self.root)
 
 

@@ -143,6 +143,7 @@ class Batch(SeedsFirst):
 
     @classmethod
     def _of(cls, cut: Cut) -> "Batch":
+        cut.measure()
         batch = cls()
         make_lazy(batch)
         batch._attach(cut)
@@ -237,10 +238,7 @@ class Batch(SeedsFirst):
                 f"The encoder has {layers} layers, but the batch reaches only {len(reach) - 1} "
                 f"hops. Give the sampler {layers} fanouts, one for each layer."
             )
-        return [
-            block.cached(("hop", hop), partial(block.head, reach[hop], reach[hop + 1]))
-            for hop in reversed(range(layers))
-        ]
+        return list(block.cached(("hops", layers), lambda: block._hops(reach, layers)))
 
     @property
     def seed_index(self) -> Tensor:
@@ -363,11 +361,11 @@ class Batch(SeedsFirst):
     def to(self, device: Any, *args: Any, **kwargs: Any) -> "Batch":
         """Move the batch in place, as PyG does. What all batches share is copied only once."""
         device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
+        if self.loss_weights is not None:
+            self.__dict__["loss_weights"] = placed(self.loss_weights, device)
         if device == self._cut.device:
             return self
         with clock.section("transfer"):
-            if self.loss_weights is not None:
-                self.__dict__["loss_weights"] = placed(self.loss_weights, device)
             self._attach(self._cut.to(device))
             computed = lazy_attributes(self).computed
             for name, value in computed.items():

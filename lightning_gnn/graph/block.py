@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lightning_gnn.graph.bounds import check_mask
 from lightning_gnn.graph.cache import Cached, T, memoized
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.tracing import tracing
 
 # The columns of Block.totals: the number and the summed weight of a node's incoming edges in the
 # whole message graph, and the same for its self-loops alone.
@@ -75,6 +78,7 @@ class Block(Cached):
         """The block of a whole message graph, whose degrees are counted from ``csr``."""
         totals = torch.zeros(csr.num_rows, 4, dtype=torch.float64)
         loops = csr.loops()
+        csr._num_loops = len(loops)
         totals[:, COUNT] = csr.counts
         totals[:, LOOP_COUNT] = torch.bincount(csr.col[loops], minlength=csr.num_rows)
         if weight is None:
@@ -131,30 +135,65 @@ class Block(Cached):
     @memoized
     def with_self_loops(self) -> "Block":
         """The block in which every node has exactly one self-loop, with degrees to match."""
-        kept, csr, origin = self.csr.with_one_loop()
-        loop_weight = self.loop_weight()
-        ones = torch.ones_like(loop_weight)
-        loop_totals = torch.stack([ones, loop_weight], 1)
-        without_loops = self.totals[:, :LOOP_COUNT] - self.totals[:, LOOP_COUNT:]
-        totals = torch.cat([without_loops + loop_totals, loop_totals], 1)
-        weight, sample_weight = (
-            None if values is None else torch.cat([values[kept], fill.to(values.dtype)])[origin]
-            for values, fill in ((self.weight, loop_weight), (self.sample_weight, ones))
-        )
-        return Block(csr, totals, weight, sample_weight)
+        if (wider := self._wider) is not None:
+            edges = self.csr.num_edges - self.csr._count_loops() + self.num_dst
+            return wider.with_self_loops()._head(self.num_dst, self.num_src, edges, self.num_dst)
+        csr = self.csr._with_one_loop()[1]
+        weight = sample_weight = loop_weight = None
+        if self.weight is not None:
+            loop_weight = self.loop_weight()
+            on_loops = loop_weight.to(self.weight.dtype).index_select(0, csr.row)
+            weight = self._among_loops(self.weight, on_loops)
+        if self.sample_weight is not None:
+            ones = self.sample_weight.new_ones(csr.num_edges)
+            sample_weight = self._among_loops(self.sample_weight, ones)
+        totals = partial(_with_one_loop, self.totals, loop_weight)
+        return Block(csr, totals() if tracing() else totals, weight, sample_weight)
 
     def on_self_looped(self, values: Tensor) -> Tensor:
         """``[edges, ...]`` values in the slots of ``with_self_loops()``, with 0 on the loops."""
-        kept, _, origin = self.cached("looped", self.csr.with_one_loop)
-        on_loops = values.new_zeros(self.num_dst, *values.shape[1:])
-        return torch.cat([values[kept], on_loops])[origin]
+        size = self.with_self_loops().csr.num_edges
+        return self._among_loops(values, values.new_zeros(size, *values.shape[1:]))
+
+    def _among_loops(self, values: Tensor, on_loops: Tensor) -> Tensor:
+        kept, _, places = self.csr._with_one_loop()
+        return on_loops.index_copy_(0, places, values if kept is None else values[kept])
 
     def head(self, num_dst: int, num_src: int) -> "Block":
         """The edges into the first ``num_dst`` nodes, which come from the first ``num_src``."""
-        csr = self.csr.head(num_dst, num_src)
-        is_lazy = callable(vars(self)["_totals"])
-        totals = (lambda: self.totals[:num_src]) if is_lazy else self.totals[:num_src]
+        return self._prefix(self.csr.head(num_dst, num_src))
+
+    def _head(self, num_dst: int, num_src: int, edges: int, loops: int) -> "Block":
+        """``head`` of known sizes, which shares what is derived from this block."""
+        block = self._prefix(self.csr._head(num_dst, num_src, edges, loops))
+        if not tracing():
+            block.remember(wider=self)
+        return block
+
+    def _prefix(self, csr: CSR) -> "Block":
+        is_lazy = not tracing() and callable(self._totals)
+        totals = (lambda: self.totals[: csr.num_cols]) if is_lazy else self.totals[: csr.num_cols]
         return self._derive(csr, totals, lambda values: values[: csr.num_edges])
+
+    @property
+    def _wider(self) -> "Block | None":
+        """The block of an earlier layer, of which this one is the first rows."""
+        return None if tracing() else self.remembered("wider").get("wider")
+
+    def _per_edge(self, key: Hashable, make: Callable[["Block"], Tensor]) -> Tensor:
+        """``make(block)``, a value for each edge, which is computed once for all layers."""
+        if (wider := self._wider) is not None:
+            return self.cached(key, lambda: wider._per_edge(key, make)[: self.csr.num_edges])
+        return self.cached(key, lambda: make(self))
+
+    def _hops(self, reach: tuple[int, ...], layers: int) -> list["Block"]:
+        """The blocks of a mini-batch whose nodes are ordered by hop, the first layer's first."""
+        sizes = self.csr._hop_sizes
+        if not sizes or not layers:
+            return [self.head(reach[hop], reach[hop + 1]) for hop in reversed(range(layers))]
+        first = self._prefix(self.csr._head(reach[layers - 1], reach[layers], *sizes[layers - 1]))
+        later = reversed(range(layers - 1))
+        return [first, *(first._head(reach[hop], reach[hop + 1], *sizes[hop]) for hop in later)]
 
     def keep(self, mask: Tensor) -> "Block":
         """Only the edges where ``mask`` is true. The others no longer count in the degrees."""
@@ -218,3 +257,12 @@ def exact_zeros(totals: Any) -> Any:
 
 def _subtract(totals: Tensor, rows: Tensor, lost: Tensor) -> Tensor:
     return exact_zeros(totals.index_add(0, rows, lost, alpha=-1))
+
+
+def _with_one_loop(totals: Tensor, loop_weight: Tensor | None) -> Tensor:
+    """The totals if each node has one self-loop, of this weight or of 1."""
+    without_loops = totals[:, :LOOP_COUNT] - totals[:, LOOP_COUNT:]
+    if loop_weight is None:
+        return functional.pad(without_loops.add_(1), (0, 2), value=1)
+    on_loops = torch.stack([torch.ones_like(loop_weight), loop_weight], 1)
+    return torch.cat([without_loops + on_loops, on_loops], 1)

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from lightning_gnn.graph.tracing import tracing
+
 T = TypeVar("T")
 Owner = TypeVar("Owner", bound="Cached")
 
@@ -17,6 +19,9 @@ class Cached:
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """The value under ``key``. On first use ``make`` computes it, without gradients."""
+        if tracing():  # what is there becomes an input of the traced program
+            kept = getattr(self, "_cache", {})
+            return kept[key] if key in kept else make()
         cache = self.__dict__.setdefault("_cache", {})
         if key not in cache:
             # Validation may come first, and autograd cannot save what inference mode made.

@@ -1,6 +1,7 @@
 """A sparse matrix's structure in the compressed sparse row (CSR) format."""
 
 import threading
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -12,8 +13,10 @@ from lightning_gnn.graph.cache import Cached, digest, memoized
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.kernels import on_tensors
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.tracing import tracing
 
 _thread = threading.local()
+_by_arrays: WeakValueDictionary[tuple[object, ...], "CSR"] = WeakValueDictionary()
 
 
 class CSR(Cached):
@@ -50,11 +53,16 @@ class CSR(Cached):
     num_rows: int
     num_cols: int
     num_edges: int
+    _is_traced = False  # whether its operations must go through torch's dispatcher
+    # Sizes that neither a traced program nor a GPU's host can read from the arrays: the number of
+    # self-loops, and for each hop of a mini-batch that of its first rows' edges and self-loops.
+    _num_loops: int | None = None
+    _hop_sizes: tuple[tuple[int, int], ...] = ()
 
     def __init__(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
         bounds.check_size("num_cols", num_cols)
         bounds.check_indices("col", col, num_cols)
-        bounds.check_pointers("rowptr", rowptr, len(col))
+        bounds.check_pointers("rowptr", rowptr, col.shape[0])
         self._set(rowptr, col, num_cols)
 
     @staticmethod
@@ -64,6 +72,24 @@ class CSR(Cached):
         csr._set(rowptr, col, num_cols)
         return csr
 
+    @staticmethod
+    def _traced(rowptr: Tensor, col: Tensor, num_cols: int) -> "CSR":
+        """The CSR in the backward pass of a registered operation, which may be traced."""
+        csr = CSR.__new__(CSR)
+        csr._is_traced = True
+        csr._set(rowptr, col, num_cols)
+        return csr
+
+    @staticmethod
+    def _known(rowptr: Tensor, col: Tensor, num_cols: int) -> "CSR":
+        """The CSR that has these arrays, with its caches; or else a new one, checked."""
+        if (csr := _by_arrays.get(_identity(rowptr, col, num_cols))) is not None:
+            return csr
+        if col.is_cpu:
+            return CSR(rowptr, col, num_cols)
+        bounds.assert_on_device(rowptr, col, num_cols)
+        return CSR._trusted(rowptr, col, num_cols)
+
     def _set(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
         self.rowptr = rowptr.long().contiguous()
         self.col = col.int().contiguous()
@@ -71,6 +97,13 @@ class CSR(Cached):
         self.num_cols = num_cols
         self.num_edges = col.shape[0]
         self._host: CSR | None = None
+        if not (self._is_traced or tracing()):
+            _by_arrays.setdefault(_identity(self.rowptr, self.col, num_cols), self)
+
+    @property
+    def _is_readable(self) -> bool:
+        """Whether the compiled loops can read the arrays."""
+        return self.col.is_cpu and not tracing()
 
     @staticmethod
     def from_pairs(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["CSR", Tensor]:
@@ -80,7 +113,11 @@ class CSR(Cached):
             bounds.check_indices(name, indices, size)
         if len(row) != len(col):
             raise InputError(f"row has {len(row)} entries and col {len(col)}. Make them equal.")
-        if row.is_cpu:
+        return CSR._sorted(row, col, num_rows, num_cols)
+
+    @staticmethod
+    def _sorted(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["CSR", Tensor]:
+        if row.is_cpu and not tracing():
             rowptr, order = on_tensors(kernels.counting_sort, row.int(), num_rows)
         else:
             sorted_rows, order = row.sort(stable=True)  # bincount would wait for the device
@@ -107,9 +144,7 @@ class CSR(Cached):
     @memoized
     def row(self) -> Tensor:
         """``[edges]`` int32, the row of each slot."""
-        if self.col.is_cpu:
-            return on_tensors(kernels.expand_rowptr, self.rowptr, self.num_edges)
-        return torch.repeat_interleave(self.counts.int(), output_size=self.num_edges)
+        return _rows(self.rowptr, self.num_edges)
 
     @property
     @memoized
@@ -128,17 +163,46 @@ class CSR(Cached):
     @memoized
     def transposed(self) -> tuple["CSR", Tensor]:
         """The edges grouped by source, and for each of their slots the slot in this CSR."""
-        return CSR.from_pairs(self.col, self.row, self.num_cols, self.num_rows)
+        return CSR._sorted(self.col, self.row, self.num_cols, self.num_rows)
 
     def head(self, rows: int, num_cols: int) -> "CSR":
         """A view of the first rows, whose columns must all lie below ``num_cols``."""
         if not 0 <= rows <= self.num_rows:
             raise InputError(f"rows={rows} cannot work. Use 0 to {self.num_rows}.")
-        host = self._host and self._host.head(rows, num_cols)
-        num_edges = host.num_edges if host else int(self.rowptr[rows])
-        view = CSR(self.rowptr[: rows + 1], self.col[:num_edges], num_cols)
-        view._host = host
+        if self._host is None:
+            return CSR(self.rowptr[: rows + 1], self.col[: int(self.rowptr[rows])], num_cols)
+        return self._head(rows, num_cols, self._host.head(rows, num_cols).num_edges)
+
+    def _head(self, rows: int, num_cols: int, edges: int, loops: int | None = None) -> "CSR":
+        """``head``, where its sizes are known and its columns are known to be in range."""
+        view = CSR._trusted(self.rowptr[: rows + 1], self.col[:edges], num_cols)
+        view._num_loops = loops
+        if self._host is not None and not tracing():
+            view._host = self._host._head(rows, num_cols, edges, loops)
         return view
+
+    def _measure(self, reach: tuple[int, ...] | None, may_have_loops: bool) -> None:
+        """Note the sizes that a mini-batch's layers will ask for."""
+        if not self._is_readable or (self._num_loops is not None and not reach):
+            return
+        loops = self.loops().numpy() if may_have_loops else np.empty(0)
+        self._num_loops = len(loops)
+        if reach:
+            edges = self.rowptr.numpy()[list(reach[:-1])]
+            self._hop_sizes = tuple(
+                zip(edges.tolist(), loops.searchsorted(edges).tolist(), strict=True)
+            )
+
+    def _count_loops(self) -> int:
+        if self._num_loops is not None:
+            return self._num_loops
+        host = None if tracing() else self.host
+        return int((self.row == self.col).sum()) if host is None else len(host.loops())
+
+    def _renumbered(self, index: Tensor, num_cols: int) -> "CSR":
+        """With the column ``index[j]`` in place of each column ``j``."""
+        make = CSR if self.col.is_cpu else CSR._trusted
+        return make(self.rowptr, index.int().index_select(0, self.col), num_cols)
 
     def keep(self, mask: Tensor) -> "CSR":
         """Only the slots where ``mask`` is true."""
@@ -151,7 +215,7 @@ class CSR(Cached):
         starts = gathered(self.rowptr[:-1], rows)
         counts = gathered(self.rowptr[1:], rows) - starts
         rowptr = pointers(counts)
-        if self.col.is_cpu:
+        if self._is_readable:
             col, slots = on_tensors(kernels.take, rowptr, self.col, starts)
         else:
             slots = torch.repeat_interleave(starts - rowptr[:-1], counts)
@@ -184,21 +248,34 @@ class CSR(Cached):
             The slots that are kept, the new CSR, and for each of its slots an index into
             ``cat([values of the kept slots, values of the rows' loops])``.
         """
-        host = self.host
-        is_loop = self.row == self.col
-        num_kept = self.num_edges - (int(is_loop.sum()) if host is None else len(host.loops()))
-        kept = positions = self._range(num_kept)
-        rowptr = self.rowptr
-        if num_kept < self.num_edges:
-            kept = is_loop.byte().argsort(stable=True)[:num_kept]
-            rowptr = pointers(~is_loop)[rowptr]
-        rows = self._range(self.num_rows + 1)
-        rowptr = rowptr + rows
-        origin = rowptr.new_empty(num_kept + self.num_rows)
-        origin.index_copy_(0, positions + self.row.index_select(0, kept), positions)
-        origin.index_copy_(0, rowptr[1:] - 1, num_kept + rows[:-1])
-        col = torch.cat([self.col.index_select(0, kept), rows[:-1].int()]).index_select(0, origin)
-        return kept, CSR(rowptr, col, self.num_cols), origin
+        kept, csr, places = self._with_one_loop()
+        positions = self._range(len(places))
+        origin = (csr.row.long() + len(places)).index_copy_(0, places, positions)
+        return positions if kept is None else kept, csr, origin
+
+    @memoized
+    def _with_one_loop(self) -> tuple[Tensor | None, "CSR", Tensor]:
+        """The slots that are kept (None: all), the new CSR, and their places in it."""
+        self._check_loops_fit()
+        kept, rowptr, row, col = None, self.rowptr, self.row, self.col
+        if count := self._count_loops():
+            is_loop = row == col
+            kept = is_loop.byte().argsort(stable=True)[: self.num_edges - count]
+            rowptr, row, col = pointers(~is_loop)[rowptr], row[kept], col[kept]
+        places = self._range(col.shape[0]) + row
+        size = col.shape[0] + self.num_rows
+        rowptr = rowptr + self._range(self.num_rows + 1)
+        new_row = _rows(rowptr, size)
+        csr = CSR._trusted(rowptr, new_row.index_copy(0, places, col), self.num_cols)
+        if not tracing():
+            csr.remember(row=new_row)
+        return kept, csr, places
+
+    def _check_loops_fit(self) -> None:
+        if self.num_rows > self.num_cols:
+            raise InputError(
+                f"{self.num_rows} rows have no self-loops among {self.num_cols} columns."
+            )
 
     def with_missing_loops(self) -> tuple["CSR", Tensor]:
         """``with_loops`` for the rows that have no self-loop."""
@@ -222,14 +299,15 @@ class CSR(Cached):
         bounds.check_mask("rows", rows, self.num_rows)
         added = pointers(rows)
         rowptr = self.rowptr + added
-        count = int(added[-1]) if count is None or rows.is_cpu else count
+        count = int(added[-1]) if count is None or self._is_readable else count
         looped = (~rows).byte().argsort(stable=True)[:count]
-        origin = rowptr.new_empty(self.num_edges + len(looped))
+        origin = rowptr.new_empty(self.num_edges + looped.shape[0])
         slots = self._range(self.num_edges)
         origin[slots + added[self.row]] = slots
         origin[rowptr[looped + 1] - 1] = self.num_edges + looped
         diagonal = torch.arange(self.num_rows, dtype=torch.int32, device=self.device)
-        return CSR(rowptr, torch.cat([self.col, diagonal])[origin], self.num_cols), origin
+        make = CSR if self.col.is_cpu or self.num_rows > self.num_cols else CSR._trusted
+        return make(rowptr, torch.cat([self.col, diagonal])[origin], self.num_cols), origin
 
     def beside_own(self) -> tuple["CSR", Tensor]:
         """Twice the rows: row ``2 i`` has only the column ``i``, and row ``2 i + 1`` is row ``i``.
@@ -239,7 +317,7 @@ class CSR(Cached):
         Returns:
             The new CSR, and the slot that each of its edges came from, or ``num_edges`` if none.
         """
-        if self.col.is_cpu:
+        if self._is_readable:
             rowptr, col, origin = on_tensors(kernels.interleave_identity, self.rowptr, self.col)
         else:
             rows = self._range(self.num_rows)
@@ -258,13 +336,18 @@ class CSR(Cached):
             return self
 
         def move() -> CSR:
-            moved = CSR(placed(self.rowptr, device), placed(self.col, device), self.num_cols)
-            if self.col.is_cpu:
-                # A view, since a reference to this object would form a cycle through its cache.
-                moved._host = CSR._trusted(self.rowptr, self.col, self.num_cols)
-            return moved
+            return self._as(placed(self.rowptr, device), placed(self.col, device))
 
         return self.cached(device, move)
+
+    def _as(self, rowptr: Tensor, col: Tensor) -> "CSR":
+        """The same edges, in copies of the arrays on another device."""
+        moved = CSR._trusted(rowptr, col, self.num_cols)
+        moved._num_loops, moved._hop_sizes = self._num_loops, self._hop_sizes
+        if self.col.is_cpu:
+            # A view, since a reference to this object would form a cycle through its cache.
+            moved._host = CSR._trusted(self.rowptr, self.col, self.num_cols)
+        return moved
 
     def _range(self, count: int) -> Tensor:
         return torch.arange(count, device=self.device)
@@ -292,3 +375,15 @@ def renumbering_table(num_nodes: int) -> np.ndarray:
     if table is None or len(table) < num_nodes:
         table = _thread.table = np.full(num_nodes, -1, np.int32)
     return table
+
+
+def _rows(rowptr: Tensor, num_edges: int) -> Tensor:
+    if rowptr.is_cpu and not tracing():
+        return on_tensors(kernels.expand_rowptr, rowptr, num_edges)
+    slots = torch.arange(num_edges, device=rowptr.device)
+    return torch.searchsorted(rowptr[1:], slots, right=True, out_int32=True)
+
+
+def _identity(rowptr: Tensor, col: Tensor, num_cols: int) -> tuple[object, ...]:
+    """Equal for views of the same memory, which stays taken as long as a CSR holds it."""
+    return tuple((a.data_ptr(), a.shape, a.stride(), a.dtype) for a in (rowptr, col)) + (num_cols,)

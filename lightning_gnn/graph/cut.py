@@ -9,12 +9,14 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import timeline
-from lightning_gnn.graph.block import Block
-from lightning_gnn.graph.csr import without_hidden
-from lightning_gnn.graph.devices import fits, placed
-from lightning_gnn.graph.features import Features, LazyRows, moved
+from lightning_gnn.graph.block import LOOP_COUNT, Block
+from lightning_gnn.graph.csr import CSR, without_hidden
+from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.features import Features
 from lightning_gnn.graph.inputs import DIFFERENTIABLE, differentiable_inputs
+from lightning_gnn.graph.residence import features_on
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.tracing import tracing
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
@@ -46,6 +48,15 @@ class Cut:
     @property
     def device(self) -> torch.device:
         return self.block.csr.device
+
+    def measure(self, csr: CSR | None = None) -> None:
+        """Let the CSR, or this copy of it on the CPU, note the sizes that the layers need."""
+        if not tracing():
+            graph = self.graph
+            has_loops = graph.cached(
+                "has_loops", lambda: bool(graph.block.totals[:, LOOP_COUNT].any())
+            )
+            (csr or self.block.csr)._measure(self.reach, has_loops)
 
     def gather(self, values: Tensor, index: Tensor | None = None) -> Tensor:
         """Some rows (None: all) of one of the graph's attributes, on the batch's device."""
@@ -102,6 +113,7 @@ class Cut:
             self, block=block, features=features, edge_attrs=self.edge_attrs | edge_attrs
         )
 
+    @torch.compiler.disable
     def induced(self) -> "Cut":
         """With every edge among its nodes that is not hidden. ``nodes`` must be set."""
         assert self.nodes is not None
@@ -128,30 +140,13 @@ class Cut:
         return replace(
             self,
             block=self.block.to(device),
-            features=None if self.features is None else self._move_features(self.features, device),
+            features=None
+            if self.features is None
+            else features_on(device, self.features, self.graph),
             seed_index=None if self.seed_index is None else placed(self.seed_index, device),
             targets={name: placed(values, device) for name, values in self.targets.items()},
             seed_rows=self.rows_to_last_seed(),
         )
-
-    def _move_features(self, x: Features, device: torch.device) -> Features:
-        """The graph's features stay on a GPU if they fit, and rows are then gathered there."""
-        store: Any = self.graph.features
-
-        def move_store() -> Any:
-            # A plain copy avoids pinned memory, which torch never gives back.
-            is_plain = device.type == "cuda" and isinstance(store, Tensor)
-            return store.to(device) if is_plain else moved(store, device)
-
-        if x is store:
-            return self.graph.cached(("x", device), move_store)
-        if (
-            isinstance(x, LazyRows)
-            and x.store is store
-            and self.graph.cached(("fits", device), lambda: fits(store, device))
-        ):
-            return LazyRows(self.graph.cached(("x", device), move_store), placed(x.index, device))
-        return moved(x, device)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Cut":
         return self  # so that cloning a batch does not copy the whole graph

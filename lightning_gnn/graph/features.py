@@ -10,6 +10,7 @@ from lightning_gnn._support import clock
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.tracing import tracing
 
 # Features at most this dense and at least this wide are faster as sparse rows.
 SPARSE_DENSITY = 0.15
@@ -61,6 +62,8 @@ def stored(x: Tensor) -> Tensor | SparseRows:
 def dense(x: Features) -> Tensor:
     """``x`` as an ordinary tensor."""
     if isinstance(x, LazyRows):
+        if tracing():
+            return x.store.index_select(0, x.index)
         with clock.section("fetch"):
             return gathered(x.store, x.index)
     if isinstance(x, SparseRows):
@@ -87,6 +90,11 @@ def head(x: Features, rows: int) -> Features:
     """The first rows."""
     if rows == x.shape[0]:
         return x
+    if isinstance(x, SparseRows) and tracing():
+        # No size may depend on values, so the later rows' entries join the last row, as zeros.
+        rowptr = torch.cat([x.csr.rowptr[:rows], x.csr.rowptr[-1:]])
+        values = x.values.where(x.csr.row < rows, 0)
+        return SparseRows(CSR._trusted(rowptr, x.csr.col, x.csr.num_cols), values)
     if isinstance(x, SparseRows):
         csr = x.csr.head(rows, x.csr.num_cols)
         return SparseRows(csr, x.values[: csr.num_edges])

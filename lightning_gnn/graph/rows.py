@@ -7,6 +7,7 @@ from torch import Tensor
 from lightning_gnn._cpu import buffers
 from lightning_gnn._cpu.jit import evenly, kernel, over_ranges
 from lightning_gnn._cpu.simd import prefetch
+from lightning_gnn.graph.tracing import tracing
 
 # How many rows ahead the copy prefetches.
 AHEAD = 16
@@ -15,7 +16,7 @@ AHEAD = 16
 def gathered(values: Tensor, index: Tensor) -> Tensor:
     """``values.index_select(0, index)``, up to twice as fast by prefetching and a kept buffer."""
     plain = values.is_cpu and values.layout is torch.strided and not values.requires_grad
-    if not (plain and values.is_contiguous()) or values.dtype is torch.bfloat16:
+    if tracing() or not (plain and values.is_contiguous()) or values.dtype is torch.bfloat16:
         return values.index_select(0, index)
     source = values.numpy()
     rows = index.long().contiguous().numpy()

@@ -7,7 +7,7 @@ No operation keeps an ``[edges, width]`` tensor for backward.
 
 from lightning_gnn._cpu.buffers import release_memory
 from lightning_gnn.ops.attention import attend
-from lightning_gnn.ops.backend import portable
+from lightning_gnn.ops.backend import portable, use_backend
 from lightning_gnn.ops.edgewise import edge_normalize, edge_softmax, edge_sum
 from lightning_gnn.ops.layers import dropout, linear, propagate, relu
 from lightning_gnn.ops.messages import edge_apply
@@ -27,4 +27,5 @@ __all__ = [
     "relu",
     "sddmm",
     "spmm",
+    "use_backend",
 ]

@@ -1,15 +1,15 @@
 """Operations on edge values, such as attention scores."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from lightning_gnn.errors import check_choice
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.ops import backend
 from lightning_gnn.ops.backends.reference import notify_watcher
+from lightning_gnn.ops.operation import Operation
 from lightning_gnn.ops.products import as_columns, check_rows
 
 End = Literal["dst", "src"]
@@ -36,7 +36,7 @@ def edge_softmax(csr: CSR, scores: Tensor, over: End = "dst") -> Tensor:
         tensor([1.0000, 0.5000, 0.5000])
     """
     columns = as_columns(csr, scores).to(backend.floating(scores))
-    weights = _Softmax.apply(columns, *_endpoints(csr, over))
+    weights = softmax(csr, columns, _is_source(over))
     notify_watcher(csr, weights)
     return weights.view(scores.shape)
 
@@ -65,9 +65,8 @@ def edge_normalize(csr: CSR, values: Tensor, over: End = "dst") -> Tensor:
         tensor([0.2500, 0.7500])
     """
     columns = as_columns(csr, values).to(backend.floating(values))
-    index, num_nodes = _endpoints(csr, over)
-    sums = _ScatterSum.apply(columns, index, num_nodes)
-    return (columns / _Gather.apply(sums, index)).view(values.shape)
+    sums = to_nodes(csr, columns, _is_source(over))
+    return (columns / to_edges(csr, sums, _is_source(over))).view(values.shape)
 
 
 def edge_sum(csr: CSR, dst: Tensor, src: Tensor) -> Tensor:
@@ -94,63 +93,56 @@ def edge_sum(csr: CSR, dst: Tensor, src: Tensor) -> Tensor:
     check_rows("dst", dst, csr.num_rows)
     check_rows("src", src, csr.num_cols)
     dtype = backend.floating(dst, src)
-    return _Gather.apply(dst.to(dtype), csr.row).add_(_Gather.apply(src.to(dtype), csr.col))
+    return to_edges(csr, dst.to(dtype), False).add_(to_edges(csr, src.to(dtype), True))
 
 
-def _endpoints(csr: CSR, over: End) -> tuple[Tensor, int]:
-    """The node at that end of each edge, and the number of such nodes."""
+def _is_source(over: End) -> bool:
     check_choice("over", over, ("dst", "src"))
-    return (csr.row, csr.num_rows) if over == "dst" else (csr.col, csr.num_cols)
+    return over == "src"
 
 
-def _scatter_sum(values: Tensor, index: Tensor, num_nodes: int) -> Tensor:
-    zeros = values.new_zeros(num_nodes, values.shape[1])
-    return backend.select(values).scatter_add(zeros, index, values)
+class _AtOneEnd(Operation):
+    """An operation on the edges' sources if ``by_source``, and else on their destinations."""
+
+    options: ClassVar = {"by_source": bool}
+
+    def _sizes(self, rowptr: Tensor, col: Tensor, num_cols: int, args: Any) -> dict[str, Any]:
+        sizes = super()._sizes(rowptr, col, num_cols, args)
+        return sizes | {"nodes": sizes["cols" if sizes["by_source"] else "rows"]}
 
 
-class _Gather(torch.autograd.Function):
-    """Copy node values to edges. Torch's own backward for this is slow on narrow rows."""
+class _ToEdges(_AtOneEnd):
+    name = "to_edges"
+    inputs: ClassVar = {"values": "nodes heads"}
+    outputs = ("edges heads",)
 
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, index: Tensor) -> Tensor:
-        ctx.index, ctx.num_nodes = index, len(values)
-        return backend.select(values).gather(values, index)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return _ScatterSum.apply(grad, ctx.index, ctx.num_nodes), None
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        return [to_nodes(csr, grad, *options)]
 
 
-class _ScatterSum(torch.autograd.Function):
-    """Sum edge values at nodes."""
+class _ToNodes(_AtOneEnd):
+    name = "to_nodes"
+    inputs: ClassVar = {"values": "edges heads"}
+    outputs = ("nodes heads",)
 
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, index: Tensor, num_nodes: int) -> Tensor:
-        ctx.index = index
-        return _scatter_sum(values, index, num_nodes)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return _Gather.apply(grad, ctx.index), None, None
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        return [to_edges(csr, grad, *options)]
 
 
-class _Softmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, index: Tensor, num_nodes: int) -> Tensor:
-        kernels = backend.select(scores)
-        maxima = scores.new_full((num_nodes, scores.shape[1]), torch.finfo(scores.dtype).min)
-        out = kernels.subtract_max(scores, index, maxima).exp_()
-        # A sum is at least 1, unless every score at the node is minus infinity.
-        out /= kernels.gather(_scatter_sum(out, index, num_nodes).clamp_(min=1), index)
-        ctx.index, ctx.num_nodes = index, num_nodes
-        ctx.save_for_backward(out)
-        return out
+class _Softmax(_AtOneEnd):
+    name = "softmax"
+    inputs: ClassVar = {"scores": "edges heads"}
+    outputs = ("edges heads",)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        (out,) = ctx.saved_tensors
-        weighted = out * grad
-        sums = _scatter_sum(weighted, ctx.index, ctx.num_nodes)
-        edge_sums = backend.select(sums).gather(sums, ctx.index)
-        return weighted.addcmul_(out, edge_sums, value=-1), None, None
+    def saved(self, needs: Any, inputs: Any, outputs: Any) -> Any:
+        return [outputs]
+
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        (weights,) = saved
+        weighted = weights * grad
+        sums = to_edges(csr, to_nodes(csr, weighted, *options), *options)
+        subtract = torch.addcmul if torch.is_grad_enabled() else Tensor.addcmul_
+        return [subtract(weighted, weights, sums, value=-1)]
+
+
+to_edges, to_nodes, softmax = _ToEdges(), _ToNodes(), _Softmax()

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.ops import backend
-from lightning_gnn.ops.products import check_square_product
+from lightning_gnn.ops.products import check_square_product, edge_dot, weighted_sum
 
 
+@torch.compiler.disable
 def fixed_point(
     csr: CSR, weight: Tensor, constant: Tensor, solve: Callable[[Any, Tensor, bool], Tensor]
 ) -> Tensor:
@@ -28,7 +28,7 @@ def fixed_point(
 class _FixedPoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, csr: CSR, solve: Any, weight: Tensor, constant: Tensor) -> Tensor:
-        out = solve(partial(backend.select(constant).weighted_sum, csr, weight), constant, False)
+        out = solve(partial(weighted_sum, csr, weight), constant, False)
         ctx.csr, ctx.solve = csr, solve
         ctx.save_for_backward(weight, out)
         return out
@@ -38,8 +38,7 @@ class _FixedPoint(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         weight, out = ctx.saved_tensors
         transposed, order = ctx.csr.transposed()
-        kernels = backend.select(grad)
-        product = partial(kernels.weighted_sum, transposed, weight.index_select(0, order))
+        product = partial(weighted_sum, transposed, weight.index_select(0, order))
         grad = ctx.solve(product, grad, True)
-        grad_weight = kernels.edge_dot(ctx.csr, grad, out, 1) if ctx.needs_input_grad[2] else None
+        grad_weight = edge_dot(ctx.csr, grad, out, 1) if ctx.needs_input_grad[2] else None
         return None, None, grad_weight, grad

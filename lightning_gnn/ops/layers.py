@@ -10,6 +10,7 @@ from lightning_gnn._support import clock
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense, head
+from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.ops import backend
 from lightning_gnn.ops.products import spmm
 
@@ -69,7 +70,7 @@ def propagate(
     if root is not None:
         multi_head = weight is not None and weight.dim() > 1
         mergeable = _is_plain(layer) and _is_plain(root) and root.bias is None and not multi_head
-        if not (sum_first and mergeable):
+        if not (sum_first and mergeable and _on_cpu_kernels(csr)):
             return propagate(csr, x, weight, layer).add_(linear(head(x, num_dst), root))
     if not _is_plain(layer):
         return layer(spmm(csr, dense(x), weight))
@@ -105,7 +106,7 @@ def dropout(x: F, p: float, training: bool = True) -> F:
     if isinstance(x, SparseRows):
         return SparseRows(x.csr, dropout(x.values, p))
     values = dense(x)
-    return backend.select(values).dropout(values, p)
+    return backend.for_dense(values).dropout(values, p)
 
 
 def relu(x: Tensor, p: float = 0.0, training: bool = True) -> Tensor:
@@ -119,18 +120,23 @@ def relu(x: Tensor, p: float = 0.0, training: bool = True) -> Tensor:
         >>> ops.relu(torch.tensor([-1.0, 2.0]), p=0.5, training=False)
         tensor([0., 2.])
     """
-    return backend.select(x).relu_dropout(x, p if training else 0)
+    return backend.for_dense(x).relu_dropout(x, p if training else 0)
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``torch.nn.functional.linear``, by the back end of ``x``."""
-    return backend.select(x).affine(x, weight, bias)
+    return backend.for_dense(x).affine(x, weight, bias)
 
 
 def _is_plain(layer: nn.Linear) -> bool:
     """Pruning and spectral norms work through hooks, which only a call of the layer runs."""
     hooked = layer._forward_pre_hooks or layer._forward_hooks
     return not hooked and type(layer).forward is nn.Linear.forward
+
+
+def _on_cpu_kernels(csr: CSR) -> bool:
+    """Elsewhere, arranging the edges anew costs more launches than it saves."""
+    return backend.wanted(csr.device) == "cpu" and not tracing()
 
 
 def _sum_first_is_cheaper(csr: CSR, layer: nn.Linear) -> bool:
@@ -149,8 +155,7 @@ def _project(x: Features, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _aggregate(csr: CSR, x: Features, weight: Tensor | None) -> Tensor:
     """``spmm``, straight from the feature store if the rows have not been gathered yet."""
-    if isinstance(x, LazyRows) and backend.select(x.store).READS_FEATURE_STORE:
-        with clock.section("fetch"):  # the sum costs next to nothing beside reading the rows
-            col = x.index.int().index_select(0, csr.col)
-            return spmm(CSR(csr.rowptr, col, len(x.store)), x.store, weight)
-    return spmm(csr, dense(x), weight)
+    if not isinstance(x, LazyRows) or x.store.dtype is not backend.floating(x.store) or tracing():
+        return spmm(csr, dense(x), weight)
+    with clock.section("fetch"):  # the sum costs next to nothing beside reading the rows
+        return spmm(csr._renumbered(x.index, len(x.store)), x.store, weight)

@@ -9,9 +9,11 @@ from torch.autograd.function import once_differentiable
 
 from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.ops import backend
 from lightning_gnn.ops.backends.reference import edge_chunks
-from lightning_gnn.ops.products import check_rows
+from lightning_gnn.ops.edgewise import to_nodes
+from lightning_gnn.ops.products import check_rows, spmm
 
 
 def edge_apply(
@@ -29,7 +31,7 @@ def edge_apply(
 
     Messages are computed in chunks of edges, and again for backward. So ``function`` must be
     deterministic, treat each edge alone, and use no tensor that needs a gradient other than its
-    arguments.
+    arguments. Under ``torch.compile``, ``torch.export`` and ``torch.func`` all edges are one chunk.
 
     Args:
         csr: The edges.
@@ -60,7 +62,21 @@ def edge_apply(
     dtype = backend.floating(dst, src)
     tensors = [t.to(dtype) if t.is_floating_point() else t for t in (dst, src, *edges, *parameters)]
     with torch.autocast(dst.device.type, enabled=False):  # backward runs outside autocast
+        if tracing():
+            return _all_at_once(csr, function, reduce, *tensors)
         return _EdgeApply.apply(csr, function, reduce, len(edges), *tensors)
+
+
+def _all_at_once(
+    csr: CSR, function: Any, reduce: str | None, dst: Tensor, src: Tensor, *others: Tensor
+) -> Tensor:
+    messages = function(dst.index_select(0, csr.row), src.index_select(0, csr.col), *others)
+    if reduce is None:
+        return messages
+    if reduce == "sum":
+        return to_nodes(csr, messages, False)
+    slots = torch.arange(csr.num_edges, device=csr.device)
+    return spmm(CSR._trusted(csr.rowptr, slots, csr.num_edges), messages, reduce="max")
 
 
 class _EdgeApply(torch.autograd.Function):
@@ -83,7 +99,7 @@ class _EdgeApply(torch.autograd.Function):
             if out is None:
                 identity = -torch.inf if reduce == "max" else 0
                 out = messages.new_full((csr.num_rows, messages.shape[1]), identity)
-            kernels = backend.select(messages)
+            kernels = backend.for_dense(messages)
             scatter = kernels.scatter_max if reduce == "max" else kernels.scatter_add
             scatter(out, csr.row[chunk], messages)
         if reduce == "max":
@@ -100,7 +116,7 @@ class _EdgeApply(torch.autograd.Function):
             ties = torch.zeros_like(maxima)
             for chunk in ctx.chunks:
                 is_max = _messages(ctx, _arguments(ctx, inputs, chunk)) == maxima[csr.row[chunk]]
-                backend.select(ties).scatter_add(ties, csr.row[chunk], is_max.to(ties.dtype))
+                backend.for_dense(ties).scatter_add(ties, csr.row[chunk], is_max.to(ties.dtype))
             grad = grad / ties.clamp_(min=1)
 
         needed = [i for i, needs_grad in enumerate(ctx.needs_input_grad[4:]) if needs_grad]
@@ -117,7 +133,7 @@ class _EdgeApply(torch.autograd.Function):
             for i, share in zip(needed, shares, strict=True):
                 if i < 2:
                     nodes = csr.col if i else csr.row
-                    backend.select(share).scatter_add(grads[i], nodes[chunk], share)
+                    backend.for_dense(share).scatter_add(grads[i], nodes[chunk], share)
                 elif i < 2 + ctx.num_edge_inputs:
                     grads[i][chunk] += share
                 else:

@@ -1,13 +1,17 @@
 """A polynomial of a sparse matrix, applied to dense rows."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph.csr import CSR
+from lightning_gnn.graph.devices import placed
 from lightning_gnn.ops import backend
+from lightning_gnn.ops.backends import cpu
+from lightning_gnn.ops.backends.cpu import narrow
+from lightning_gnn.ops.operation import Operation
 from lightning_gnn.ops.products import check_square_product
 
 
@@ -27,76 +31,70 @@ def polynomial(
         csr: Where the square matrix ``A`` is not zero.
         weight: ``[edges]`` the entries of ``A``.
         inputs: One or two ``[nodes, width]`` tensors.
-        coefficients: ``[powers, inputs]``, float64 on the CPU.
+        coefficients: ``[powers, inputs]``, float64, on the CPU or beside ``weight``.
         backward_coefficients: Give the inputs their gradients as if these were the coefficients.
     """
     for x in inputs:
         check_square_product(csr, weight, x, inputs[0])
     keep_states = torch.is_grad_enabled() and weight.requires_grad
-    if backward_coefficients is None:
-        backward_coefficients = coefficients
-    backward_factors = backward_coefficients.detach().to(weight.dtype).contiguous()
-    args = csr, keep_states, backward_factors, weight.contiguous(), coefficients
-    inputs = [x.contiguous() for x in inputs]
-    out = backend.select(weight).fused_polynomial(*args, *inputs)
-    return _Polynomial.apply(*args, *inputs) if out is None else out
+    weight, inputs = weight.contiguous(), [x.contiguous() for x in inputs]
+    if backward_coefficients is not None:
+        backward_coefficients = _factors(backward_coefficients.detach(), weight)
+    if backend.for_dense(weight) is cpu and narrow.suits(csr, inputs[0]):
+        return narrow.polynomial(
+            csr, weight, inputs, coefficients, backward_coefficients, keep_states
+        )
+    x, forcing = inputs if len(inputs) == 2 else (inputs[0], None)
+    factors = _factors(coefficients, weight)
+    return horner(csr, weight, x, forcing, factors, backward_coefficients, keep_states)[0]
 
 
-class _Polynomial(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        csr: CSR,
-        keep_states: bool,
-        backward_factors: Tensor,
-        weight: Tensor,
-        coefficients: Tensor,
-        *inputs: Tensor,
-    ) -> Tensor:
-        kernels = backend.select(weight)
-        factors = coefficients.to(weight.dtype)
-        degree = len(factors) - 1
-        # states[k] is the sum of the terms above the power k, divided by A^(k + 1).
-        states = kernels.empty(weight, degree if keep_states else 1, *inputs[0].shape)
-        out = kernels.empty(weight, *inputs[0].shape)
-        # Where the step for each power writes. If no state is kept, two tensors take turns.
-        results = [out, *states] if keep_states else [out, states[0]] * degree
-        no_edges = csr.cached("empty", lambda: CSR(csr.rowptr * 0, csr.col[:0], csr.num_cols))
-        kernels.horner_step(no_edges, weight[:0], inputs[0], factors[-1], inputs, results[degree])
-        for k in reversed(range(degree)):
-            kernels.horner_step(csr, weight, results[k + 1], factors[k], inputs, results[k])
-        ctx.csr, ctx.factors = csr, backward_factors
-        ctx.save_for_backward(weight, states if keep_states else None, *inputs)
-        return out
+def _factors(coefficients: Tensor, weight: Tensor) -> Tensor:
+    return placed(coefficients.to(weight.dtype), weight.device).contiguous()
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        weight, states, *inputs = ctx.saved_tensors
-        factors = ctx.factors
-        kernels = backend.select(grad)
-        transposed, order = ctx.csr.transposed()
-        weight_t = weight.index_select(0, order)
-        grad = grad.contiguous()
-        grad_weight_t = torch.zeros_like(weight_t)
-        scratch = kernels.empty(grad, 2, *grad.shape)
 
-        # The power 0 needs no product.
-        grad_inputs = kernels.empty(grad, len(inputs), *grad.shape)
-        for grad_input, factor in zip(grad_inputs, factors[0].tolist(), strict=True):
-            torch.mul(grad, factor, out=grad_input)
-        learned = len(inputs) if ctx.needs_input_grad[4] else 0
-        row_shares = grad.new_zeros(len(factors), learned, len(grad))
-        for i in range(learned):
-            row_shares[0, i, :1] = grad.flatten() @ inputs[i].flatten()
+class _PolynomialInputs(Operation):
+    def check(self, sizes: dict[str, Any], *args: Any) -> None:
+        terms = 1 if args[2] is None else 2
+        if sizes["rows"] != sizes["cols"] or sizes["inputs"] != terms or sizes["powers"] < 1:
+            raise InputError(f"Give a square matrix, and factors of the shape [powers, {terms}].")
 
-        for k in range(1, len(factors)):
-            state = grad[:0] if states is None else states[k - 1]
-            outputs = scratch[k % 2], grad_weight_t, grad_inputs, row_shares[k]
-            kernels.horner_step_backward(
-                transposed, weight_t, grad, state, factors[k], inputs, outputs
-            )
-            grad = outputs[0]
-        grad_weight = torch.empty_like(weight).index_copy_(0, order, grad_weight_t)
-        grad_coefficients = row_shares.sum(2).cpu().double() if learned else None
-        return None, None, None, grad_weight, grad_coefficients, *grad_inputs
+
+_OPERANDS = {
+    "weight": "edges",
+    "x": "rows width",
+    "forcing?": "rows width",
+    "factors": "powers inputs",
+}
+
+
+class _Polynomial(_PolynomialInputs):
+    name = "polynomial"
+    inputs: ClassVar = _OPERANDS | {"backward_factors?": "powers inputs"}
+    options: ClassVar = {"keep_states": bool}
+    outputs = ("rows width", "states rows width")
+
+    def _sizes(self, rowptr: Tensor, col: Tensor, num_cols: int, args: Any) -> dict[str, Any]:
+        sizes = super()._sizes(rowptr, col, num_cols, args)
+        return sizes | {"states": sizes["powers"] - 1 if sizes["keep_states"] else 0}
+
+    def saved(self, needs: Any, inputs: Any, outputs: Any) -> Any:
+        weight, x, forcing, factors, backward_factors = inputs
+        factors = factors if backward_factors is None else backward_factors
+        return weight, x, forcing, factors, outputs[1]
+
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        if needs[0] and not options[0]:
+            raise InputError("The weights of a polynomial get a gradient only with keep_states.")
+        grad_weight, grad_inputs, grad_factors = horner_backward(csr, *saved, grad, needs[3])
+        return grad_weight, grad_inputs[0], grad_inputs[-1], grad_factors, None
+
+
+class _PolynomialBackward(_PolynomialInputs):
+    name = "polynomial_backward"
+    inputs: ClassVar = _OPERANDS | {"states": "states rows width", "grad": "rows width"}
+    options: ClassVar = {"learns_factors": bool}
+    outputs = ("edges", "inputs rows width", "powers inputs")
+
+
+horner, horner_backward = _Polynomial(), _PolynomialBackward()

@@ -1,15 +1,13 @@
 """SpMM and SDDMM. Each is the other's gradient, so both differentiate any number of times."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.ops import backend
-from lightning_gnn.ops.backends import reference
+from lightning_gnn.ops.operation import Operation
 
 
 def spmm(
@@ -40,13 +38,14 @@ def spmm(
         tensor([0., 0., 2.])
     """
     check_choice("reduce", reduce, ("sum", "mean", "max"))
-    x = x.to(backend.floating(x))
+    (x,) = backend.for_kernels(x)
+    dtype = backend.floating(x)
+    if weight is None and reduce == "max":
+        weight = x.new_ones(csr.num_edges, dtype=dtype)
     if weight is not None:
-        weight = as_columns(csr, weight).to(x.dtype)
+        weight = as_columns(csr, weight).to(dtype)
     check_rows("x", x, csr.num_cols, 1 if weight is None else weight.shape[1])
-    if reduce == "max":
-        return _SpMMMax.apply(csr, x.new_ones(csr.num_edges, 1) if weight is None else weight, x)
-    out = _SpMM.apply(csr, weight, x)
+    out = (weighted_max if reduce == "max" else weighted_sum)(csr, weight, x)
     return out / csr.counts.clamp(min=1)[:, None] if reduce == "mean" else out
 
 
@@ -76,8 +75,7 @@ def sddmm(csr: CSR, dst: Tensor, src: Tensor, heads: int = 1) -> Tensor:
     check_rows("src", src, csr.num_cols, heads)
     if dst.shape[1] != src.shape[1]:
         raise InputError(f"dst is {dst.shape[1]} wide and src {src.shape[1]}. Make them equal.")
-    dtype = backend.floating(dst, src)
-    return _SDDMM.apply(csr, dst.to(dtype).contiguous(), src.to(dtype).contiguous(), heads)
+    return edge_dot(csr, *(x.contiguous() for x in backend.for_kernels(dst, src)), heads)
 
 
 def as_columns(csr: CSR, values: Tensor) -> Tensor:
@@ -110,62 +108,70 @@ def check_square_product(csr: CSR, weight: Tensor, x: Tensor, like: Tensor) -> N
         )
 
 
-def _transposed_spmm(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
-    transposed, order = csr.transposed()
-    if weight is not None:
-        # A second derivative needs torch's differentiable gather.
-        kernels = reference if torch.is_grad_enabled() else backend.select(weight)
-        weight = kernels.gather(weight, order)
-    return _SpMM.apply(transposed, weight, x)
+class _WeightedSum(Operation):
+    name = "weighted_sum"
+    inputs: ClassVar = {"weight?": "edges heads", "x": "cols width"}
+    outputs = ("rows width",)
 
+    def saved(self, needs: Any, inputs: Any, outputs: Any) -> Any:
+        weight, x = inputs
+        return weight, x if needs[0] else None
 
-class _SpMM(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
-        ctx.csr = csr
-        ctx.save_for_backward(weight, x if ctx.needs_input_grad[1] else None)
-        return backend.select(x).weighted_sum(csr, weight, x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        weight, x = ctx.saved_tensors
-        _, needs_weight, needs_x = ctx.needs_input_grad
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        weight, x = saved
         return (
-            None,
-            _SDDMM.apply(ctx.csr, grad, x, weight.shape[1]) if needs_weight else None,
-            _transposed_spmm(ctx.csr, weight, grad) if needs_x else None,
+            edge_dot(csr, grad, x, weight.shape[1]) if needs[0] else None,
+            transposed_sum(csr, weight, grad) if needs[1] else None,
         )
 
 
-class _SDDMM(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, csr: CSR, dst: Tensor, src: Tensor, heads: int) -> Tensor:
-        ctx.csr = csr
-        ctx.save_for_backward(dst, src)
-        return backend.select(dst).edge_dot(csr, dst, src, heads)
+class _TransposedSum(_WeightedSum):
+    name = "transposed_sum"
+    inputs: ClassVar = {"weight?": "edges heads", "x": "rows width"}
+    outputs = ("cols width",)
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        dst, src = ctx.saved_tensors
-        _, needs_dst, needs_src, _ = ctx.needs_input_grad
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        weight, x = saved
         return (
-            None,
-            _SpMM.apply(ctx.csr, grad, src) if needs_dst else None,
-            _transposed_spmm(ctx.csr, grad, dst) if needs_src else None,
-            None,
+            edge_dot(csr, x, grad, weight.shape[1]) if needs[0] else None,
+            weighted_sum(csr, weight, grad) if needs[1] else None,
         )
 
 
-class _SpMMMax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, csr: CSR, weight: Tensor, x: Tensor) -> Tensor:
-        ctx.csr = csr
-        out = backend.select(x).weighted_max(csr, weight, x)
-        ctx.save_for_backward(weight, x, out)
-        return out
+class _EdgeDot(Operation):
+    name = "edge_dot"
+    inputs: ClassVar = {"dst": "rows width", "src": "cols width"}
+    options: ClassVar = {"heads": int}
+    outputs = ("edges heads",)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        weight, x, out = ctx.saved_tensors
-        return None, *backend.select(x).weighted_max_backward(ctx.csr, weight, x, out, grad)
+    def saved(self, needs: Any, inputs: Any, outputs: Any) -> Any:
+        return inputs
+
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        dst, src = saved
+        return (
+            weighted_sum(csr, grad, src) if needs[0] else None,
+            transposed_sum(csr, grad, dst) if needs[1] else None,
+        )
+
+
+class _WeightedMax(Operation):
+    name = "weighted_max"
+    inputs: ClassVar = {"weight": "edges heads", "x": "cols width"}
+    outputs = ("rows width",)
+
+    def saved(self, needs: Any, inputs: Any, outputs: Any) -> Any:
+        return *inputs, outputs
+
+    def gradients(self, csr: CSR, needs: Any, saved: Any, grad: Tensor, *options: Any) -> Any:
+        return weighted_max_backward(csr, *saved, grad)
+
+
+class _WeightedMaxBackward(Operation):
+    name = "weighted_max_backward"
+    inputs: ClassVar = _WeightedMax.inputs | {"maxima": "rows width", "grad": "rows width"}
+    outputs = ("edges heads", "cols width")
+
+
+weighted_sum, transposed_sum, edge_dot = _WeightedSum(), _TransposedSum(), _EdgeDot()
+weighted_max, weighted_max_backward = _WeightedMax(), _WeightedMaxBackward()

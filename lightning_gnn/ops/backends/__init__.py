@@ -1,5 +1,5 @@
 """The implementations of the operations, one package for each back end.
 
-Every package has the functions of ``reference``, which also documents them. To add a back end,
-write one more such package and return it from ``lightning_gnn.ops.backend.select``.
+Every package has the functions that ``Operation`` subclasses name. ``reference`` documents them.
+To add a back end, write one more such package and return it from ``ops.backend.on``.
 """

@@ -9,8 +9,9 @@ from lightning_gnn._cpu.simd import axpy, dot, exp, prefetch
 # How many edges ahead a row is prefetched.
 AHEAD = 8
 
-# ``stats`` is ``[rows, 4, heads]``: all that backward reads of a destination, in one place.
-DST_SCORE, MAX_SCORE, INVERSE_SUM, MEAN_GRAD = range(4)
+# ``stats`` is ``[rows, 2, heads]`` in the forward pass. For backward it is ``[rows, 4, heads]``, so
+# that all that is read of a destination is in one place.
+MAX_SCORE, INVERSE_SUM, DST_SCORE, MEAN_GRAD = range(4)
 
 u = np.uint64  # an unsigned index needs no test for a negative one
 
@@ -30,6 +31,7 @@ def attend(
     rowptr: Array,
     col: Array,
     values: Array,
+    dst: Array,
     src: Array,
     stats: Array,
     slope: float,
@@ -52,7 +54,7 @@ def attend(
         for i in range(degree):
             prefetch(src, col[u(min(begin + i + 2 * AHEAD, last_edge))] * heads, heads)
             for h in range(heads):
-                score = stats[u(row), DST_SCORE, u(h)] + src[u(col[u(begin + i)]), u(h)]
+                score = dst[u(row), u(h)] + src[u(col[u(begin + i)]), u(h)]
                 if len(edges):
                     score += edges[u((begin + i) * heads + h)]
                 score = score if score > 0 else leak * score
@@ -83,15 +85,25 @@ def attend(
 
 
 @kernel
-def mean_gradients(
-    first: int, last: int, rowptr: Array, grad: Array, out: Array, stats: Array
+def describe_rows(
+    first: int,
+    last: int,
+    rowptr: Array,
+    grad: Array,
+    out: Array,
+    dst: Array,
+    forward_stats: Array,
+    stats: Array,
 ) -> None:
-    """Fill in ``MEAN_GRAD``, the mean gradient of a row's weights, which softmax subtracts."""
+    """Fill ``stats``. ``MEAN_GRAD`` is the mean gradient of a row's weights."""
     heads, width = stats.shape[2], grad.shape[1]
     size = width // heads
     for row in range(first, last):
         for h in range(heads):
             offset = row * width + h * size
+            stats[row, MAX_SCORE, h] = forward_stats[row, MAX_SCORE, h]
+            stats[row, INVERSE_SUM, h] = forward_stats[row, INVERSE_SUM, h]
+            stats[row, DST_SCORE, h] = dst[row, h]
             stats[row, MEAN_GRAD, h] = dot(grad, offset, out, offset, size)
 
 

@@ -32,6 +32,10 @@ def relu_dropout(x: Tensor, p: float) -> Tensor:
     return reference.relu_dropout(x, p)
 
 
+def plus_bias(x: Tensor, bias: Tensor) -> Tensor:
+    return _PlusBias.apply(x, bias) if x.numel() >= LARGE else x + bias
+
+
 def _can_hash(x: Tensor, p: float) -> bool:
     """The mask is a 32-bit hash of each element's position."""
     return 0 <= p < 1 and x.numel() < 2**32
@@ -71,6 +75,16 @@ class _Affine(torch.autograd.Function):
             grad.t() @ x if needs_weight else None,
             grad.sum(0) if needs_bias else None,
         )
+
+
+class _PlusBias(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor) -> Tensor:
+        return torch.add(x, bias, out=empty(x, *x.shape))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return grad, grad.sum(0) if ctx.needs_input_grad[1] else None
 
 
 class _Dropout(torch.autograd.Function):

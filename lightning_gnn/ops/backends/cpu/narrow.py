@@ -25,10 +25,25 @@ from lightning_gnn.ops.backends.cpu.sparse import empty, gather
 MAX_ROWS = 1 << 15
 
 
-def fused_polynomial(csr: CSR, *args: Any) -> Tensor | None:
-    """Takes the arguments of ``_Polynomial``, with the inputs last. None for a large graph."""
-    small = args[-1].numel() and csr.num_rows <= MAX_ROWS
-    return _NarrowPolynomial.apply(csr, *args) if small else None
+def suits(csr: CSR, x: Tensor) -> bool:
+    """Whether the graph is small enough."""
+    return x.numel() > 0 and csr.num_rows <= MAX_ROWS
+
+
+def polynomial(
+    csr: CSR,
+    weight: Tensor,
+    inputs: list[Tensor],
+    coefficients: Tensor,
+    backward_factors: Tensor | None,
+    keep_states: bool,
+) -> Tensor:
+    """``ops.polynomial``. It keeps its states in strips, and so has a backward pass of its own."""
+    if backward_factors is None:
+        backward_factors = coefficients.detach().to(weight.dtype).contiguous()
+    return _NarrowPolynomial.apply(
+        csr, keep_states, backward_factors, weight, coefficients, *inputs
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ from torch import Tensor
 from lightning_gnn._cpu import buffers
 from lightning_gnn._cpu.jit import array, evenly, over_ranges, over_rows
 from lightning_gnn.graph.csr import CSR
-from lightning_gnn.ops.backends import reference
 from lightning_gnn.ops.backends.cpu import kernels
+from lightning_gnn.ops.backends.horner import Horner
+from lightning_gnn.ops.backends.reference.sparse import endpoints
 
 DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
@@ -37,6 +38,11 @@ def weighted_sum(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
     return out
 
 
+def transposed_sum(csr: CSR, weight: Tensor | None, x: Tensor) -> Tensor:
+    transposed, order = csr.transposed()
+    return weighted_sum(transposed, None if weight is None else gather(weight, order), x)
+
+
 def edge_dot(csr: CSR, dst: Tensor, src: Tensor, heads: int) -> Tensor:
     out = empty(dst, csr.num_edges, heads)
     _launch(kernels.edge_dot, csr, dst.shape[1], dst, src, out)
@@ -59,7 +65,7 @@ def weighted_max_backward(
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
     if not values.numel():
-        return reference.gather(values, index)
+        return values.index_select(0, index)
     rows = array(values).reshape(len(values), -1)
     out = empty(values, len(index), *values.shape[1:])
     cuts = evenly(len(index), len(index) * (8 + rows.shape[1]))
@@ -72,19 +78,31 @@ def scatter_add(out: Tensor, index: Tensor, values: Tensor) -> Tensor:
     return out
 
 
-def subtract_max(values: Tensor, index: Tensor, maxima: Tensor) -> Tensor:
-    out = empty(values, *values.shape)
-    kernels.subtract_max(*map(array, (index, values, maxima, out)))
-    return out
+def to_edges(csr: CSR, values: Tensor, by_source: bool) -> Tensor:
+    return gather(values, endpoints(csr, by_source)[0])
 
 
-def horner_step(
+def to_nodes(csr: CSR, values: Tensor, by_source: bool) -> Tensor:
+    index, num_nodes = endpoints(csr, by_source)
+    return scatter_add(values.new_zeros(num_nodes, values.shape[1]), index, values)
+
+
+def softmax(csr: CSR, scores: Tensor, by_source: bool) -> Tensor:
+    index, num_nodes = endpoints(csr, by_source)
+    maxima = scores.new_full((num_nodes, scores.shape[1]), torch.finfo(scores.dtype).min)
+    out = empty(scores, *scores.shape)
+    kernels.subtract_max(*map(array, (index, scores, maxima, out)))
+    out.exp_()
+    return out.div_(gather(to_nodes(csr, out, by_source).clamp_(min=1), index))
+
+
+def _step(
     csr: CSR, weight: Tensor, state: Tensor, factors: Tensor, inputs: Sequence[Tensor], out: Tensor
 ) -> None:
     _launch(kernels.horner, csr, state.shape[1], weight, state, factors, inputs[0], inputs[-1], out)
 
 
-def horner_step_backward(
+def _step_backward(
     transposed: CSR,
     weight: Tensor,
     grad: Tensor,
@@ -95,3 +113,7 @@ def horner_step_backward(
 ) -> None:
     operands = weight, grad, state, factors, inputs[0], inputs[-1]
     _launch(kernels.horner_backward, transposed, 2 * grad.shape[1], *operands, *outputs)
+
+
+_horner = Horner(_step, _step_backward, empty)
+polynomial, polynomial_backward = _horner.forward, _horner.backward
