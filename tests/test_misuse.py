@@ -34,7 +34,7 @@ def test_an_index_out_of_range_is_an_error(call):
 
 def test_every_operation_is_among_the_misused():
     names = {name for name, _, _ in misuse.calls()}
-    assert set(ops.__all__) - names == {"portable", "release_memory"}
+    assert set(ops.__all__) - names == {"portable", "release_memory", "use_backend"}
 
 
 @pytest.mark.parametrize("bounds_check", ["0", "1"])

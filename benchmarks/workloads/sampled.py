@@ -162,7 +162,12 @@ def sage(flags: Namespace) -> Workload:
     module = GraphDataModule(graph, sampler=NeighborSampler(FANOUTS, size))
     ours = GraphModule(GraphSAGE(hidden=HIDDEN, layers=3, dropout=0), lr=0.001).build(module.spec)
     nodes = module.split.stages["train"].items
-    loader = NeighborLoader(data, FANOUTS, nodes, batch_size=size, shuffle=True, is_sorted=True)
+    options: dict[str, Any] = {"batch_size": size, "shuffle": True, "is_sorted": True}
+    steps = STEPS
+    if flags.device != "cpu":  # PyG's fastest: processes sample, and the GPU gathers the features
+        data, steps = data.to(flags.device, "x", "y"), 25 * STEPS
+        options |= {"num_workers": min(12, torch.get_num_threads()), "filter_per_worker": False}
+    loader = NeighborLoader(data, FANOUTS, nodes, **options)
     peers = {
         "PyG, default": PeerSAGE(ours, trim=False),
         "PyG, trim_to_layer": PeerSAGE(ours, trim=True),
@@ -185,10 +190,10 @@ def sage(flags: Namespace) -> Workload:
         return same([[logits], *([peer(batch)] for peer in peers.values())])
 
     sides = {
-        name: fit(peer, STEPS if peer.trim else 2, train_dataloaders=loader)
+        name: fit(peer, steps if peer.trim else steps // 2, train_dataloaders=loader)
         for name, peer in peers.items()
     }
-    sides[OURS] = fit(ours, 3 * STEPS, datamodule=module)
+    sides[OURS] = fit(ours, 3 * steps, datamodule=module)
     title = "GraphSAGE step through the Trainer (100 -> 256 x 3 -> 47), with that sampling"
     return Workload(title, sides, "PyG, trim_to_layer, SparseTensor", agree, 3)
 

@@ -1,5 +1,6 @@
 """The ``lightning-gnn`` command. Torch is imported only by the subcommands that need it."""
 
+import atexit
 import gc
 import sys
 import time
@@ -40,6 +41,7 @@ def _importing() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # else Triton reports its frozen objects as leaks
         gc.enable()
 
 

@@ -122,6 +122,8 @@ class GraphCLI(LightningCLI):
         else:
             default = " By default a new one under runs/." if self.command in _TRAINING else ""
             add("--out", type=str | None, help=f"A new or empty folder.{default}")
+        if self.command in ("fit", "validate", "test", "predict"):
+            add("--compile", type=bool, default=False, help="Run the encoder under torch.compile.")
         if self.command == "auto":
             add("--time_limit", type=float, default=300, help="In seconds, for the whole command.")
         add(
@@ -236,6 +238,8 @@ class GraphCLI(LightningCLI):
                 provenance.check_options(stored, model.config(), resuming=False)
                 model.task._lacks = tuple(stored["task"].get("unstored", ()))
                 model.restore(self.checkpoint)
+        if self.config.get("compile"):
+            model.compile()
         return Invocation(
             self.config, model, data, trainer_arguments, self._settings(), self.checkpoint
         )

@@ -3,19 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
+from torch._dynamo import OptimizedModule
 
 from lightning_gnn import registry
 from lightning_gnn.component import Component
+from lightning_gnn.encoders.compiled import Compiled
 from lightning_gnn.encoders.inputs import FilledInputs, in_precision
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.features import Features, dense, moved
 from lightning_gnn.graph.seeds_first import SeedsNotFirst
+from lightning_gnn.graph.tracing import tracing
 
 # The width of the inputs of nodes without features, for an encoder without ``hidden``.
 FILLED_WIDTH = 64
@@ -90,6 +94,7 @@ class Encoder(Component, nn.Module, ABC):
     _precision: Tensor
     _has_begun_building = False
     _is_frozen = False
+    _compiled: Compiled | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -99,6 +104,10 @@ class Encoder(Component, nn.Module, ABC):
     @classmethod
     def create(cls, source: Any) -> Self:
         """As ``Component.create``. Any other ``nn.Module`` is wrapped in a ``ModuleEncoder``."""
+        if isinstance(source, OptimizedModule):
+            encoder = cls.create(source._orig_mod)
+            encoder._compiled = Compiled(source.dynamo_ctx)
+            return encoder
         if isinstance(source, nn.Module) and not isinstance(source, Component):
             source = registry.load("encoders", "module")(source)
         return super().create(source)
@@ -190,7 +199,21 @@ class Encoder(Component, nn.Module, ABC):
         if isinstance(batch, Batch) and batch.lookup is not None:
             return batch.lookup(self, batch)
         self.check_batch(batch)
+        if self._compiled is not None and not tracing():
+            return self._compiled(self, batch)
         return self._encode_any(batch)
+
+    def compile(self, **options: Any) -> None:  # type: ignore[override]
+        """Run ``encode`` under ``torch.compile`` with these options, from here on.
+
+        Unlike ``torch.compile(encoder)``, this computes what depends on the graph alone, such as
+        GCN's normalisation of a whole graph or GRAND's edges, outside the compiled program.
+        """
+        self._compiled = Compiled(partial(torch.compile, **options))
+
+    def _before_tracing(self, batch: Batch) -> Batch:
+        """The batch, after the steps whose shapes depend on its values."""
+        return batch
 
     def _encode_any(self, batch: Batch) -> Tensor:
         """``encode``, for code that was written for PyG's batches."""

@@ -15,7 +15,10 @@ from lightning_gnn.encoders.stack import LayerStack
 from lightning_gnn.errors import MAX_WIDTH, InputError, check_choice, check_count
 from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
 from lightning_gnn.graph.csr import pointers
+from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.features import Features, SparseRows, dense, head
+from lightning_gnn.graph.lazy import lazy_attributes
+from lightning_gnn.graph.rows import gathered
 
 
 class RGCN(LayerStack):
@@ -76,6 +79,8 @@ class RGCN(LayerStack):
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:
         """Pass the edges grouped by relation, which are cached on the block."""
         layer: Any = self.convs[index]
+        if isinstance(x, SparseRows) and not x.values.is_cpu:
+            x = dense(x)  # taking sparse rows has a size that the host would have to read
         by_source = isinstance(x, SparseRows)
         options = by_source, self.aggregation == "mean", layer.count, layer.weight.dtype
         pairs = block.cached(("rgcn", *options), lambda: _group_edges(batch, block, *options))
@@ -105,11 +110,14 @@ def _group_edges(
     batch: Batch, block: Block, by_source: bool, mean: bool, num_relations: int, dtype: torch.dtype
 ) -> RelationPairs:
     """Group by destination, to sum before projecting; or by source, to project first."""
-    csr = block.csr
+    # Sorting on a GPU would make its host wait for the sizes, so the host's copy is sorted.
+    device, csr = block.csr.device, block.csr.host or block.csr
     num_nodes = block.num_src
     count = csr.num_edges
-    types = batch.edge_type[:count] if "edge_type" in batch else torch.zeros_like(csr.col)
-    weight = csr.col.new_ones(count, dtype=torch.promote_types(dtype, torch.float32))
+    types = torch.zeros_like(csr.col)
+    if "edge_type" in batch:
+        types = _edge_types(batch, csr.device)[:count]
+    weight = block.csr.col.new_ones(count, dtype=torch.promote_types(dtype, torch.float32))
     if mean:
         weight /= batch.relation_degrees()[:count]
     if block.sample_weight is not None:
@@ -120,10 +128,19 @@ def _group_edges(
         edges = CSR(csr.rowptr, pair_index, len(keys))
     else:
         edges, order = CSR.from_pairs(pair_index, csr.col, len(keys), num_nodes)
-        weight = weight[order]
+        weight = weight[placed(order, device)]
     relations = keys // max(1, num_nodes)
     sizes = relations.bincount(minlength=num_relations).tolist()
-    return RelationPairs(keys - relations * num_nodes, relations, sizes, edges, weight)
+    nodes, relations = placed(keys - relations * num_nodes, device), placed(relations, device)
+    return RelationPairs(nodes, relations, sizes, edges.to(device), weight)
+
+
+def _edge_types(batch: Batch, device: torch.device) -> Tensor:
+    """They come from the graph on the CPU, unless the batch has its own by now."""
+    if "edge_type" in lazy_attributes(batch).computed:
+        return batch.edge_type.to(device)
+    types, slots = batch.graph.edge_attrs["edge_type"], batch.graph_slots
+    return placed(types if slots is None else gathered(types, slots), device)
 
 
 class RGCNLayer(nn.Module):

@@ -193,6 +193,14 @@ class CSR(Cached):
                 zip(edges.tolist(), loops.searchsorted(edges).tolist(), strict=True)
             )
 
+    @property
+    @memoized
+    def _longest_row_at_most(self) -> int:
+        """A bound on the number of edges in a row, which costs no read from a GPU."""
+        if self.host is None or not self.num_rows:
+            return self.num_edges
+        return int(np.diff(self.host.rowptr.numpy()).max())
+
     def _count_loops(self) -> int:
         if self._num_loops is not None:
             return self._num_loops
@@ -386,4 +394,4 @@ def _rows(rowptr: Tensor, num_edges: int) -> Tensor:
 
 def _identity(rowptr: Tensor, col: Tensor, num_cols: int) -> tuple[object, ...]:
     """Equal for views of the same memory, which stays taken as long as a CSR holds it."""
-    return tuple((a.data_ptr(), a.shape, a.stride(), a.dtype) for a in (rowptr, col)) + (num_cols,)
+    return *((a.data_ptr(), a.shape, a.stride(), a.dtype) for a in (rowptr, col)), num_cols

@@ -63,6 +63,19 @@ class _MostRead:
         return placed(out.index_copy_(0, placed(missing, device), placed(fetched, device)), device)
 
 
+def stage_subgraph(graph: "Graph", nodes: Tensor) -> "Graph":
+    """The subgraph of ascending nodes, which on a device reads the whole graph's features."""
+    subgraph = graph.subgraph(nodes)
+    if isinstance(graph.features, Tensor):
+        subgraph.remember(**{ROWS_OF_WHOLE: (subgraph.features, LazyRows(graph.features, nodes))})
+    return subgraph
+
+
+def _rows_of_whole(graph: "Graph") -> LazyRows | None:
+    features, rows = graph.remembered(ROWS_OF_WHOLE).get(ROWS_OF_WHOLE, (None, None))
+    return rows if features is graph.features else None  # a transform may have replaced them
+
+
 def features_on(device: torch.device, x: Features, graph: "Graph") -> Features:
     """A batch's features on a device. Rows of the graph's own are gathered there."""
     is_whole = x is graph.features
@@ -112,14 +125,14 @@ def _copies_of(tensor: Tensor) -> dict[Any, Any]:
 def _in_shared_store(graph: "Graph", index: Tensor | None) -> Tensor | LazyRows:
     """Some rows (None: all) of the graph's dense features, in the tensor that all stages share."""
     assert isinstance(graph.features, Tensor)
-    whole = graph.remembered(ROWS_OF_WHOLE).get(ROWS_OF_WHOLE)
+    whole = _rows_of_whole(graph)
     if whole is None:
         return graph.features if index is None else LazyRows(graph.features, index)
     return whole if index is None else LazyRows(whole.store, whole.index[index])
 
 
 def _resident(device: torch.device, store: Tensor, graph: "Graph") -> Tensor | _MostRead:
-    """All of the store if it fits, and else as many rows as do: those of the most edges' sources."""
+    """All of the store if it fits, and else as many rows as do: those with the most edges out."""
     with _lock, torch.inference_mode(False):
         copies = _copies_of(store)
         if device not in copies:
@@ -128,7 +141,7 @@ def _resident(device: torch.device, store: Tensor, graph: "Graph") -> Tensor | _
                 return whole_on(device, store)
             reads = torch.zeros(len(store), dtype=torch.long)
             if count := room // store[0].nbytes:
-                whole = graph.remembered(ROWS_OF_WHOLE).get(ROWS_OF_WHOLE)
+                whole = _rows_of_whole(graph)
                 nodes = slice(None) if whole is None else whole.index
                 reads[nodes] = torch.bincount(graph.csr.col, minlength=graph.num_nodes)
             copies[device] = _MostRead.of(store, reads, count, device)

@@ -87,7 +87,7 @@ def fuses_v2(csr: CSR, prior: Tensor | None) -> bool:
 def attend_v2(
     csr: CSR, dst: Tensor, src: Tensor, vector: Tensor, slope: float, prior: Tensor | None, p: float
 ) -> Tensor:
-    """As ``attend``, with the values ``src`` and with GATv2's scores, for ``[heads, size]`` vectors.
+    """As ``attend``, with the values ``src`` and GATv2's scores, for ``[heads, size]`` vectors.
 
     score[e] = vector · LeakyReLU(dst[i] + src[col[e]])
     """

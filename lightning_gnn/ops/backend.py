@@ -14,7 +14,7 @@ from lightning_gnn.errors import InputError, check_choice
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.ops import probation
-from lightning_gnn.ops.backends import cpu, reference
+from lightning_gnn.ops.backends import LaunchError, cpu, reference
 from lightning_gnn.ops.backends.reference import floating
 
 NAMES = ("cpu", "reference", "triton")
@@ -134,7 +134,7 @@ def compute(function: str, csr: CSR, *args: Any) -> Any:
     try:
         with probation.current(device):
             return getattr(kernels, function)(csr, *args)
-    except kernels.COMPILE_ERRORS as error:  # each width and type is compiled on its first use
+    except LaunchError as error:  # each width and type is compiled on its first use
         probation.dismiss(device, error)
         return compute(function, csr, *args)
 

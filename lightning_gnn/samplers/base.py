@@ -117,6 +117,10 @@ class Sampler(Component, ABC):
             )
         return self.draw(graph, seeds, seed)
 
+    def _sample_for(self, device: torch.device, graph: Graph, seeds: Seeds, seed: int) -> Batch:
+        """``sample``, for a step on this device, which may draw the batch itself."""
+        return self.sample(graph, seeds, seed)
+
     def for_depth(self, hops: int | None) -> "Sampler":
         """The sampler to use for an encoder of this depth; None is unbounded."""
         return self

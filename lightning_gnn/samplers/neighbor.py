@@ -1,5 +1,6 @@
 """Neighbour sampling."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy import ndarray as Array
 
 from lightning_gnn.errors import InputError, check_count, warn
 from lightning_gnn.graph import Batch, Graph, Seeds
-from lightning_gnn.samplers import backends
+from lightning_gnn.samplers import backends, on_device
 from lightning_gnn.samplers.base import Sampler, derive
 from lightning_gnn.samplers.hops import DEFAULT_FANOUTS, checked_counts, expand, with_fanouts
 
@@ -97,6 +98,13 @@ class NeighborSampler(Sampler):
             )
 
         return expand(graph, seeds, self.fanouts, draw_hop)
+
+    def _sample_for(self, device: torch.device, graph: Graph, seeds: Seeds, seed: int) -> Batch:
+        on_cpu = partial(self.sample, graph, seeds, seed)
+        # A subclass may draw in its own way.
+        if type(self) is not NeighborSampler or self.weighted or self._backend.name != "native":
+            return on_cpu()
+        return on_device.sampled(device, graph, seeds, self.fanouts, self.replace, seed, on_cpu)
 
     def _check_weights(self, graph: Graph) -> None:
         if self.weighted and "edge_weight" not in graph.edge_attrs:

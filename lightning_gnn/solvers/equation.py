@@ -71,6 +71,7 @@ class Diffusion:
         initial: ``X(0)``, which the reaction may read.
         order: With 2, the right-hand side is ``d²X/dt²``. Solvers then see ``X`` and ``dX/dt`` side
             by side as one state, whose slope the call gives.
+        max_rate: A bound on ``rate``, for a traced program, which cannot read its value.
 
     Example:
         >>> import torch
@@ -95,6 +96,7 @@ class Diffusion:
     reaction: Callable[..., Tensor] | None = None
     initial: Tensor | None = None
     order: int = 1
+    max_rate: float | None = None
 
     @property
     def linear(self) -> bool:

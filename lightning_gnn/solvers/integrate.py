@@ -67,7 +67,8 @@ def _grid(solver: Solver, equation: Diffusion, trained_time: float) -> list[floa
     """The steps for ``trained_time``, cut off at the equation's time or repeating the last."""
     if equation.has_rest or equation.order > 1:
         check_takes_terms(solver, equation.order)
-    solver.check(float(equation.rate.detach()), trained_time)
+    if type(solver).check is not Solver.check:  # reading the rate would wait for a GPU
+        solver.check(float(equation.rate.detach()), trained_time)
     if solver.segment < math.inf:
         return solver.grid(equation.time)
     grid = solver.grid(trained_time)

@@ -8,6 +8,8 @@ from scipy.special import pdtrc
 from torch import Tensor
 
 from lightning_gnn.errors import check_range
+from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.ops.polynomial import polynomial
 from lightning_gnn.solvers.base import Solver, State, equal_steps
 from lightning_gnn.solvers.equation import Budget, Diffusion
@@ -60,31 +62,40 @@ def _series(
     equation: Diffusion, weights: Tensor, x: Tensor, duration: float, tolerance: float
 ) -> Tensor:
     inputs = [x] if equation.forcing is None else [x, equation.forcing]
-    rate = equation.rate.cpu().double()
+    # A traced program cannot read the rate, so it takes the terms that the highest one needs.
+    max_rate = equation.max_rate if tracing() else None
+    rate = (equation.rate if max_rate else equation.rate.cpu()).double()
     share = tolerance * duration / equation.time
-    table = coefficients(rate, duration, share, len(inputs) > 1, equation.budget)
+    table = coefficients(rate, duration, share, len(inputs) > 1, equation.budget, max_rate)
     # A recomputation gets a copy of the state, and must take the same path.
     if equation.source is None or equation.source[0] is not x or equation.frugal:
         return polynomial(equation.csr, weights, inputs, table)
     # The forcing is a multiple of x, so the kernels need to read only one input.
     _, factor, detached = equation.source
-    merged = table[:, :1] + factor.cpu().double() * table[:, 1:]
+    table = placed(table, factor.device)
+    merged = table[:, :1] + factor.double() * table[:, 1:]
     return polynomial(equation.csr, weights, [x], merged, table[:, :1] if detached else None)
 
 
 def coefficients(
-    rate: Tensor, duration: float, tolerance: float, forced: bool, budget: Budget
+    rate: Tensor,
+    duration: float,
+    tolerance: float,
+    forced: bool,
+    budget: Budget,
+    max_rate: float | None = None,
 ) -> Tensor:
     """``[powers, 1 or 2]`` the factors on ``A^k X(0)`` and, if ``forced``, on ``A^k F``."""
     mean = rate * duration
-    min_degree = int(mean.detach())
+    highest_mean = max_rate * duration if max_rate else float(mean.detach())
+    min_degree = int(highest_mean)
     budget.spend(min_degree)  # refuses a huge time before any work
-    degree = _degree(float(mean.detach()), tolerance, forced)
+    degree = _degree(highest_mean, tolerance, forced)
     budget.spend(degree - min_degree)
 
     # In log space, because exp(-mean) underflows for a large mean. What lies beyond the last term
     # is added to it, so the weights keep their exact sums: constants and ranges are preserved.
-    k = torch.arange(degree, dtype=torch.float64)
+    k = torch.arange(degree, dtype=torch.float64, device=rate.device)
     pmf = (k * mean.log() - mean - torch.lgamma(k + 1)).exp()
     columns = [torch.cat([pmf, (1 - pmf.sum()).clamp(min=0)[None]])]
     if forced:
@@ -93,6 +104,7 @@ def coefficients(
     return torch.stack(columns, 1)
 
 
+@torch.compiler.assume_constant_result
 def _degree(mean: float, tolerance: float, forced: bool) -> int:
     """The lowest degree whose tail is small, counted twice: as dropped, and as added at the end."""
     survival = pdtrc(np.arange(math.ceil(mean + 12 * math.sqrt(mean) + 40)), mean)

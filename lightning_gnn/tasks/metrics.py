@@ -7,8 +7,12 @@ from torchmetrics.functional import classification, regression
 
 def class_metrics(predicted: Tensor, y: Tensor, classes: int) -> dict[str, float]:
     """Accuracy and macro-F1. For two classes the F1, precision and recall are those of class 1."""
-    counts = classification.multiclass_stat_scores(predicted, y, classes, None, validate_args=False)
-    tp, fp, _, fn, _ = counts.double().unbind(1)
+    # torchmetrics would count all pairs of classes, and under deterministic=True for each item.
+    tp, guessed, present = (
+        labels.long().bincount(minlength=classes).double()
+        for labels in (y[predicted == y], predicted, y)
+    )
+    fp, fn = guessed - tp, present - tp
     f1 = 2 * tp / (2 * tp + fp + fn).clamp(min=1)
     accuracy = float(tp.sum() / len(y))
     if classes != 2:

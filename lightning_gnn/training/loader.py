@@ -66,6 +66,8 @@ class Loader:
             epoch_seed = derive(self.seed, epoch)
             plan = self.graph_sampler.plan(self.stage, epoch_seed, self.rank, self.ranks)
 
+        device = CPU if self.trainer is None else self.trainer.strategy.root_device
+
         @clock.section("sampling")
         def make_batch(step: int) -> Batch:
             task_seed, sampler_seed, dropout_seed = (
@@ -74,14 +76,13 @@ class Loader:
             proposal = plan[step]
             seeds = self.task.seeds(self.stage, proposal, task_seed)
             seeds.region = proposal.region
-            batch = self.graph_sampler.sample(self.stage.graph, seeds, sampler_seed)
+            batch = self.graph_sampler._sample_for(device, self.stage.graph, seeds, sampler_seed)
             seeds.items, loss_weights = proposal.items, proposal.weights
             if seeds.kept is not None:
                 seeds.items = proposal.items[seeds.kept]
                 loss_weights = None if loss_weights is None else loss_weights[seeds.kept]
             return batch.for_step(seeds, dropout_seed, proposal.share, loss_weights)
 
-        device = CPU if self.trainer is None else self.trainer.strategy.root_device
         return _prefetched(make_batch, range(start, len(plan)), self.workers, device)
 
 
@@ -138,11 +139,10 @@ def _prefetched(
         return
 
     def prefetch(step: int) -> Batch:
-        batch = make_batch(step)
         if device.type != "cuda":
-            return batch
+            return make_batch(step)
         with beside_the_step(device):
-            return batch.to(device)
+            return make_batch(step).to(device)
 
     pool = ThreadPoolExecutor(workers, "lightning-gnn-loader", clock.mark_background_thread)
     pending: deque[Future[Batch]] = deque()

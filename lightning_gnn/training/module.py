@@ -165,6 +165,7 @@ class GraphModule(TrainedModule):
     def setup(self, stage: str) -> None:
         # Lightning trips a deprecation in torch for every loader, also in spawned processes.
         warnings.filterwarnings("ignore", message=r".*LeafSpec.*")
+        self._fit_the_trainer()
         done, self._set_up_for = self._set_up_for, ()
         if self._data is not None:
             if done != (stage, id(self.encoder)):
@@ -245,6 +246,7 @@ class GraphModule(TrainedModule):
                 setattr(self, name, settings[name])
             elif (encoder := Encoder.create(settings[name])).config() != self.encoder.config():
                 encoder.requires_grad_(not self.encoder._is_frozen)
+                encoder._compiled = self.encoder._compiled
                 self.encoder = encoder.to(self.device, self.dtype).train(self.training)  # type: ignore[arg-type]
                 self.spec = None
         self._left_out = self._values_of(names)

@@ -12,8 +12,9 @@ from lightning_gnn._support import objects
 from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch
-from lightning_gnn.training import callbacks, optimizers
+from lightning_gnn.training import callbacks, hardware, optimizers
 from lightning_gnn.training.checkpoint import provenance
+from lightning_gnn.training.compiling import with_compiled_encoder
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.inference import scoring
 from lightning_gnn.training.optimizers import Optimization
@@ -47,11 +48,23 @@ class TrainedModule(ScoredModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned rank gets the model without its Trainer, which then lists its parameters."""
-        return super().__getstate__() | {"_came_from_trainer": self._trainer is not None}
+        return super().__getstate__() | {
+            "_came_from_trainer": self._came_from_trainer or self._trainer is not None
+        }
 
     def _settings(self) -> dict[str, Any]:
         """What ``config.yaml``, the loggers and the report say of the model."""
         raise NotImplementedError
+
+    def compile(self, **options: Any) -> None:  # type: ignore[override]
+        """Run the encoder under ``torch.compile`` with these options. See ``Encoder.compile``."""
+        self.encoder.compile(**options)
+
+    def _fit_the_trainer(self) -> None:
+        """Refuse a Trainer that cannot work, and keep its compilation to the encoder."""
+        if self._trainer is not None:
+            hardware.check(self.trainer)
+        with_compiled_encoder(self)
 
     def configure_callbacks(self) -> list[L.Callback]:
         if self.diagnostics is None or self.diagnostics in self.trainer.callbacks:  # type: ignore[attr-defined]

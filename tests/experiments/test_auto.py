@@ -34,6 +34,11 @@ def no_search(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
 
 
+@pytest.fixture
+def no_plugins(monkeypatch):
+    monkeypatch.setattr(portfolio, "plugin_settings", lambda traits: ([], []))
+
+
 def contest(settings, data=None, out="out", time_limit=1000, **trainer):
     known = Portfolio({"nodes": settings}, {})
     options = {"monitor": None, "baselines": True}
@@ -60,7 +65,9 @@ class Stages(L.Callback):
         self.tests += 1
 
 
-def test_the_winner_is_the_best_on_validation_alone_tested_and_repeatable(no_search, capsys):
+def test_the_winner_is_the_best_on_validation_alone_tested_and_repeatable(
+    no_search, no_plugins, capsys
+):
     stages = Stages()
     result = contest([IDLE, BROKEN, GOOD], callbacks=[stages], enable_progress_bar=True)
     board = leaderboard()
@@ -226,7 +233,7 @@ def test_the_command_refuses_a_model_of_the_users_and_a_wrong_monitor(capsys):
 
 
 def test_the_winners_transforms_follow_it_to_the_users_data_and_leave_that_as_it_was(
-    no_search, monkeypatch
+    no_search, no_plugins, monkeypatch
 ):
     monkeypatch.setattr(defaults, "RULES", (defaults.Rule("", bool, "mlp", {}, lr=1e-9),))
     data = small_data()

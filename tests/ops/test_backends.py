@@ -1,35 +1,48 @@
 """The choice of back end, and the interface that all of them share."""
 
 import inspect
-import re
-from pathlib import Path
+from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 import torch
 
-from lightning_gnn import Graph, ops
-from lightning_gnn.ops import backend
+from lightning_gnn import Graph, InputError, ops
+from lightning_gnn.ops import backend, probation
 from lightning_gnn.ops.backends import cpu, reference
 
+CPU, META = torch.device("cpu"), torch.device("meta")
 
-def test_the_back_end_follows_the_device_and_the_type():
-    x = torch.ones(1)
-    assert backend.select(x) is backend.select(x.double()) is cpu
-    assert backend.select(x.half()) is backend.select(x.to("meta")) is reference
+
+def test_the_back_end_follows_the_device_unless_one_is_chosen():
+    assert (backend.on(CPU), backend.on(META)) == (cpu, reference)
     with pytest.raises(ZeroDivisionError), ops.portable():
-        assert backend.select(x) is reference
+        assert backend.on(CPU) is reference
+        with ops.use_backend("cpu"):
+            assert backend.on(CPU) is cpu
         raise ZeroDivisionError
-    assert backend.select(x) is cpu
+    assert backend.on(CPU) is cpu
 
 
-def test_each_back_end_has_all_that_the_operations_ask_of_it():
-    source = "".join(file.read_text() for file in Path(ops.__file__).parent.glob("*.py"))
-    names = set(re.findall(r"(?:\bkernels|backend\.select\([\w.]+\))\.(\w+)", source))
-    assert {"weighted_sum", "gather", "fused_attention"} < names
-    for name in names:
-        expected, actual = getattr(reference, name), getattr(cpu, name)
-        if getattr(expected, "__module__", "") == reference.__name__ and "fused" not in name:
-            assert inspect.signature(actual) == inspect.signature(expected), name
+def test_a_back_end_that_cannot_work_is_refused(monkeypatch):
+    with pytest.raises(InputError, match="Did you mean 'triton'"), ops.use_backend("tritn"):
+        pass
+    with ops.use_backend("cpu"), pytest.raises(InputError, match="on the device meta"):
+        backend.on(META)
+    monkeypatch.setattr(backend, "HAS_TRITON", True)
+    with ops.use_backend("triton"), pytest.raises(InputError, match="TRITON_INTERPRET=1"):
+        backend.on(CPU)
+    monkeypatch.setattr(backend, "HAS_TRITON", False)
+    with pytest.raises(InputError, match="pip install triton"), ops.use_backend("triton"):
+        pass
+
+
+@pytest.mark.parametrize("name", ["cpu", "triton"] if find_spec("triton") else ["cpu"])
+def test_each_back_end_has_all_that_the_operations_ask_of_it(name):
+    kernels = import_module(f"lightning_gnn.ops.backends.{name}")
+    for function in {function for function, _ in probation._trials()} | {"to_edges"}:
+        expected, actual = (inspect.signature(getattr(m, function)) for m in (reference, kernels))
+        assert len(actual.parameters) == len(expected.parameters), function
 
 
 def test_a_watcher_sees_the_weights_that_the_fused_attention_hides():

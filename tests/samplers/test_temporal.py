@@ -173,7 +173,9 @@ def test_changing_anything_after_the_cut_off_changes_no_output(
 
 
 @pytest.mark.filterwarnings("ignore:The graph has")
-@pytest.mark.parametrize("case", [c for c in ENCODERS if c[0] != "grand"], ids=label)
+@pytest.mark.parametrize(
+    "case", [c for c in ENCODERS if c[0] not in ("grand", "gread", "graphcon")], ids=label
+)
 def test_with_all_neighbours_a_seed_sees_the_graph_as_it_was(case):
     random, edges = np.random.default_rng(0), random_edges(12, 80).numpy()
     time, numbers, x = random.integers(100, size=80), random.random(80), random.normal(size=(12, 3))

@@ -9,14 +9,14 @@ import torch
 from helpers import SMALL_SAMPLERS, encoder, label, random_graph, sampler, small_data, small_run
 
 from lightning_gnn import Seeds
-from lightning_gnn.graph import cut, devices
+from lightning_gnn.graph import devices
 from lightning_gnn.graph.features import LazyRows
 from lightning_gnn.samplers import FullSampler, NeighborSampler
 
 
 @pytest.mark.parametrize("fits", [True, False])
 def test_features_that_fit_are_copied_once(fits, monkeypatch):
-    monkeypatch.setattr(cut, "fits", lambda *_: fits)
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 10**9 * fits)
     graph = random_graph()
     for seed in range(3):
         batch = NeighborSampler([2]).sample(graph, Seeds([seed])).to("meta")
@@ -57,7 +57,17 @@ def test_a_run_records_the_memory_and_use_of_its_gpu():
 @pytest.mark.parametrize(
     "case",
     [(name, {}) for name in ("gcn", "gat", "sage", "gin", "mpnn", "mlp", "tgat", "grand")]
-    + [("grand", {"variant": "nl", "normalizer": "squareplus", "normalize": "columns"})],
+    + [
+        (
+            "grand",
+            {
+                "variant": "nl",
+                "solver": "exponential",
+                "normalizer": "squareplus",
+                "normalize": "columns",
+            },
+        )
+    ],
     ids=label,
 )
 @pytest.mark.parametrize("sampled", [False, True])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_gnn import ops
 from lightning_gnn.encoders.grand.wiring import Wiring
 from lightning_gnn.graph import CSR, Batch
+from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.ops.edgewise import End, softmax_with_prior
 from lightning_gnn.ops.layers import affine
 
@@ -92,6 +93,8 @@ class Attention(nn.Module):
         over: End = "dst" if self.by_rows else "src"
         if not self.squareplus:
             return softmax_with_prior(wiring.csr, scores, prior, over)
+        if prior is not None and tracing():  # it then has edges of the prior 0
+            scores = scores.where(prior[:, None] > 0, scores.detach().min())
         gap = _graph_maximum(wiring, scores) - scores
         # Equal to (z + sqrt(z^2 + 4)) / 2 at z = -gap, which cancels to 0 for a large -z.
         kernel = 2 / (gap + (gap.square() + 4).sqrt())

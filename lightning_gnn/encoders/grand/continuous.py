@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.encoders.base import Encoder
+from lightning_gnn.encoders.compiled import evaluating
 from lightning_gnn.errors import check_range
 from lightning_gnn.graph import Batch
 from lightning_gnn.solvers import AdaptiveExponential, Diffusion, Solver
@@ -56,18 +57,14 @@ class ContinuousEncoder(Encoder):
         count = int(self.training_steps.add_(1))
         if count.bit_count() > 1 and count % ESTIMATE_EVERY:
             return
-        modes = {module: module.training for module in self.modules()}
-        try:
-            x = self.eval().initial(batch)
+        with evaluating(self):
+            x = self.initial(batch)
             with torch.autocast(x.device.type, enabled=False):
                 equation, start = self._system(batch, x, self.time)
                 guess = max(1, round(float(self.solver_steps)))
                 self.solver_steps.fill_(
                     self.solver.count_steps(equation, start, 0, self.time, guess)
                 )
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
 
     def _stepping(self, equation: Diffusion, start: Tensor) -> Solver:
         """The solver, with the steps of training if it chooses their number."""

@@ -17,11 +17,11 @@ from lightning_gnn.encoders.grand.attention import (
     in_user_order,
 )
 from lightning_gnn.encoders.grand.continuous import ContinuousEncoder
-from lightning_gnn.encoders.grand.measured import Measured, divergence
+from lightning_gnn.encoders.grand.measured import Measured
 from lightning_gnn.encoders.grand.options import VARIANTS_FOR_AUTO, check_options
 from lightning_gnn.encoders.grand.passes import SeriesModel, series_passes
 from lightning_gnn.encoders.grand.terms import with_terms
-from lightning_gnn.encoders.grand.wiring import Wiring
+from lightning_gnn.encoders.grand.wiring import Wiring, wiring_of
 from lightning_gnn.encoders.norms import make_norm
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import (
@@ -251,7 +251,7 @@ class GRAND(ContinuousEncoder):
         measure, self._latest.divergence = self._latest.divergence, None
         if not factor or measure is None:
             return {}
-        return {"attention_penalty": factor * measure()}
+        return {"attention_penalty": factor * (measure() if callable(measure) else measure)}
 
     def remarks(self) -> list[str]:
         """Say so if the learned attention has collapsed to uniform weights."""
@@ -301,20 +301,8 @@ class GRAND(ContinuousEncoder):
 
     def wiring(self, batch: Batch, x: Tensor) -> Wiring:
         """The edges to diffuse along, after rewiring and after pruning by attention at ``x``."""
-        block = batch.block
         by_rows = self.normalize == "rows"
-
-        def make() -> Wiring:
-            wiring = Wiring.of(block, None if batch.batch is None else batch.batch.clone())
-            if self.self_loops:
-                wiring = wiring.with_self_loops()
-            k = self.pagerank_neighbors
-            if k:
-                wiring = wiring.with_pagerank_edges(k, self.pagerank_teleport, self.self_loops)
-            return wiring if self.self_loops and not k else wiring.with_required_loops(by_rows)
-
-        key = ("grand", self.self_loops, by_rows, self.pagerank_neighbors, self.pagerank_teleport)
-        wiring = block.cached(key, make)
+        wiring = self._unpruned(batch)
         if self.min_attention is None and self.keep_edges is None:
             return wiring
         with torch.no_grad():
@@ -329,6 +317,15 @@ class GRAND(ContinuousEncoder):
                 "Attention starts near 1 / degree: set it below that, or use keep_edges."
             )
         return pruned
+
+    def _unpruned(self, batch: Batch) -> Wiring:
+        pagerank = self.pagerank_neighbors, self.pagerank_teleport
+        return wiring_of(batch, self.self_loops, self.normalize == "rows", *pagerank)
+
+    def _before_tracing(self, batch: Batch) -> Batch:
+        batch = batch.induced()
+        self._unpruned(batch)
+        return batch
 
     def _system(self, batch: Batch, x: Tensor, time: float) -> tuple[Diffusion, Tensor]:
         """The equation with all its terms, and the state from which a solver starts."""
@@ -358,8 +355,8 @@ class GRAND(ContinuousEncoder):
         attention = weights(x) if linear else weights
         if self.training and not self.uniform_attention:
             at_start = partial(self.attention, wiring, x)
-            latest.divergence = lambda: divergence(
-                attention if isinstance(attention, Tensor) else at_start().mean(1), wiring, by_rows
+            latest.note_divergence(
+                attention if linear else lambda: at_start().mean(1), wiring, by_rows
             )
         # A subclass may read any of its own parameters in the right-hand side.
         before = ("input.", "input_norm.", "filled.", *["attention."] * linear)
@@ -375,6 +372,7 @@ class GRAND(ContinuousEncoder):
                 p for name, p in self.named_parameters() if not name.startswith(before)
             ),
             source=(x, self.source_weight, self.detach_source) if self.source else None,
+            max_rate=1.0 if type(self).rate is GRAND.rate else None,
         )
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_gnn.encoders.grand.attention import uniform_weights
 from lightning_gnn.encoders.grand.wiring import Wiring
+from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.solvers.equation import Budget
 
 # Attention that moves less of a node's weight than this has collapsed.
@@ -21,13 +22,13 @@ class Measured:
     Attributes:
         deviation: The share of a node's weight that attention at time 0 gives to other edges than
             uniform weights do, averaged over the nodes. None if no attention is learned.
-        divergence: Computes the penalty on attention, with its gradient, after a pass in training.
+        divergence: After a pass in training, the penalty on attention or what computes it.
     """
 
     budget: Budget
     edges_kept: float | None = None
     deviation: Tensor | None = None
-    divergence: Callable[[], Tensor] | None = None
+    divergence: Tensor | Callable[[], Tensor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"divergence": None}
@@ -39,6 +40,14 @@ class Measured:
         if self.deviation is None:
             gaps = weights.detach() - uniform_weights(wiring, by_rows, weights).detach()
             self.deviation = gaps.abs_().sum() / (2 * max(1, wiring.csr.num_rows))
+
+    def note_divergence(self, weights: Any, wiring: Wiring, by_rows: bool) -> None:
+        """``weights`` are the attention at time 0, or a function that gives it."""
+
+        def measure() -> Tensor:
+            return divergence(weights() if callable(weights) else weights, wiring, by_rows)
+
+        self.divergence = measure() if tracing() else measure
 
     def statistics(self) -> dict[str, float]:
         figures = {

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.algorithms import pagerank_top_k
-from lightning_gnn.graph import CSR, Block
+from lightning_gnn.graph import CSR, Batch, Block
 from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.tracing import tracing
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +28,17 @@ class Wiring(Cached):
     graph_index: Tensor | None
 
     @staticmethod
-    def of(block: Block, graph_index: Tensor | None) -> "Wiring":
-        """The edges of a block, without those of weight 0."""
+    def of(block: Block, graph_index: Tensor | None, keep_zeros: bool = False) -> "Wiring":
+        """The edges of a block, by default without those of weight 0."""
         csr = block.csr
         prior = block.weight
         if block.sample_weight is not None:
             prior = block.sample_weight if prior is None else prior * block.sample_weight
         wiring = Wiring(csr, prior, torch.arange(csr.num_edges, device=csr.device), graph_index)
-        return wiring if prior is None else wiring.keep(prior > 0)
+        # A GPU's host would wait for the filter, and only the user's weights are ever 0.
+        if prior is None or keep_zeros or (block.weight is None and not prior.is_cpu):
+            return wiring
+        return wiring.keep(prior > 0)
 
     @property
     def edge_graph(self) -> Tensor | None:
@@ -61,6 +65,19 @@ class Wiring(Cached):
         is_empty = torch.ones(self.csr.num_rows, dtype=torch.bool, device=self.csr.device)
         is_empty[self.csr.row if by_rows else self.csr.col] = False
         return self._with_added_loops(*self.csr.with_loops(is_empty)) if is_empty.any() else self
+
+    def _with_loops_everywhere(self, self_loops: bool, by_rows: bool) -> "Wiring":
+        """A traced program cannot count the missing loops, so the needless ones get the prior 0."""
+        csr = self.csr
+        counted = torch.ones_like(self.is_loop) if self.prior is None else self.prior > 0
+        prior = counted.float() if self.prior is None else self.prior
+        counted = counted & self.is_loop if self_loops else counted
+        nodes = csr.row if self_loops or by_rows else csr.col
+        is_missing = csr.col.new_zeros(csr.num_rows).index_add(0, nodes, counted.int()) == 0
+        looped, position = csr.with_loops(torch.ones_like(is_missing), csr.num_rows)
+        origin = self._with_added_loops(looped, position).origin
+        prior = torch.cat([prior, is_missing.to(prior.dtype)])[position]
+        return Wiring(looped, prior, origin, self.graph_index)
 
     def _with_added_loops(self, csr: CSR, position: Tensor) -> "Wiring":
         prior = self.prior
@@ -95,3 +112,25 @@ class Wiring(Cached):
             thresholds = values[last_kept.clamp(0, len(values) - 1)]
             keep &= attention >= thresholds[graph]
         return self.keep(keep | self.is_loop)
+
+
+def wiring_of(
+    batch: Batch, self_loops: bool, by_rows: bool, pagerank_neighbors: int | None, teleport: float
+) -> Wiring:
+    """A batch's edges with self-loops and PageRank's edges, made once for its block."""
+    block = batch.block
+
+    def make() -> Wiring:
+        graph_index = batch.batch.clone() if "batch" in batch else None
+        has_fixed_shapes = tracing() and not pagerank_neighbors
+        wiring = Wiring.of(block, graph_index, keep_zeros=has_fixed_shapes)
+        if has_fixed_shapes:
+            return wiring._with_loops_everywhere(self_loops, by_rows)
+        if self_loops:
+            wiring = wiring.with_self_loops()
+        if pagerank_neighbors:
+            wiring = wiring.with_pagerank_edges(pagerank_neighbors, teleport, self_loops)
+        is_complete = self_loops and not pagerank_neighbors
+        return wiring if is_complete else wiring.with_required_loops(by_rows)
+
+    return block.cached(("grand", self_loops, by_rows, pagerank_neighbors, teleport), make)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
+from lightning_gnn.graph.residence import stage_subgraph
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.timescale import follow_time
 from lightning_gnn.tasks import splits
@@ -174,7 +175,7 @@ class NodeTask(SupervisedTask):
                 visible = torch.ones(graph.num_nodes, dtype=torch.bool)
                 for held_out in members[index + 1 :]:
                     visible[held_out] = False
-                message_graph = graph.subgraph(visible.nonzero()[:, 0])
+                message_graph = stage_subgraph(graph, visible.nonzero()[:, 0])
                 items = visible.cumsum(0)[nodes] - 1
             stage_targets = {"y": labels.values[nodes], **self._cutoffs(graph, nodes)}
             if self.has_cutoffs(graph) and name != "test":

@@ -1,6 +1,7 @@
 """The metrics of a whole stage, and the choices that are made by them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -129,11 +130,23 @@ def score(objective: Objective, rows: Rows, watch: Watch, calibrate: bool) -> Sc
     """
     if calibrate:
         objective.calibrate(rows)
-    metrics = objective.metrics(rows)
+    with _counting_in_little_memory():
+        metrics = objective.metrics(rows)
     if "loss" in rows:  # a linear probe reports its own
         metrics["loss"] = objective._stage_loss(rows)
     monitored = next(name for name in (watch.name, *objective.monitors, "loss") if name in metrics)
     return Score(metrics, monitored, watch.minimizes(objective, monitored))
+
+
+@contextmanager
+def _counting_in_little_memory() -> Iterator[None]:
+    """In deterministic mode torchmetrics builds items x bins, which rows on the CPU never need."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(0)
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
 
 
 @torch.no_grad()

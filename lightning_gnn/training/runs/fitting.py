@@ -18,9 +18,12 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.reporting import Reporter
+from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, check_count, check_range, warn
+from lightning_gnn.training import hardware
 from lightning_gnn.training.callbacks import NEED_A_LOGGER, remove_those_for_fit
 from lightning_gnn.training.checkpoint import checkpoints
+from lightning_gnn.training.compiling import with_compiled_encoder
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
 from lightning_gnn.training.ranks import is_distributed
@@ -58,7 +61,7 @@ def run(
     The model is left with the weights of the best epoch.
 
     Args:
-        model: What to train.
+        model: What to train. Of ``torch.compile(model)``, the encoder is compiled.
         data: What to train on.
         out: A new or empty folder. By default a new one under ``runs``.
         seed: For the weights, batches and dropout. By default torch's current seed.
@@ -72,6 +75,7 @@ def run(
         >>> result = run(GraphModule("gcn"), GraphDataModule("digits"))  # doctest: +SKIP
         >>> result.metrics["test/accuracy"]  # doctest: +SKIP
     """
+    model = with_compiled_encoder(model)
     if not isinstance(model, GraphModule) or not isinstance(data, GraphDataModule):
         raise InputError(
             f"run() got a {type(model).__name__} and a {type(data).__name__}. "
@@ -290,7 +294,13 @@ def _restore_best(trainer: L.Trainer, model: GraphModule, data: GraphDataModule,
     model.load_state_dict(best["state_dict"])
     model.encoder.origin = best[checkpoints.KEY]["origin"]
     data.pair(model.encoder, training=False)  # after ddp_spawn, only the ranks have been set up
-    if model.choose_on_validation(data) and checkpoint is not None:
+    # Lightning has moved the model to the CPU. The process that spawned the ranks has no device.
+    has_device = is_distributed() or trainer.world_size == 1
+    if has_device and type(model.encoder).alternatives is not Encoder.alternatives:
+        model.to(trainer.strategy.root_device)
+    adopted = model.choose_on_validation(data)
+    model.cpu()
+    if adopted and checkpoint is not None:
         checkpoints.write(checkpoint | {"state_dict": model.state_dict()}, path)
     return best["epoch"]
 
@@ -345,9 +355,11 @@ class _OnlyNamedCheckpoints(_CheckpointConnector):
 def make_trainer(arguments: dict[str, Any]) -> L.Trainer:
     """A stock ``Trainer``. What it refuses is reported as an error in the user's input."""
     try:
-        trainer = L.Trainer(**arguments)
+        trainer = L.Trainer(**hardware.with_accelerator(arguments))
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"The Trainer cannot be made: {error}") from error
+    hardware.check(trainer)
+    hardware.announce(trainer, arguments)
     trainer._checkpoint_connector = _OnlyNamedCheckpoints(trainer)
     launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
     if launched > 1 and trainer.world_size == 1:

@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,6 +19,8 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from lightning_gnn.errors import InputError
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Within an epoch, the ranks tell each other of signals about once in so many seconds.
+POLL_SECONDS = 1.0
 
 
 class Stoppable(L.Callback):
@@ -53,9 +56,12 @@ class StopRequest:
         self.number = 0
         self._previous_handlers: dict[int, Any] = {}
         self._interrupts = 0
+        self._steps, self._steps_between_polls = 0, 1
+        self._polled_at = time.monotonic()
 
     def listen(self) -> None:
         self._previous_handlers = _install(self._record)
+        self._polled_at = time.monotonic()
 
     def stop_listening(self) -> None:
         _restore(self._previous_handlers)
@@ -65,8 +71,20 @@ class StopRequest:
         """The number of a signal that any rank has received, or 0."""
         if trainer.world_size == 1:
             return self.number
-        local = torch.tensor(self.number, device=trainer.strategy.root_device)
-        return int(trainer.strategy.reduce(local, reduce_op="max"))
+        # The same reduction lets all ranks agree on the step of the next one.
+        seconds = time.monotonic() - self._polled_at
+        steps = self._steps * POLL_SECONDS // max(seconds, 1e-3) if self._steps else None
+        proposal = max(1, int(self._steps_between_polls if steps is None else steps))
+        local = torch.tensor([self.number, -proposal], device=trainer.strategy.root_device)
+        number, negated = trainer.strategy.reduce(local, reduce_op="max").tolist()
+        self._steps, self._steps_between_polls, self._polled_at = 0, -negated, time.monotonic()
+        return number
+
+    def after_a_step(self, trainer: L.Trainer) -> int:
+        """``on_any_rank``, but 0 between two polls, since each would stall every GPU."""
+        self._steps += 1
+        is_due = trainer.world_size == 1 or self._steps >= self._steps_between_polls
+        return self.on_any_rank(trainer) if is_due else 0
 
     def _record(self, number: int, frame: Any) -> None:
         self._interrupts += number == signal.SIGINT

@@ -158,7 +158,7 @@ class Recorder(Stoppable, Checkpoint):
         epoch_ends = remaining < 1 or trainer.global_step == trainer.max_steps
         if accumulating or validation_is_due or epoch_ends:
             return
-        signal_number = self._stop.on_any_rank(trainer)
+        signal_number = self._stop.after_a_step(trainer)
         # Evaluation layer by layer can outlast the time that a scheduler leaves after SIGTERM.
         last_chance = remaining <= trainer.accumulate_grad_batches
         if signal_number or (last_chance and trainer.datamodule.evaluated == "layerwise"):  # type: ignore[attr-defined]

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
+import torch
 
 from lightning_gnn.diagnostics import reporting
+from lightning_gnn.ops import backend
 from lightning_gnn.tasks.base import Baselines
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
@@ -65,7 +67,7 @@ def evaluate(
     metrics |= baselines.as_metrics(scores, stages, monitor) | metrics
     limits = {f"limit_{s}_batches": getattr(trainer, f"limit_{s}_batches") for s in stages}
     limits = {name: limit for name, limit in limits.items() if repr(limit) != "1.0"}
-    protocol = _protocol(model, data, run_protocol | limits)
+    protocol = _protocol(model, data, run_protocol | limits, trainer.strategy.root_device)
     if limits:
         remarks = [*remarks, f"The model is scored only as far as {limits}, the baselines in full."]
     result = Result(metrics, data.split.counts, protocol, out)
@@ -117,7 +119,7 @@ def _monitor(model: GraphModule, metrics: dict[str, float], stage: str) -> basel
 
 
 def _protocol(
-    model: GraphModule, data: GraphDataModule, run_protocol: dict[str, Any]
+    model: GraphModule, data: GraphDataModule, run_protocol: dict[str, Any], device: torch.device
 ) -> dict[str, Any]:
     data_config = data.config()
     validation = model.latest.get("val")
@@ -137,6 +139,7 @@ def _protocol(
         **run_protocol,
         **model.encoder.protocol(),
         **model.objective.protocol(),
+        "backend": backend.name_on(device),
         "fingerprints": data.fingerprints(),
         "versions": versions | {"python": platform.python_version()},
     }

@@ -62,7 +62,7 @@ def test_they_carry_what_the_features_lack_also_into_predictions():
     test = data.split.stages["test"]
     is_right = columns["prediction"][test.items] == test.targets["y"]
     assert float(is_right.double().mean()) == pytest.approx(accuracy[2])
-    with pytest.raises(InputError, match="reads the labels of a node's neighbours"):
+    with pytest.raises(InputError, match="reads the training labels"):
         L.Trainer(**STOCK).predict(model, GraphDataModule(Graph([[0], [1]], torch.ones(2, 2))))
 
 

@@ -43,7 +43,7 @@ def test_the_vectors_of_a_few_nodes(case, host, tmp_path):
         graph, nodes, layerwise.Limits(host, str(tmp_path), 9), Ranks()
     )
     if model.passes() is None:
-        assert case[0] in ("pyg", "module") or (
+        assert case[0] in ("pyg", "module", "gread", "graphcon") or (
             case[0] == "grand" and case[1] and case not in LOCAL_GRANDS
         )
         with pytest.raises(InputError, match="cannot be evaluated layer by layer"):
