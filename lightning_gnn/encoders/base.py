@@ -287,6 +287,10 @@ class Encoder(Component, nn.Module, ABC):
         """Figures about the latest forward pass, to be logged."""
         return {}
 
+    def _step_statistics(self) -> dict[str, Any]:
+        """``statistics``, of which some may be tensors, so that a step need not wait for them."""
+        return self.statistics()
+
     def remarks(self) -> list[str]:
         """What a trained model's latest forward pass shows, for the run's summary and report."""
         return []

@@ -44,7 +44,7 @@ class MLP(LayerStack):
         """Blocks without edges, which cover only the seeds."""
         index = batch.seed_index
         rows = batch.seed_rows
-        no_edges = CSR(index.new_zeros(rows + 1), index[:0], rows)
+        no_edges = CSR._trusted(index.new_zeros(rows + 1), index[:0], rows)
         return [Block(no_edges, batch.block.totals[:rows])] * self.layers
 
     def convolve(self, index: int, x: Features, block: Block, batch: Batch) -> Tensor:

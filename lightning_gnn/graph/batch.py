@@ -256,7 +256,9 @@ class Batch(SeedsFirst):
     def at_seeds(self, rows: Tensor) -> Tensor:
         """From a tensor with a row for each node, the seeds' rows in the seeds' order."""
         index = self._cut.seed_index
-        return rows if index is None else rows.index_select(0, index)
+        if index is None or (self._cut.seeds_lead and rows.shape[0] == index.shape[0]):
+            return rows
+        return rows.index_select(0, index)
 
     @property
     def targets(self) -> dict[str, Tensor]:

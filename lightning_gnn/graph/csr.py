@@ -1,6 +1,5 @@
 """A sparse matrix's structure in the compressed sparse row (CSR) format."""
 
-import threading
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,10 +11,10 @@ from lightning_gnn.graph import bounds, kernels
 from lightning_gnn.graph.cache import Cached, digest, memoized
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.kernels import on_tensors
+from lightning_gnn.graph.renumbering import renumbering_table
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.tracing import tracing
 
-_thread = threading.local()
 _by_arrays: WeakValueDictionary[tuple[object, ...], "CSR"] = WeakValueDictionary()
 
 
@@ -58,6 +57,7 @@ class CSR(Cached):
     # self-loops, and for each hop of a mini-batch that of its first rows' edges and self-loops.
     _num_loops: int | None = None
     _hop_sizes: tuple[tuple[int, int], ...] = ()
+    _longer: "CSR | None" = None  # on a GPU, that of which this one is the first rows
 
     def __init__(self, rowptr: Tensor, col: Tensor, num_cols: int) -> None:
         bounds.check_size("num_cols", num_cols)
@@ -144,6 +144,8 @@ class CSR(Cached):
     @memoized
     def row(self) -> Tensor:
         """``[edges]`` int32, the row of each slot."""
+        if self._longer is not None and not tracing():
+            return self._longer.row[: self.num_edges]
         return _rows(self.rowptr, self.num_edges)
 
     @property
@@ -179,6 +181,8 @@ class CSR(Cached):
         view._num_loops = loops
         if self._host is not None and not tracing():
             view._host = self._host._head(rows, num_cols, edges, loops)
+        if not (self.col.is_cpu or tracing()):
+            view._longer = self
         return view
 
     def _measure(self, reach: tuple[int, ...] | None, may_have_loops: bool) -> None:
@@ -372,17 +376,6 @@ def without_hidden(csr: CSR, slots: Tensor, hidden: Tensor | None) -> tuple[CSR,
         return csr, slots
     visible = ~torch.isin(slots, hidden)
     return csr.keep(visible), slots[visible]
-
-
-def renumbering_table(num_nodes: int) -> np.ndarray:
-    """This thread's table from a graph's nodes to their positions in a mini-batch.
-
-    It is all -1, and whoever writes to it must restore that, also after an exception.
-    """
-    table = getattr(_thread, "table", None)
-    if table is None or len(table) < num_nodes:
-        table = _thread.table = np.full(num_nodes, -1, np.int32)
-    return table
 
 
 def _rows(rowptr: Tensor, num_edges: int) -> Tensor:

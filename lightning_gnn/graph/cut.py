@@ -44,6 +44,7 @@ class Cut:
     lookup: Callable[..., Tensor] | None = None
     seed_rows: int | None = None  # computed before a move, since reading it later would wait
     edge_attrs: dict[str, Tensor] = field(default_factory=dict)  # those that replace the graph's
+    seeds_lead: bool = False  # on a GPU: the seeds are the first rows, which saves gathering them
 
     @property
     def device(self) -> torch.device:
@@ -146,7 +147,12 @@ class Cut:
             seed_index=None if self.seed_index is None else placed(self.seed_index, device),
             targets={name: placed(values, device) for name, values in self.targets.items()},
             seed_rows=self.rows_to_last_seed(),
+            seeds_lead=device.type != "cpu" and self._has_seeds_first(),
         )
+
+    def _has_seeds_first(self) -> bool:
+        index = self.seed_index
+        return index is not None and index.is_cpu and index.equal(torch.arange(len(index)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Cut":
         return self  # so that cloning a batch does not copy the whole graph

@@ -47,7 +47,7 @@ def use_backend(name: Literal["cpu", "reference", "triton"]) -> Iterator[None]:
         tensor([0., 0., 2.])
     """
     global _chosen
-    _check_available("The back end", name)
+    _check_available("name", name)
     previous, _chosen = _chosen, name
     try:
         yield

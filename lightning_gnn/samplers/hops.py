@@ -10,8 +10,8 @@ from numpy import ndarray as Array
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import MAX_DRAWS, InputError, warn
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
-from lightning_gnn.graph.csr import renumbering_table
 from lightning_gnn.graph.kernels import gather
+from lightning_gnn.graph.renumbering import renumbering_table
 from lightning_gnn.samplers.backends import Drawn
 from lightning_gnn.samplers.base import Sampler
 from lightning_gnn.samplers.kernels import renumber

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.graph import CSR, Block, Graph, Proposal, Seeds, Stage
-from lightning_gnn.graph.csr import renumbering_table, without_hidden
+from lightning_gnn.graph.csr import without_hidden
 from lightning_gnn.graph.kernels import on_tensors
+from lightning_gnn.graph.renumbering import renumbering_table
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.samplers import kernels
 

@@ -10,8 +10,9 @@ import torch
 
 from lightning_gnn.errors import MAX_DEPTH, MAX_DRAWS, InputError, check_choice, check_count
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
-from lightning_gnn.graph.csr import renumbering_table, without_hidden
+from lightning_gnn.graph.csr import without_hidden
 from lightning_gnn.graph.kernels import on_tensors
+from lightning_gnn.graph.renumbering import renumbering_table
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.samplers import backends, kernels, regions, saint
 from lightning_gnn.samplers.base import Plan, Sampler, derive

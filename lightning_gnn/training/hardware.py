@@ -10,7 +10,8 @@ from lightning_gnn.errors import InputError, warn
 
 def with_accelerator(arguments: dict[str, Any]) -> dict[str, Any]:
     """Arguments of ``Trainer`` in which ``auto`` is CUDA or else the CPU, but never MPS."""
-    if arguments.get("accelerator", "auto") != "auto":
+    of_strategy = getattr(arguments.get("strategy"), "accelerator", None)
+    if arguments.get("accelerator", "auto") != "auto" or of_strategy is not None:
         return arguments
     return arguments | {"accelerator": "cuda" if torch.cuda.is_available() else "cpu"}
 

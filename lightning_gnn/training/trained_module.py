@@ -160,7 +160,9 @@ class TrainedModule(ScoredModule):
         count = len(losses) if batch.loss_share else 0
         weighted_count = count if weights is None else count * weights.mean()
         figures: Any = {name: value.detach().sum() for name, value in auxiliary.items()}
-        self.tally.add(count * loss.detach(), weighted_count, self.encoder.statistics() | figures)
+        self.tally.add(
+            count * loss.detach(), weighted_count, self.encoder._step_statistics() | figures
+        )
         if count and self._current_fx_name:  # a step that is called by hand cannot log
             for name, value in {"loss": loss.detach(), **figures}.items():
                 self.log(f"train/{name}", value, batch_size=1)

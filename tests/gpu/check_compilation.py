@@ -58,6 +58,8 @@ def test_every_kernel_compiles_without_atomics(capability, launches, tmp_path, m
     }
     for source, warps in launches.values():
         target = GPUTarget("cuda", capability, 32)
-        code = compiler.compile(source, target=target, options={"num_warps": warps}).asm
+        code = compiler.compile(
+            source, target=target, options={"num_warps": warps, "enable_fp_fusion": True}
+        ).asm
         assert code["cubin"] and f"sm_{capability}" in code["ptx"]
         assert "atom." not in code["ptx"], source.name

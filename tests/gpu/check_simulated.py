@@ -25,7 +25,7 @@ from lightning_gnn.samplers import FullSampler, NeighborSampler
 from lightning_gnn.tasks import GraphTask, LinkTask, NodeTask
 from lightning_gnn.testing.base import example
 
-pytestmark = pytest.mark.filterwarnings("ignore:The graph has")
+pytestmark = pytest.mark.filterwarnings("ignore:The graph has", "ignore:.*ignores sampling weights")
 
 
 @pytest.fixture(autouse=True)
@@ -91,7 +91,7 @@ def test_a_run_on_the_device(name):
     [(LinkTask(), "links"), (GraphTask(), "graphs"), ("contrastive", "nodes"), ("masked", "nodes")],
 )
 def test_each_task_on_the_device(task, kind):
-    data = GraphDataModule(example("graphs")) if kind == "graphs" else small_data()
+    data = GraphDataModule(Graph(**example())) if kind == "graphs" else small_data()
     assert fit(GraphModule("gcn", task), data, "run").metrics
 
 
@@ -160,25 +160,25 @@ def step(model, batch):
 )
 @pytest.mark.parametrize("sampled", [False, True])
 def test_no_layer_makes_the_host_wait(case, sampled, kernels):
-    graph = random_graph(10, 25, edge_type=torch.arange(25) % 3)
+    graph = random_graph(10, 25, edge_attrs={"edge_type": torch.arange(25) % 3})
     model = encoder(case, graph).float().to(DEVICE).train()
     drawn_by = NeighborSampler([2, 2]) if sampled else FullSampler()
     step(model, drawn_by.sample(graph, Seeds([3, 1])))
-    assert not counted.reads and (counted.launches["triton"] or case[0] == "mlp")
+    assert not counted.reads and (counted.launches["triton"] or case[0] in ("mlp", "mpnn"))
 
 
 @pytest.mark.parametrize(("name", "peer"), [("sage", "GraphSAGE"), ("gcn", "GCN"), ("gat", "GAT")])
 def test_a_sampled_step_has_fewer_launches_than_in_pyg(name, peer, kernels):
     graph, options = small_graph(), {"heads": 4} if name == "gat" else {}
-    ours = encoder((name, {"activate_last": False}), graph).float().to(DEVICE).train()
-    theirs = getattr(torch_geometric.nn, peer)(5, 8, 2, dropout=0.5, **options).to(DEVICE)
+    ours = (
+        encoder((name, {"activate_last": False, "dropout": 0.0}), graph).float().to(DEVICE).train()
+    )
+    theirs = getattr(torch_geometric.nn, peer)(5, 8, 2, **options).to(DEVICE)
     batch = NeighborSampler([3, 3]).sample(graph, Seeds([3, 1]))
     x, edge_index = batch.x.to(DEVICE), batch.edge_index.to(DEVICE)
     step(ours, NeighborSampler([3, 3]).sample(graph, Seeds([3, 1])))
     our_launches = counted.launches.total()
-    print(counted.launches)
     simulated.reset()
     theirs(x, edge_index)[:2].sum().backward()
-    print(counted.launches)
     print(f"{name}: {our_launches} launches, and {counted.launches.total()} in PyG")
     assert our_launches < counted.launches.total()

@@ -3,6 +3,7 @@
 Importing this changes torch for the whole process.
 """
 
+import threading
 from collections import Counter
 from types import SimpleNamespace
 
@@ -51,6 +52,9 @@ class OnDevice(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
+    def __reduce_ex__(self, protocol):
+        return self.on_cpu.__reduce_ex__(protocol)
+
     def __repr__(self):
         return f"OnDevice({self.on_cpu})"
 
@@ -65,6 +69,8 @@ def unwrapped(value):
 
 def run(operation, args, kwargs):
     name = operation.overloadpacket.__name__
+    if operation.has_kernel_for_dispatch_key("CompositeImplicitAutograd"):  # in inference mode
+        return operation.decompose(*args, **kwargs)
     if name == "copy_":
         return copy(*args[:2])
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
@@ -121,13 +127,14 @@ for factory in (aten.arange.default, aten.arange.start, aten.arange.start_step, 
     library.impl(factory, lambda *a, _f=factory, **k: run(_f, a, k), "PrivateUse1")
 library.impl("_copy_from", lambda source, target, *_: copy(target, source), "PrivateUse1")
 
-interpret = launching.launch
+interpret, one_at_a_time = launching.launch, threading.Lock()
 
 
 def launch(kernel, grid, *args, **constants):
     assert all(isinstance(x, OnDevice) for x in args if isinstance(x, torch.Tensor)), kernel
     counted.launches["triton"] += bool(grid[0])
-    interpret(kernel, grid, *map(unwrapped, args), **constants)
+    with one_at_a_time:  # the interpreter keeps its place in a global variable
+        interpret(kernel, grid, *map(unwrapped, args), **constants)
 
 
 launching.launch = launch

@@ -25,7 +25,7 @@ def test_the_back_end_follows_the_device_unless_one_is_chosen():
 
 
 def test_a_back_end_that_cannot_work_is_refused(monkeypatch):
-    with pytest.raises(InputError, match="Did you mean 'triton'"), ops.use_backend("tritn"):
+    with pytest.raises(InputError, match="Use one of 'cpu'"), ops.use_backend("tritn"):
         pass
     with ops.use_backend("cpu"), pytest.raises(InputError, match="on the device meta"):
         backend.on(META)

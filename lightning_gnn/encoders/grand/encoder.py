@@ -241,7 +241,10 @@ class GRAND(ContinuousEncoder):
 
     def statistics(self) -> dict[str, float]:
         """How often the latest forward pass applied and computed ``A``, and what pruning kept."""
-        return self._latest.statistics()
+        return {name: float(value) for name, value in self._latest.statistics().items()}
+
+    def _step_statistics(self) -> dict[str, Any]:
+        return self.statistics() if self._overrides("statistics") else self._latest.statistics()
 
     def auxiliary_losses(self) -> dict[str, Tensor]:
         """The penalty on attention: its χ² divergence from uniform weights, at time 0."""

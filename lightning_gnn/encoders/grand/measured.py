@@ -49,14 +49,14 @@ class Measured:
 
         self.divergence = measure() if tracing() else measure
 
-    def statistics(self) -> dict[str, float]:
+    def statistics(self) -> dict[str, Any]:
         figures = {
             "evaluations": self.budget.products,
             "attention_evaluations": max(1, self.budget.attentions),
             "attention_deviation": self.deviation,
             "edges_kept": self.edges_kept,
         }
-        return {name: float(value) for name, value in figures.items() if value is not None}
+        return {name: value for name, value in figures.items() if value is not None}
 
     def remarks(self) -> list[str]:
         if self.deviation is None or not self.deviation < COLLAPSED:

@@ -68,7 +68,7 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> 
     """Run a kernel, which is compiled on its first use with these types and constants."""
     if grid[0]:
         try:
-            kernel[grid](*args, **constants)
+            kernel[grid](*args, **constants, enable_fp_fusion=True)
         except Exception as error:  # the compiler's stages raise many kinds
             raise LaunchError(f"{type(error).__name__}: {error}") from error
 
