@@ -73,6 +73,7 @@ nav:
       - Scale:
           - guides/mini_batches.md
           - guides/large_graphs.md
+          - guides/gpu.md
           - guides/multi_gpu.md
       - Extending:
           - guides/own_models.md

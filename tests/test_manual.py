@@ -101,15 +101,15 @@ class Reader:
         """Run a block, or save it if its first line names a file. Returns what it printed."""
         language, code = example["language"], example["code"]
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            if language == "python":
+            if file := re.match(r"# (\w+\.(yaml|py))\n", code):
+                Path(file[1]).write_text(code)
+            elif language == "python":
                 if self.shorten:
                     code = re.sub(r"(max_epochs|time_limit)=\d+", r"\1=2", code)
                 exec(code, self.namespace)
             elif language == "sh":
                 for line in shell_lines(code):
                     self.run_line(line)
-            elif file := re.match(r"# (\w+\.yaml)\n", code):
-                Path(file[1]).write_text(code)
         return printed.getvalue()
 
     def run_line(self, line):
