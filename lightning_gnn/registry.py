@@ -1,6 +1,7 @@
 """Look-up of plugins in the entry-point groups ``lightning_gnn.*``. Imports only what is chosen."""
 
 import sys
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
@@ -9,6 +10,8 @@ from lightning_gnn.errors import InputError, suggest
 __all__ = ["load", "names"]
 
 PREFIX = "lightning_gnn."
+# Version 0.1 left these names to plugins. One that has taken such a name keeps it.
+_YIELDING = {"database", "edge", "graphcon", "gread", "relational"}
 
 
 @cache
@@ -16,10 +19,16 @@ def installed() -> dict[str, list[EntryPoint]]:
     """Every entry point, by group without the prefix."""
     points = entry_points()
     return {
-        group.removeprefix(PREFIX): sorted(points.select(group=group), key=lambda p: p.name)
+        group.removeprefix(PREFIX): _in_force(points.select(group=group))
         for group in sorted(points.groups)
         if group.startswith(PREFIX)
     }
+
+
+def _in_force(points: Iterable[EntryPoint]) -> list[EntryPoint]:
+    points = sorted(points, key=lambda point: point.name)
+    taken = {point.name for point in points if package_of(point) != "lightning-gnn"} & _YIELDING
+    return [p for p in points if p.name not in taken or package_of(p) != "lightning-gnn"]
 
 
 def package_of(point: EntryPoint) -> str:

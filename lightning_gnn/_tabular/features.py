@@ -14,6 +14,7 @@ from lightning_gnn.graph import ids
 from lightning_gnn.graph.schema import Column, Encoded
 
 KINDS = ("number", "boolean", "category", "list", "date")
+DECLARED_KINDS = (*KINDS, "text")
 MAX_CATEGORIES = 1_000_000
 # Up to this many distinct values, a text column is a category even if few of them repeat.
 FEW_CATEGORIES = 20

@@ -111,6 +111,11 @@ class GraphCLI(LightningCLI):
                 type=int | None,
                 help="For links: write this many new links for each source. By default 10.",
             )
+            add(
+                "--time",
+                type=str | None,
+                help="For labels in time: the cut-off. By default just after the data's last time.",
+            )
         elif self.command == "check":
             add("--out", type=str | None, help="A folder for check.json.")
             add("--batches", type=int, default=4, help="The number of training steps.")

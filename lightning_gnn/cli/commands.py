@@ -98,7 +98,7 @@ def predict(call: Invocation) -> None:
     if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         folder.check_writable(writer.path.parent)
     pairs = call.options["pairs"]
-    call.data.ask(pairs=pairs, top_k=call.options["top_k"])
+    call.data.ask(pairs=pairs, top_k=call.options["top_k"], time=call.options["time"])
     inputs = [call.data.config(), call.model.task.config()]
     pairs_file = pairs and str(local_path(pairs).resolve())
     if json.dumps(str(writer.path.resolve())) in json.dumps([inputs, pairs_file]):

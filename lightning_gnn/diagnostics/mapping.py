@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.graph import CSR, Batch, features
+from lightning_gnn.graph.ages import at_cutoffs
 
 # Fewer feature rows are compared if they would hold more than so many values.
 MAX_FEATURE_VALUES = 1 << 18
@@ -47,8 +48,14 @@ def mapping_failures(batch: Batch, most: int) -> tuple[dict[str, int], int]:
         rows = _evenly_spaced(len(nodes), max(8, min(most, affordable)))
         device = x.store.device if isinstance(x, features.LazyRows) else csr.device
         actual = features.dense(features.take(x, rows.to(device))).cpu().float()
-        stored = features.dense(features.take(graph.features, nodes[rows])).float()
-        wrong = (actual != stored).any(1).sum() if actual.shape == stored.shape else len(rows)
+        cutoffs = None if batch.cutoff is None else batch.cutoff[rows]
+        expected: Any = at_cutoffs(graph, features.take(graph.features, nodes[rows]), cutoffs)
+        stored = features.dense(expected).float()
+        wrong = (
+            (~actual.isclose(stored, 1e-6, 0)).any(1).sum()
+            if actual.shape == stored.shape
+            else len(rows)
+        )
         faults["nodes with another node's features"] = wrong
     checked = len(seeds) + len(rows) + len(edges)
     return {fault: int(count) for fault, count in faults.items() if count}, checked

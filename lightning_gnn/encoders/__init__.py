@@ -11,6 +11,7 @@ from lightning_gnn.encoders.module import ModuleEncoder
 from lightning_gnn.encoders.mpnn import MPNN
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.pyg import PyGEncoder
+from lightning_gnn.encoders.relational import Relational
 from lightning_gnn.encoders.rgcn import RGCN
 from lightning_gnn.encoders.sage import GraphSAGE
 from lightning_gnn.encoders.stack import LayerStack
@@ -33,4 +34,5 @@ __all__ = [
     "ModuleEncoder",
     "Pass",
     "PyGEncoder",
+    "Relational",
 ]

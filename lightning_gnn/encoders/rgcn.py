@@ -116,7 +116,7 @@ def _group_edges(
     count = csr.num_edges
     types = torch.zeros_like(csr.col)
     if "edge_type" in batch:
-        types = _edge_types(batch, csr.device)[:count]
+        types = edge_types(batch, csr.device)[:count]
     weight = block.csr.col.new_ones(count, dtype=torch.promote_types(dtype, torch.float32))
     if mean:
         weight /= batch.relation_degrees()[:count]
@@ -135,7 +135,7 @@ def _group_edges(
     return RelationPairs(nodes, relations, sizes, edges.to(device), weight)
 
 
-def _edge_types(batch: Batch, device: torch.device) -> Tensor:
+def edge_types(batch: Batch, device: torch.device) -> Tensor:
     """They come from the graph on the CPU, unless the batch has its own by now."""
     if "edge_type" in lazy_attributes(batch).computed:
         return batch.edge_type.to(device)
@@ -169,7 +169,7 @@ class RGCNLayer(nn.Module):
         padding = weight.shape[1] * weight.shape[2] - sums.shape[1]
         if padding:
             sums = functional.pad(sums, (0, padding))
-        messages = _matmul_by_relation(sums, weight, pairs)
+        messages = matmul_by_relation(sums, weight, pairs)
         return root.index_add(0, pairs.nodes, messages.to(root.dtype))
 
 
@@ -182,7 +182,7 @@ def _segment_matmul() -> Any:
         return None
 
 
-def _matmul_by_relation(rows: Tensor, weight: Tensor, pairs: RelationPairs) -> Tensor:
+def matmul_by_relation(rows: Tensor, weight: Tensor, pairs: RelationPairs) -> Tensor:
     """Each relation's run of rows times its ``[blocks, rows, columns]`` matrix."""
     blocks = weight.shape[1]
     # pyg-lib spares the loop and its copy. It is used in plain single precision only.

@@ -86,11 +86,17 @@ def with_targets(graph: "Graph", names: Sequence[str]) -> "Graph":
 
 
 def _labels(graph: "Graph") -> Tensor | None:
+    if graph.label_rows:
+        return graph.label_rows.get("y")
     return graph.graph_attrs.get("y", graph.node_attrs.get("y"))
 
 
 def _with_labels(graph: "Graph", y: Tensor, classes: Sequence[str]) -> "Graph":
     names = replace(graph.names, classes=tuple(classes))
+    if graph.label_rows:
+        graph = graph.replace(names=names)
+        graph.label_rows = {**graph.label_rows, "y": y}
+        return graph
     if "y" in graph.graph_attrs:
         return graph.replace(graph_attrs={"y": y}, names=names)
     return graph.replace(y=y, names=names)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_gnn._support import clock
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.ages import at_cutoffs
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.cut import Cut
@@ -66,9 +67,10 @@ class Batch(SeedsFirst):
     @classmethod
     def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
         """All of ``graph``. Prefer ``graph.as_batch(seeds)``, which checks the seeds."""
+        x = at_cutoffs(graph, graph.features, None)
         if seeds is None:
-            return cls._of(Cut(graph, graph.block, graph.features).with_gradients())
-        cut = Cut(graph, graph.block, graph.features, seed_index=seeds.nodes, targets=seeds.targets)
+            return cls._of(Cut(graph, graph.block, x).with_gradients())
+        cut = Cut(graph, graph.block, x, seed_index=seeds.nodes, targets=seeds.targets)
         if seeds.hide is not None:
             visible = torch.ones(graph.num_edges, dtype=torch.bool)
             visible[graph.slots_of(seeds.hide)] = False
@@ -118,6 +120,7 @@ class Batch(SeedsFirst):
         degrees = totals or whole.totals_without(hidden, nodes)  # type: ignore[arg-type]
         weight = None if whole.weight is None else gathered(whole.weight, slots)
         x = None if graph.features is None else take(graph.features, nodes)
+        x = at_cutoffs(graph, x, None if cutoffs is None else cutoffs[groups])
         if callable(sample_weight):
             sample_weight = sample_weight(Block(csr, degrees, weight))
         block = Block(csr, degrees, weight, sample_weight)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.features import SparseRows
-from lightning_gnn.graph.schema import SCALED, Column, starts
+from lightning_gnn.graph.schema import SCALED, Column, rows_by_type, starts
 
 # Dense rows are converted this many at a time, which bounds the temporary memory.
 _CHUNK_ROWS = 1 << 14
@@ -108,7 +108,9 @@ def convert_columns(
     ones = np.ones((num_rows, 1), np.float32)
     if sparse.issparse(matrix):
         extended = sparse.hstack([matrix, sparse.csr_array(ones)], "csr")
-        return (extended @ transform).astype(np.float32)
+        converted = (extended @ transform).astype(np.float32)
+        converted.sort_indices()
+        return rows_by_type([converted])
     out = np.empty((num_rows, width), np.float32)
     for first in range(0, num_rows, _CHUNK_ROWS):
         chunk = slice(first, first + _CHUNK_ROWS)

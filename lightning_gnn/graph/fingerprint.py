@@ -31,4 +31,5 @@ def fingerprint_of(graph: "Graph") -> str:
     for name, values in graph.graph_attrs.items():
         if name not in MASKS:
             parts[f"graph.{name}"] = values
+    parts |= {f"label.{k}": values for k, values in graph.label_rows.items() if k not in MASKS}
     return digest(parts)

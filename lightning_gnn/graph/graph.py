@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_gnn import registry
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import align, features, inputs, kernels, timeline, validate
+from lightning_gnn.graph import align, features, inputs, kernels, label_rows, timeline, validate
 from lightning_gnn.graph.batch import Batch
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.cache import Cached, memoized
@@ -60,6 +60,7 @@ class Graph(Cached):
         n_id: ``[nodes]`` each node's index in the graph that the user gave.
         e_id: ``[edges]`` each slot's column in the ``edge_index`` that the user gave.
         decisions: What the dataset decided about its files, each with its ``text``.
+        label_rows: Labels in time, many for each node: ``node``, ``time``, ``y`` and perhaps masks.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -69,6 +70,7 @@ class Graph(Cached):
     """
 
     decisions: tuple[Decision, ...] = ()
+    label_rows: Mapping[str, Tensor] = {}
     _conventions = Conventions()
 
     def __init__(
@@ -336,6 +338,19 @@ class Graph(Cached):
         graph = align.with_schema(self, Schema.parse(spec.schema))
         if spec.featureless_nodes and spec.featureless == "embeddings":
             return align.with_embedding_rows(graph, spec.embedded_ids, spec.featureless_nodes)
+        return graph
+
+    def with_label_rows(self, nodes: Any, times: Any, y: Any, **masks: Any) -> "Graph":
+        """A copy with labels in time, for the task ``node``. A node may have many.
+
+        Args:
+            nodes: ``[rows]`` the node of each label.
+            times: ``[rows]`` its cut-off. The prediction sees only what came before.
+            y: ``[rows, ...]`` the labels.
+            masks: ``train_mask``, ``val_mask`` and ``test_mask``. By default time splits the rows.
+        """
+        graph = copy.copy(self)
+        graph.label_rows = label_rows.checked(self, nodes, times, {"y": y, **masks})
         return graph
 
     def with_reverse_edges(self) -> "Graph":

@@ -1,7 +1,7 @@
 """The names behind a graph's types, feature columns, ids and classes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -13,10 +13,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from lightning_gnn.graph.features import SPARSE_DENSITY, SPARSE_WIDTH
+from lightning_gnn.graph.csr import CSR, pointers
+from lightning_gnn.graph.features import SPARSE_DENSITY, SPARSE_WIDTH, SparseRows
 
 # The kinds of column that are standardised.
 SCALED = ("number", "date")
+# A smaller feature matrix is faster when it is dense, whatever its types.
+MIN_ENTRIES_APART = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Column:
     Attributes:
         name: The user's name for it.
         kind: ``number``, ``date``, ``boolean``, ``category``, ``list`` or ``vector``; ``hashed``
-            for short codes of many categories; or ``type`` for the 1 that marks a node's type.
+            for short codes of many categories; ``text``; ``age`` for a date that a mini-batch holds
+            as its age at the cut-off; or ``type`` for the 1 that marks a node's type.
         owner: The node type that has it, or "" if there are no types. Other types have zeros there.
         values: For a category or a list, the value of each column.
         size: For a vector, its length.
@@ -185,6 +189,32 @@ def feature_matrix(parts: Sequence[Encoded], count: int, dense: bool = False) ->
             rows = slice(None) if part.rows is None else part.rows
             x[rows, start : start + values.shape[1]] = values
         return x
+    return _as_sparse(parts, count)
+
+
+def rows_by_type(blocks: Iterable[Any]) -> SparseRows:
+    """The matrices of the node types along a diagonal, where a row stores only its own type's."""
+    counts, columns, values, width = [], [], [], 0
+    for block in map(sparse.csr_array, blocks):
+        counts.append(torch.from_numpy(np.diff(block.indptr)))
+        columns.append(torch.from_numpy(block.indices.astype(np.int32, copy=False)) + width)
+        values.append(torch.from_numpy(block.data.astype(np.float32, copy=False)))
+        width += block.shape[1]
+    csr = CSR(pointers(torch.cat(counts)), torch.cat(columns), width)
+    return SparseRows(csr, torch.cat(values))
+
+
+def _stored_apart(parts: Sequence[Encoded], count: int) -> SparseRows | None:
+    """Sparse rows, if each type fills so few of the columns that they take half the memory."""
+    width = sum(part.column.width for part in parts)
+    nonzeros = sum(p.matrix.nnz if sparse.issparse(p.matrix) else p.matrix.size for p in parts)
+    if 4 * nonzeros > count * width or count * width < MIN_ENTRIES_APART:
+        return None
+    return rows_by_type([_as_sparse(parts, count)])
+
+
+def _as_sparse(parts: Sequence[Encoded], count: int) -> sparse.coo_array:
+    *offsets, width = accumulate((part.column.width for part in parts), initial=0)
     entries = []
     for part, start in zip(parts, offsets, strict=True):
         coo = sparse.coo_array(part.matrix, dtype=np.float32)
@@ -195,7 +225,11 @@ def feature_matrix(parts: Sequence[Encoded], count: int, dense: bool = False) ->
 
 
 def node_inputs(
-    parts: list[Encoded], types: np.ndarray | None, names: Sequence[str], count: int
+    parts: list[Encoded],
+    types: np.ndarray | None,
+    names: Sequence[str],
+    count: int,
+    apart: bool = False,
 ) -> tuple[Any, tuple[Column, ...], dict[str, np.ndarray]]:
     """The features, their columns, and the node attributes that go with them.
 
@@ -204,6 +238,7 @@ def node_inputs(
         types: ``[count]`` positions in ``names``, or None for a graph without types.
         names: The names of the node types.
         count: The number of nodes.
+        apart: Store the types' features apart if that saves much memory.
     """
     attributes = {}
     if types is not None:
@@ -216,4 +251,5 @@ def node_inputs(
             rows = np.flatnonzero(types == index)
             ones = np.ones((len(rows), 1), np.float32)
             parts = [*parts, Encoded(Column("type", "type", name), ones, rows)]
-    return feature_matrix(parts, count), tuple(part.column for part in parts), attributes
+    x = _stored_apart(parts, count) if apart and types is not None else None
+    return x or feature_matrix(parts, count), tuple(part.column for part in parts), attributes

@@ -111,6 +111,11 @@ def edge_times(graph: "Graph") -> Array | None:
     return _attribute_times("edge", graph.edge_attrs.get("edge_time"))
 
 
+def unit(graph: "Graph") -> str:
+    """The unit of the graph's times, as far as its dataset has found one."""
+    return dict(graph.schema.reading).get("time unit", "")
+
+
 def named_times(graph: "Graph") -> dict[str, Array]:
     """The times that the graph has, under what messages call them."""
     columns = {"the edges' times": edge_times(graph), "the nodes' times": node_times(graph)}

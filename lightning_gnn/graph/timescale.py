@@ -5,7 +5,10 @@ day and a cut-off falls within that day, the future passes for the past.
 """
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
@@ -20,6 +23,7 @@ PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanos
 _RANGES = {unit: (1e8 * count, 1e10 * count) for unit, count in PER_SECOND.items()}
 _RANGES |= {"years": (1800, 2200), "YYYYMM": (190001, 210012), "YYYYMMDD": (19e6, 21.1e6)}
 _RANGES |= {"YYYYMMDDhhmmss": (19e12, 21.1e12)}
+_NUMPY_UNITS = dict(zip(PER_SECOND, ("s", "ms", "us", "ns"), strict=True))
 _SAMPLE = 100_000
 _HOUR, _DAY = 3600, 86_400
 # NumPy's code for each period, and the least seconds that it has.
@@ -162,6 +166,36 @@ def rounded_down(times: Array, period: str, per_second: int = 1) -> Array:
     seconds: Any = (times // per_second).astype(np.int64).astype("datetime64[s]")
     starts = seconds.astype(f"datetime64[{PERIODS[period][0]}]").astype("datetime64[s]")
     return starts.astype(np.int64) * per_second
+
+
+def moment(option: str, value: Any, unit: str) -> int | float:
+    """An option's time, which is a number, or else a date if the times have a unit since 1970."""
+    with suppress(TypeError, ValueError):
+        number = value if isinstance(value, int) else float(value)
+        is_year_or_day = 1800 <= number <= 2200 or 19e6 <= number <= 21.1e6
+        if math.isfinite(number) and not (unit in PER_SECOND and is_year_or_day):
+            return int(number) if number % 1 == 0 else number
+    if unit not in PER_SECOND:
+        raise InputError(f"{option}={value!r} is no number, as the data's times are. Give one.")
+    try:
+        date = datetime.fromisoformat(str(value))
+    except ValueError:
+        raise InputError(f"{option}={value!r} is no date. Write it as 2024-12-31.") from None
+    return round(date.replace(tzinfo=date.tzinfo or UTC).timestamp() * PER_SECOND[unit])
+
+
+def as_dates(times: Array, unit: str) -> Array:
+    """Times as NumPy's dates if they have a unit since 1970, and else as they are."""
+    if unit not in PER_SECOND:
+        return times
+    if times.dtype.kind == "f" and (times % 1).any():
+        return (times * (1e6 / PER_SECOND[unit])).round().astype(np.int64).astype("datetime64[us]")
+    return times.astype(np.int64).astype(f"datetime64[{_NUMPY_UNITS[unit]}]")
+
+
+def shown(time: Any, unit: str) -> str:
+    """A time as a message gives it."""
+    return str(as_dates(np.array([time]), unit)[0]).removesuffix("T00:00:00")
 
 
 def follow_time(stages: Sequence[Array], noun: str, announce: bool = True) -> bool:

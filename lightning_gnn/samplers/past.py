@@ -10,9 +10,10 @@ from torch import Tensor
 
 from lightning_gnn._cpu.jit import array, kernel
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import Graph, Seeds, ids, timeline
+from lightning_gnn.graph import Graph, Seeds, ids, recency, timeline
 from lightning_gnn.graph.block import edge_totals, exact_zeros
 from lightning_gnn.graph.cache import Cached
+from lightning_gnn.graph.kernels import concatenate_ranges
 from lightning_gnn.graph.reverse import run_starts
 from lightning_gnn.graph.timeline import Timeline
 
@@ -23,13 +24,17 @@ class History(Cached):
     A *position* is an edge's index in that order, as a slot is in the graph's CSR.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, per_relation: bool = False) -> None:
         # Neither the order of the user's rows nor the nodes' numbers may decide what is sampled.
         by_content = graph._conventions.rules > 1
-        self.node_keys = _node_keys(graph) if by_content else np.arange(graph.num_nodes)
-        times = timeline.arrivals(graph)
-        ties = _edge_keys(graph, self.node_keys, times) if by_content else None
-        self.line = Timeline.of(array(graph.csr.row), times, graph.num_nodes, ties)
+        self.node_keys = recency.node_keys(graph) if by_content else np.arange(graph.num_nodes)
+        self._first_rows = None
+        if per_relation:
+            self.line, self._first_rows = recency.by_relation(graph)
+        else:
+            times = timeline.arrivals(graph)
+            ties = _edge_keys(graph, self.node_keys, times) if by_content else None
+            self.line = Timeline.of(array(graph.csr.row), times, graph.num_nodes, ties)
         self.times: Any = self.line.times
         self.sources = array(graph.csr.col)[self.line.order]
         self.num_edges = graph.num_edges
@@ -37,9 +42,16 @@ class History(Cached):
         self._totals_are_counts = graph.block.weight is None and not len(graph.csr.loops())
 
     @staticmethod
-    def of(graph: Graph) -> "History":
+    def of(graph: Graph, per_relation: bool = False) -> "History":
         """The graph's history, which is built once."""
-        return graph.cached("history", lambda: History(graph))
+        key = "history by relation" if per_relation else "history"
+        return graph.cached(key, lambda: History(graph, per_relation))
+
+    def rows_of(self, nodes: Array) -> tuple[Array, Array]:
+        """The rows of ``line`` that hold the nodes' edges, and where those of each node begin."""
+        if self._first_rows is None:
+            return nodes, np.arange(len(nodes) + 1)
+        return concatenate_ranges(self._first_rows, nodes.astype(np.int64))
 
     def positions(self, slots: Array) -> Array:
         """The positions of the edges in these slots."""
@@ -62,16 +74,6 @@ class History(Cached):
             "sums", lambda: _running_sums(self.line.rowptr, self.edge_totals(slice(None)))
         )
         return np.where(counts > 0, sums[ends - 1], 0)
-
-
-def _node_keys(graph: Graph) -> Array:
-    """``[nodes]`` int64: a hash of each node's type and id, or without ids its index."""
-    if graph.names.ids is None:
-        return np.arange(graph.num_nodes)
-    keys = np.zeros(graph.num_nodes, np.uint64)
-    for texts in graph.identify(torch.arange(graph.num_nodes)).values():
-        keys = ids.mix(keys + ids.hashes(texts))
-    return (keys >> np.uint64(1)).astype(np.int64)
 
 
 def _edge_keys(graph: Graph, node_keys: Array, times: Array) -> Array:
@@ -127,9 +129,15 @@ class Roots:
     hidden: Array
 
     @staticmethod
-    def of(graph: Graph, seeds: Seeds, inclusive: bool, window: float | None) -> "Roots":
+    def of(
+        graph: Graph,
+        seeds: Seeds,
+        inclusive: bool,
+        window: float | None,
+        per_relation: bool = False,
+    ) -> "Roots":
         """Merge the seeds that are the same, and find what each root sees."""
-        history = History.of(graph)
+        history = History.of(graph, per_relation)
         nodes = array(seeds.nodes)
         if seeds.time is None:
             cutoffs = np.full(len(nodes), timeline.after_all(graph))
@@ -137,7 +145,7 @@ class Roots:
             cutoffs = timeline.cutoffs(graph, seeds.time)
             _check_existence(graph, nodes, cutoffs)
         low, high = timeline.span(history.times, cutoffs, inclusive, window)
-        views, hidden = _hidden_positions(graph, seeds, high)
+        views, hidden = _hidden_positions(graph, history, seeds, high)
         keys = views, cutoffs, nodes
         order = np.lexsort(keys)
         is_first = run_starts(keys, order)
@@ -159,6 +167,8 @@ class Roots:
     def totals(self, nodes: Array, roots: Array, dtype: torch.dtype) -> Tensor:
         """``Block.totals`` as of each node's root."""
         history = self.history
+        nodes, first_rows = history.rows_of(nodes)
+        roots = roots.repeat(np.diff(first_rows))
         starts, ends = self.visible(nodes, roots)
         totals = history.totals(nodes, ends)
         if self.low is not None:
@@ -169,7 +179,9 @@ class Roots:
             rows = np.repeat(np.arange(len(nodes)), counts)
             hidden = self.hidden[np.arange(len(rows)) + (first - counts.cumsum() + counts)[rows]]
             np.subtract.at(totals, rows, history.edge_totals(hidden % history.num_edges))
-        return torch.from_numpy(exact_zeros(totals)).to(dtype)
+        of_rows = torch.from_numpy(exact_zeros(totals))
+        owners = torch.repeat_interleave(torch.from_numpy(np.diff(first_rows)))
+        return of_rows.new_zeros(len(first_rows) - 1, 4).index_add_(0, owners, of_rows).to(dtype)
 
 
 def _check_existence(graph: Graph, nodes: Array, cutoffs: Array) -> None:
@@ -183,12 +195,13 @@ def _check_existence(graph: Graph, nodes: Array, cutoffs: Array) -> None:
         )
 
 
-def _hidden_positions(graph: Graph, seeds: Seeds, high: Array) -> tuple[Array, Array]:
+def _hidden_positions(
+    graph: Graph, history: History, seeds: Seeds, high: Array
+) -> tuple[Array, Array]:
     """Each seed's view, and the sorted hidden positions plus ``view * num_edges``.
 
     Seeds from which the same edges are hidden share a view.
     """
-    history = History.of(graph)
     hide = seeds.hide
     views = np.zeros(len(seeds), np.int64)
     if hide is None or not hide.numel():

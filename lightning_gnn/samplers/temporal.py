@@ -52,6 +52,7 @@ class TemporalSampler(Sampler):
         inclusive: Also show edges at the very time of the cut-off, but for the target itself.
         window: Show only edges that are at most this much older than the cut-off.
         backend: ``pyg`` draws with pyg-lib, for ``recent`` without ``inclusive`` and ``window``.
+        per_relation: Draw a fan-out from each relation, so that frequent ones crowd out no other.
 
     Example:
         >>> from lightning_gnn import Graph, Seeds
@@ -72,12 +73,14 @@ class TemporalSampler(Sampler):
         inclusive: bool = False,
         window: float | None = None,
         backend: Literal["native", "pyg"] = "native",
+        *,
+        per_relation: bool = False,
     ) -> None:
         check_count("batch_size", batch_size)
         check_choice("strategy", strategy, ("recent", "uniform"))
         if window is not None:
             check_range("window", window)
-        if backend == "pyg" and (strategy != "recent" or inclusive or window is not None):
+        if backend == "pyg" and (strategy != "recent" or inclusive or window or per_relation):
             raise InputError(
                 "pyg-lib has no windows, cannot hide a target, and its uniform draws for a seed "
                 "depend on the batch. With these options, leave backend out."
@@ -87,6 +90,7 @@ class TemporalSampler(Sampler):
         self.strategy = strategy
         self.inclusive = inclusive
         self.window = window
+        self.per_relation = per_relation
         self._backend = backends.find(backend)
 
     def for_depth(self, hops: int | None) -> Sampler:
@@ -95,12 +99,12 @@ class TemporalSampler(Sampler):
 
     def prepare(self, graph: Graph, reads: frozenset[str] = frozenset()) -> dict[str, Any]:
         """Sort each node's edges by time."""
-        History.of(graph)
+        History.of(graph, self.per_relation)
         return {}
 
     def draw(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
         """A separate subgraph for each distinct seed, as of its cut-off."""
-        roots = Roots.of(graph, seeds, self.inclusive, self.window)
+        roots = Roots.of(graph, seeds, self.inclusive, self.window, self.per_relation)
         if self._backend.name == "pyg" and len(seeds) and graph.num_edges:
             drawn = _draw_with_pyg(roots, self.fanouts)
         else:
@@ -127,19 +131,22 @@ def _draw(roots: Roots, fanouts: list[int], recent: bool, key: np.uint64) -> _Su
     states = np.empty(0, np.uint64)
     hops = [NO_EDGES]
     for fanout in fanouts:
-        group = groups[-1]
-        starts, ends = roots.visible(frontier, group)
+        rows, first_rows = roots.history.rows_of(frontier)
+        group = groups[-1].repeat(np.diff(first_rows))
+        starts, ends = roots.visible(rows, group)
         if not recent:
             times = roots.high[group].view(np.uint64)
             keys = roots.history.node_keys
-            states = kernels.random_states(key, keys[roots.nodes[group]], times, keys[frontier])
+            of_rows = keys[frontier].repeat(np.diff(first_rows))
+            states = kernels.random_states(key, keys[roots.nodes[group]], times, of_rows)
         offsets = roots.offsets[group]
         counts, positions, weights = kernels.draw_between(
             starts + offsets, ends + offsets, roots.hidden, states, fanout, False, recent
         )
         if len(roots.hidden):
             positions -= np.repeat(offsets, counts)
-        first_edges = np.append(0, counts.cumsum())[firsts[-1] - firsts[-1, 0]]
+        rowptr = np.append(0, counts.cumsum())[first_rows]
+        counts, first_edges = np.diff(rowptr), rowptr[firsts[-1] - firsts[-1, 0]]
         sources = gather(roots.history.sources, positions)
         col, frontier, next_firsts = kernels.renumber_by_root(nodes, firsts, sources, first_edges)
         nodes = np.append(nodes, frontier)

@@ -70,6 +70,7 @@ class Head(Objective):
     """
 
     class_weights: Tensor | None
+    pairs: nn.Module  # for the task edge
     _precision: Tensor  # empty; its dtype follows the module's, even without a linear layer
 
     def __init__(
@@ -119,11 +120,19 @@ class Head(Objective):
             missing_classes = self.head.out_features - labels.shape[2]  # new data may have fewer
             labels = functional.pad(labels.to(inputs.dtype), (0, missing_classes))
             inputs = torch.cat([inputs, labels.flatten(1)], 1)
+        if "edge_inputs" in rows:
+            inputs = self.pairs(inputs, rows.pop("edge_inputs")).to(inputs.dtype)
         output = at_least_float32(self.head(inputs))
         rows = {"output": output, **rows}
         if "y" in rows:
             rows["loss"] = self.losses(output, rows["y"], separately=batch.loss_weights is not None)
         return rows
+
+    def embeddings(self, vectors: Tensor, batch: Batch) -> Tensor:
+        """An edge has those of its source and its target, side by side."""
+        return (
+            vectors.unflatten(0, (-1, 2)).flatten(1) if "edge_inputs" in batch.targets else vectors
+        )
 
     def _columns(self, prefix: str, values: Tensor) -> dict[str, Tensor]:
         """One column of the prediction file for each class, label or target."""

@@ -252,7 +252,7 @@ class SupervisedTask(Task):
         return ItemSplit(splits.by_fractions(items, fractions, self.split_seed, classes), protocol)
 
     def _masks(self, graph: Graph) -> dict[str, Tensor]:
-        ids = graph.n_id if self.unit == "node" else torch.arange(graph.num_graphs)
+        ids = torch.arange(graph.num_graphs) if self.unit == "graph" else graph.n_id
         return splits.read_masks(self.attributes(graph), self.split_index or 0, self.unit, ids)
 
     def _split_by_masks(self, graph: Graph, labels: Labels) -> ItemSplit:

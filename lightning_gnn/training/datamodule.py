@@ -262,7 +262,8 @@ class GraphDataModule(L.LightningDataModule):
 
         Args:
             question: For link prediction, either ``pairs``: a file, a data frame or rows of two
-                ids; or ``top_k``: how many new links each source gets.
+                ids; or ``top_k``: how many new links each source gets. For labels in time,
+                the cut-off ``time``.
         """
         self._query = {name: value for name, value in question.items() if value is not None}
         return self

@@ -133,6 +133,8 @@ RULES = (
         "rgcn",
         {"layers": 1, "bases": 8, "dropout": 0.2, "activate_last": False, "residual": True},
     ),
+    Rule("entities in time", _is("entities", "timed edges"), "relational", {}, lr=0.002),
+    Rule("labels on edges", _is("edges"), "sage", {"layers": 1}, weight_decay=1e-4),
     Rule("timed events", _is("events"), "tgat", {"layers": 1, "dropout": 0.1}, lr=0.002),
     Rule(
         "whole graphs",
@@ -208,7 +210,7 @@ def _suits(rule: Rule, data: Traits, options: DataOptions) -> bool:
     return encoder.reads.issuperset(data.edge_inputs) and (encoder.follows_edges or not in_chunks)
 
 
-def patience(steps: float, epochs: int, of_links: bool) -> int:
+def patience(steps: float, epochs: int, of_links: bool, of_entities: bool = False) -> int:
     """How many validations a run without a limit waits for a better one.
 
     It waits for 100 epochs in full-batch training, for 22 at 100 steps an epoch, and for 5 from
@@ -221,4 +223,6 @@ def patience(steps: float, epochs: int, of_links: bool) -> int:
             and a model can rank by popularity for over 100 epochs before it learns more.
     """
     in_epochs = 200 if of_links and steps <= 1 else 100 / max(1, steps) ** (1 / 3)
+    if of_entities:  # an epoch shows each entity many times
+        in_epochs /= 3
     return max(5, round(in_epochs / epochs))

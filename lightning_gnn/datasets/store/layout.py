@@ -31,6 +31,7 @@ def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
     for role in _ROLES:
         attributes = getattr(graph, f"{role}_attrs")
         arrays |= {f"{role}.{name}": values.to_dense() for name, values in attributes.items()}
+    arrays |= {f"label.{name}": values for name, values in graph.label_rows.items()}
     spec = graph.spec
     return arrays, {
         "nodes": graph.num_nodes,
@@ -60,6 +61,7 @@ def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
     for role in _ROLES:
         names = [name for name in arrays if name.startswith(f"{role}.")]
         setattr(graph, f"{role}_attrs", {name.partition(".")[2]: arrays[name] for name in names})
+    graph.label_rows = {k[6:]: values for k, values in arrays.items() if k.startswith("label.")}
     weight = graph.edge_attrs["edge_weight"] if metadata["weighted"] else None
     block = Block(graph.csr, arrays["totals"], weight)
     precomputed = ("negative_weights", "relations", "featureless_nodes")

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from lightning_gnn._tabular.table import Table
-from lightning_gnn.datasets.tables import labels, times
+from lightning_gnn._tabular.table import Table, concatenate
+from lightning_gnn.datasets.tables import label_rows, labels, times
 from lightning_gnn.datasets.tables.edges import EdgeTable
-from lightning_gnn.datasets.tables.nodes import Spaces
+from lightning_gnn.datasets.tables.nodes import IdSpace, Spaces
 from lightning_gnn.datasets.tables.options import LabelOptions
-from lightning_gnn.datasets.tables.reader import Reader, stage_masks
+from lightning_gnn.datasets.tables.reader import Reader, short_name, stage_masks
+from lightning_gnn.datasets.tables.vocabulary import REPEATABLE_ROLES
 from lightning_gnn.errors import InputError
+
+# The key under which a model remembers the node type whose labels were in time.
+ENTITY = "entity"
 
 
 def node_codes(reader: Reader, spaces: Spaces, role: str) -> tuple[tuple[str, ...], Array]:
@@ -60,8 +64,12 @@ def node_attributes(
     num_nodes: int,
     labelled: bool,
     time_is_open: bool,
-) -> tuple[dict[str, Array], tuple[str, ...]]:
-    """The nodes' labels and masks, and the names of the classes. It may find their time too."""
+) -> tuple[dict[str, Array], tuple[str, ...], tuple[IdSpace, Table] | None]:
+    """The nodes' labels and masks, and the names of the classes. It may find their time too.
+
+    A file of labels in time is only opened, and returned with the id space that it names.
+    """
+    in_time = None
     stages = {space: reader.stages(space.table) for space in spaces.values()}
     with_labels = [space for space in spaces.values() if space.table.has("label")]
     node_labels = None
@@ -70,7 +78,12 @@ def node_attributes(
         if node_type is None and len(spaces) > 1:
             raise InputError("There are several node types. Give label as {type: file}.")
         space = spaces[node_type or next(iter(spaces))]
-        node_labels, file_stages = labels.from_file(reader, source, space, options)
+        table, file_stages = reader.open(source, "label", "the labels", [space.keys]), None
+        if _are_in_time(reader, table, options):
+            label_rows.assign_roles(reader, table, options.label_columns, _id_names(space))
+            in_time, labelled = (space, table), False
+        else:
+            node_labels, file_stages = labels.from_file(reader, table, space, options)
         if file_stages is not None:
             if stages[space] is not None:
                 raise InputError("Both the node table and the label file have a split. Remove one.")
@@ -96,15 +109,36 @@ def node_attributes(
             all_stages[space.nodes] = space_stages
     attributes |= stage_masks(all_stages)
     times.assign_node_times(reader, {s.table: stages[s] for s in spaces.values()}, time_is_open)
-    return attributes, node_labels.classes if node_labels else ()
+    return attributes, node_labels.classes if node_labels else (), in_time
+
+
+def _id_names(space: IdSpace) -> list[str]:
+    return [space.table.headers[space.table.index_of("id")].normalized]
+
+
+def _are_in_time(reader: Reader, table: Table, options: LabelOptions) -> bool:
+    """Whether a label file has a time, beside a graph that has times too."""
+    if reader.trained:
+        return ENTITY in reader.memory.training
+    if options.label_columns is not None:
+        return len(options.label_columns) == len(label_rows.ROLES)
+    if reader.rules == 1 or not any(other.has("time") for other in reader.tables):
+        return False
+    index = label_rows.time_column(reader, table)
+    return index not in (None, 0) and len(table.free) > 2
 
 
 def time_attributes(
-    reader: Reader, spaces: Spaces, edge_tables: list[EdgeTable], options: times.TimeOptions
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """``node_time`` and ``edge_time``, each if the tables have it."""
+    reader: Reader,
+    spaces: Spaces,
+    edge_tables: list[EdgeTable],
+    options: times.TimeOptions,
+    label_table: Table | None,
+) -> tuple[dict[str, Array], dict[str, Array], Array | None]:
+    """``node_time``, ``edge_time`` and the labels' times, each if the tables have it."""
     keys = {edges.table: (edges.key, "edges") for edges in edge_tables}
     keys |= {space.table: (name, "nodes") for name, space in spaces.items()}
+    keys |= {} if label_table is None else {label_table: ("label",)}
     by_table: dict[Table, Any] = {
         table: times.read_times(
             reader, table, options.unit_of(table, *key), options.time_resolution
@@ -114,11 +148,31 @@ def time_attributes(
     timed = {table: values for table, values in by_table.items() if values is not None}
     options.check_used({table: keys[table] for table in timed})
     times.compare_units(reader, timed)
-    of_nodes = [timed[space.table] for space in spaces.values() if space.table in timed]
-    if 0 < len(of_nodes) < len(spaces):
-        raise InputError("Some node types have a time and some none. Give all one.")
+
+    def fill_in(tables: list[Table]) -> None:
+        """A whole type or relation without times has always existed."""
+        for table in [t for t in tables if t not in timed] if timed.keys() & tables else ():
+            by_table[table] = np.full(len(table), min(each.min() for each in timed.values()) - 1)
+            reader.decide("time", f"  {short_name(table)} has no time, and so has always existed")
+
+    fill_in([space.table for space in spaces.values()])
+    relations = [edges.key for edges in edge_tables if edges.stage is None]
+    if len({key for key in relations if isinstance(key, str)}) == len(edge_tables):
+        fill_in([edges.table for edges in edge_tables])
+    of_nodes = [by_table[s.table] for s in spaces.values() if by_table[s.table] is not None]
     of_edges = _in_all_or_none("time", {e.table: by_table[e.table] for e in edge_tables})
-    return {"node_time": np.concatenate(of_nodes)} if of_nodes else {}, of_edges
+    node_times = {"node_time": np.concatenate(of_nodes)} if of_nodes else {}
+    return node_times, of_edges, None if label_table is None else by_table[label_table]
+
+
+def edge_labels(
+    reader: Reader, edge_tables: list[EdgeTable], classes: list[str] | None
+) -> dict[str, Array]:
+    """``edge_label``, if some table has it. It is missing in the rows of the others."""
+    if not any(edges.table.has("edge_label") for edges in edge_tables):
+        return {}
+    table = concatenate([edges.table for edges in edge_tables], REPEATABLE_ROLES)
+    return {"edge_label": labels.of_edges(reader, table, classes).y}
 
 
 def edge_attributes(

@@ -11,10 +11,18 @@ from scipy import sparse
 
 from lightning_gnn._tabular.sources import is_path
 from lightning_gnn._tabular.table import Table
-from lightning_gnn.datasets.tables import attributes, exports, features, networks, pairs
+from lightning_gnn.datasets.tables import attributes, exports, features, label_rows, networks, pairs
 from lightning_gnn.datasets.tables.edges import EDGE_ROLES, EdgeTable, look_up_ends, read_edges
 from lightning_gnn.datasets.tables.graphs import read_graphs
-from lightning_gnn.datasets.tables.nodes import NODE_ROLES, Spaces, keys_with_graph, read_nodes
+from lightning_gnn.datasets.tables.label_rows import LabelRows
+from lightning_gnn.datasets.tables.labels import nodes_of_file
+from lightning_gnn.datasets.tables.nodes import (
+    NODE_ROLES,
+    IdSpace,
+    Spaces,
+    keys_with_graph,
+    read_nodes,
+)
 from lightning_gnn.datasets.tables.options import (
     EdgeOptions,
     LabelOptions,
@@ -26,6 +34,7 @@ from lightning_gnn.datasets.tables.reader import Reader
 from lightning_gnn.datasets.tables.times import TimeOptions
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, Names, Schema
+from lightning_gnn.graph.label_rows import IS_ENTITY
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.schema import feature_matrix, node_inputs
 
@@ -45,6 +54,8 @@ def build_graph(
     directed = _decide_direction(reader, edge_tables, edges.directed)
     graph_table = None if labels.graphs is None else read_graphs(reader, labels, nodes, labelled)
 
+    is_collection = any(space.table.has("graph_id") for space in spaces.values())
+
     # What the nodes hold.
     type_names, types = attributes.node_codes(reader, spaces, "node_type")
     typed = type_names != ("",)
@@ -54,22 +65,37 @@ def build_graph(
         reader.decide("types", f"node types: {listed}")
     labelled = labelled and not graph_table  # a table of graphs holds all labels
     time_is_open = nodes.features is None and (nodes.time is None or is_position(nodes.time))
-    node_attrs, classes = attributes.node_attributes(
-        reader, spaces, labels, num_nodes, labelled, time_is_open
+    on_edges = edges.edge_label is not None
+    node_attrs, classes, in_time = attributes.node_attributes(
+        reader, spaces, labels, num_nodes, labelled and not on_edges, time_is_open
     )
-    node_times, edge_times = attributes.time_attributes(reader, spaces, edge_tables, times)
+    node_times, edge_times, cutoffs = attributes.time_attributes(
+        reader, spaces, edge_tables, times, in_time and in_time[1]
+    )
+    entity, timed_labels = _label_rows(reader, spaces, in_time, cutoffs, labels)
+    if entity is not None:
+        classes = timed_labels.labels.classes if timed_labels.labels else ()
+        node_attrs[IS_ENTITY] = np.zeros(num_nodes, bool)
+        node_attrs[IS_ENTITY][entity.nodes] = True
     parts = features.node_features(reader, spaces, nodes, type_names, types)
-    x, columns, input_attrs = node_inputs(parts, types if typed else None, type_names, num_nodes)
+    x, columns, input_attrs = node_inputs(
+        parts,
+        types if typed else None,
+        type_names,
+        num_nodes,
+        reader.rules > 1 and not is_collection,
+    )
     node_attrs |= node_times | input_attrs
 
     # What the edges hold.
     edge_attrs, relations = attributes.edge_attributes(reader, edge_tables)
-    edge_attrs |= edge_times
+    edge_attrs |= edge_times | attributes.edge_labels(reader, edge_tables, labels.classes)
     tables = [edge_table.table for edge_table in edge_tables]
     edge_parts = features.edge_features(reader, tables, edges.edge_features)
     if edge_parts:
         edge_attrs["edge_attr"] = feature_matrix(edge_parts, edge_index.shape[1], dense=True)
     reader.check_column_names()
+    reader.check_text_model()
     unit = times.unit_of(tables[0], edge_tables[0].key, "edges")
     pairs.remember_columns(reader, tables[0], unit, times.time_resolution)
 
@@ -83,7 +109,11 @@ def build_graph(
     # In a collection, the nodes of each graph must be consecutive.
     graph_ids: tuple[str, ...] = ()
     graph_ptr = None
-    if any(space.table.has("graph_id") for space in spaces.values()):
+    if is_collection:
+        if entity is not None:
+            raise InputError(
+                "Labels in time need one graph. List the column of graph_id in ignore."
+            )
         graph_ids, graph_of = attributes.node_codes(reader, spaces, "graph_id")
         if graph_table:
             graph_of = graph_table.rows_of(graph_ids)[graph_of]
@@ -120,7 +150,23 @@ def build_graph(
         graph.edge_attrs["edge_reversed"] = positions != graph.e_id
     if graph_ptr is not None:
         graph.n_id = torch.from_numpy(node_order)
-    return graph
+    return graph if entity is None else timed_labels.added_to(graph, entity.start)
+
+
+def _label_rows(
+    reader: Reader,
+    spaces: Spaces,
+    in_time: tuple[IdSpace, Table] | None,
+    cutoffs: Array | None,
+    options: LabelOptions,
+) -> tuple[IdSpace | None, LabelRows]:
+    """The id space whose labels are in time, now or in a model's training, and those labels."""
+    if in_time is None or cutoffs is None:
+        return spaces.get(reader.memory.training.get(attributes.ENTITY)), LabelRows.none()  # type: ignore[arg-type]
+    space, table = in_time
+    reader.memory.decided[attributes.ENTITY] = space.name
+    rows = nodes_of_file(reader, table, space)
+    return space, label_rows.read(reader, table, rows, cutoffs, options.classes)
 
 
 def _open_tables(
@@ -140,7 +186,11 @@ def _open_tables(
         edge_tables[0].directions.add(bundle.directed)
 
     # Refuse an option that no table has used. New data for a model may lack labels and splits.
-    optional = {"label": not labelled, "split": reader.trained or labels.graphs is not None}
+    optional = {
+        "label": not labelled,
+        "edge_label": reader.trained,
+        "split": reader.trained or labels.graphs is not None,
+    }
     for role in dict.fromkeys((*NODE_ROLES, *EDGE_ROLES, "source_type", "target_type")):
         option = getattr(nodes if role in NODE_ROLES else edges, role)
         keyed_by_edges = role not in NODE_ROLES and isinstance(option, Mapping)
@@ -174,7 +224,9 @@ def _read_bundle(reader: Reader, nodes: NodeOptions, edges: EdgeOptions) -> netw
 
 def _check_assigned(role: str, choice: int | str, tables: list[Table]) -> None:
     if not tables:
-        remedy = " Give nodes, or a file of (id, label) rows." if role == "label" else ""
+        remedy = (
+            " Give nodes, a file of (id, label) rows, or edge_label." if role == "label" else ""
+        )
         raise InputError(f"{role}={choice!r} names a column, but there is no node table.{remedy}")
     if not any((table.search(choice), role) in table.roles.items() for table in tables):
         tables[0].require(role, choice)

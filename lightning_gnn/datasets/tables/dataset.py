@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_gnn._support.files import local_path
 from lightning_gnn._tabular.dialect import TextFormat
-from lightning_gnn._tabular.features import KINDS
+from lightning_gnn._tabular.features import DECLARED_KINDS
 from lightning_gnn._tabular.memory import Memory
 from lightning_gnn._tabular.sources import is_path
 from lightning_gnn.datasets.base import Dataset
@@ -75,7 +75,7 @@ class TablesDataset(Dataset):
         target: The column of the edges' target nodes.
         id: The column of the node table that edges refer to.
         label: A column, with ``a|b`` for several labels; several columns, of any kinds; or a file
-            of (id, label) rows, in which an id may repeat.
+            of (id, label) rows, in which an id may repeat; or of (id, time, label) rows.
         time: The column of the edges' times: numbers or dates. A name applies to nodes too.
         weight: The column of the edges' weights.
         relation: The column of the edges' types.
@@ -93,11 +93,12 @@ class TablesDataset(Dataset):
         na: What marks a missing cell besides an empty one: a list, or ``{column: list}``.
         node_type: The column of the nodes' types, in a table that holds several.
         add_missing_nodes: Add the nodes that only the edges name, without features or labels.
-        kinds: ``{column: kind}`` where the guess is wrong: number, boolean, category, list or date.
+        kinds: ``{column: kind}`` where the guess is wrong: number, boolean, category, list, date
+            or text.
         ignore: Columns to leave out, whatever their names suggest.
         classes: The order of the classes. Of two, the second is the positive one. By default
             that is the one named like ``yes`` or 1, or else a rare one.
-        label_columns: The id and the label column of a label file.
+        label_columns: A label file's ``[id, label]`` or ``[id, time, label]``.
         feature_rows: Whether the rows of a side file follow the node ``table`` or the ``id``.
         separator: Its characters, ``tab`` or ``whitespace``. Like ``header``, it may be a mapping
             with the keys ``edges``, ``nodes`` and ``label``.
@@ -113,6 +114,9 @@ class TablesDataset(Dataset):
         time_resolution: Round all times down to this, so that nothing sees the edges of its own
             day, for example. Use it if some tables are dated more coarsely than others.
         rules: 1 reads files as version 0.1 did, which that version's configs and models imply.
+        edge_label: The column of the edges' labels, for the task ``edge``.
+        text_model: A sentence-transformers model that embeds the columns of text, in place of
+            hashed TF-IDF. It needs the extra ``text``.
 
     Example:
         >>> import pyarrow as pa
@@ -161,6 +165,8 @@ class TablesDataset(Dataset):
         time_unit: str | dict[str, str] | None = None,
         time_resolution: Literal["hour", "day", "month", "year"] | None = None,
         rules: Literal[1, 2] | None = None,
+        edge_label: int | str | dict[str, int | str] | None = None,
+        text_model: str | None = None,
     ) -> None:
         if edges is None or (isinstance(edges, list | dict) and not edges):
             raise InputError("The dataset tables needs edges: --data.dataset.edges FILE.")
@@ -171,7 +177,7 @@ class TablesDataset(Dataset):
         for unit in leaves(time_unit):
             check_choice("time_unit", unit, UNITS)
         for column, kind in (kinds or {}).items():
-            check_choice(f"kinds[{column!r}]", kind, KINDS)
+            check_choice(f"kinds[{column!r}]", kind, DECLARED_KINDS)
         for name, value in (("separator", separator), ("header", header)):
             if isinstance(value, Mapping):
                 for key in value:
@@ -180,7 +186,7 @@ class TablesDataset(Dataset):
         self.edges = _resolve(edges, is_path)
         self.nodes = _resolve(nodes, is_path)
         self.graphs = _resolve(graphs, is_path)
-        self.label = _resolve(label, _is_label_file)
+        self.label = _resolve(label, is_label_file)
         self.features = _resolve(features, is_side_file)
         self.edge_features = _resolve(edge_features, is_side_file)
         for name in ("edges", "nodes", "graphs", "label", "features", "edge_features"):
@@ -194,7 +200,10 @@ class TablesDataset(Dataset):
         self.na, self.kinds, self.decimal, self.date_format = na, kinds, decimal, date_format
         self.header, self.encoding, self.comments = header, encoding, comments
         self.time_unit, self.time_resolution, self.rules = time_unit, time_resolution, rules
-        self.classes = None if classes is None else _as_texts(classes)
+        self.edge_label, self.text_model = edge_label, text_model
+        if edge_label is not None and label is not None:
+            raise InputError("label and edge_label are for two tasks. Give one of them.")
+        self.classes = None if classes is None else as_texts(classes)
         self.separator = {name: _separator(for_table(separator, name)) for name in _FILE_OPTIONS}
         self.notes: list[str] = []
         """The lines that ``verbose`` prints, from the last load."""
@@ -212,7 +221,7 @@ class TablesDataset(Dataset):
         """The node type, if given, and the table of (id, label) rows; or None for columns."""
         by_type = self.label if isinstance(self.label, Mapping) else {None: self.label}
         for node_type, source in by_type.items():
-            if _is_label_file(source) or not isinstance(source, int | str | list | tuple | None):
+            if is_label_file(source) or not isinstance(source, int | str | list | tuple | None):
                 return node_type, source
         return None
 
@@ -239,13 +248,7 @@ class TablesDataset(Dataset):
         nodes, edges = self._record(NodeOptions), self._record(EdgeOptions)
         labels, times = self._record(LabelOptions), self._record(TimeOptions)
         graph = build_graph(reader, nodes, edges, labels, times, labelled)
-        notes = [decision.text for decision in graph.decisions if not decision.remedy]
-        if self.verbose and notes != self.notes:
-            _print_notes(notes)
-        self.notes = notes
-        for decision in graph.decisions:
-            if decision.remedy:
-                warn(decision.warning)
+        self.notes = announce(graph, self.verbose, self.notes)
         return graph
 
     def _record(self, record: type[_Record]) -> _Record:
@@ -253,16 +256,16 @@ class TablesDataset(Dataset):
 
     def _reader(self, trained: Schema | None) -> Reader:
         roles = ("source", "target", "id", "label", "time", "weight", "relation", "label_columns")
-        choices = leaves([getattr(self, role) for role in roles])
+        choices = leaves([getattr(self, role) for role in (*roles, "edge_label")])
         names = [name for name in choices if isinstance(name, str) and not is_position(name)]
         format_options = self.separator, self.header, self.encoding, self.comments
         formats = {
             name: TextFormat(*(for_table(option, name) for option in format_options))
             for name in _FILE_OPTIONS
         }
-        na: Any = _as_texts(self.na)
+        na: Any = as_texts(self.na)
         if isinstance(self.na, Mapping):
-            na = {column: _as_texts(marks) for column, marks in self.na.items()}
+            na = {column: as_texts(marks) for column, marks in self.na.items()}
         remembered = dict(trained.reading) if trained else {}
         # Every reading of version 1 noted the direction, and none its version.
         rules = int(
@@ -276,10 +279,22 @@ class TablesDataset(Dataset):
             self.decimal,
             na,
             self.kinds or {},
-            _as_texts(self.ignore),
+            as_texts(self.ignore),
             trained,
             rules,
+            self.text_model,
         )
+
+
+def announce(graph: Graph, verbose: bool, printed: list[str]) -> list[str]:
+    """Print the graph's decisions unless they have been, warn of its doubts, and give the lines."""
+    notes = [decision.text for decision in graph.decisions if not decision.remedy]
+    if verbose and notes != printed:
+        _print_notes(notes)
+    for decision in graph.decisions:
+        if decision.remedy:
+            warn(decision.warning)
+    return notes
 
 
 @rank_zero_only
@@ -300,7 +315,8 @@ def _separator(option: str | None) -> str | None:
     return separator
 
 
-def _as_texts(option: Any) -> list[str]:
+def as_texts(option: Any) -> list[str]:
+    """An option that lists words, which YAML may have taken for something else."""
     for item in as_list(option):
         if isinstance(item, bool | None):
             raise InputError(
@@ -310,7 +326,7 @@ def _as_texts(option: Any) -> list[str]:
     return list(map(str, as_list(option)))
 
 
-def _is_label_file(value: Any) -> bool:
+def is_label_file(value: Any) -> bool:
     """``label`` names a file if it has a table's suffix, or a folder and an existing file."""
     if not is_path(value):
         return False

@@ -23,7 +23,7 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph.ids import canonical, compose_accents
 
 _OPTIONAL_ROLES = ("relation", "weight", "time", "split", "graph_id")
-EDGE_ROLES = (*ENDS, *_OPTIONAL_ROLES)
+EDGE_ROLES = (*ENDS, *_OPTIONAL_ROLES, "edge_label")
 # How Matrix Market, KONECT and SNAP say in a file's first comments whether it is directed.
 _COMMENTS = rb"(?i)(?:\s*[#%].*\n)*?\s*[#%]+ *"
 _DIRECTED = rb"directed(?=.* (graph|network)|\s*[:=]\s*(true|yes)|\s*\n)"
@@ -101,7 +101,7 @@ def _assign_chosen(
             continue
         maybe_for_nodes = has_nodes and role in nodes.NODE_ROLES
         for_this_table = isinstance(option, Mapping) or (only_entry and not maybe_for_nodes)
-        required = for_this_table or role in ENDS
+        required = (for_this_table and role != "edge_label") or role in ENDS
         table.assign(role, table.require(role, choice) if required else table.search(choice))
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray as Array
 
+from lightning_gnn._tabular import words
 from lightning_gnn._tabular.features import HASHED_WIDTH, encode, hashed
 from lightning_gnn._tabular.table import Choice, Table, concatenate
 from lightning_gnn.datasets.tables import side_files
@@ -19,6 +20,7 @@ from lightning_gnn.graph.schema import Column, Encoded
 # Edge features are a dense matrix.
 MAX_EDGE_FEATURES = 4096
 MAX_ONE_HOT_ENTRIES = 10_000_000
+EDGE_BUCKETS = 256
 
 
 def node_features(
@@ -131,7 +133,14 @@ def _encode_columns(
             kind = reader.memory.training[f"hashed {name.casefold()}"]
         result: Encoded | str = "not in the model"
         if trained_kind or not trained:
-            result = encode(reader.cells(table, index, rows), name, kind, bool(chosen or kind))
+            cells = reader.cells(table, index, rows)
+            is_open = not (kind or of_edges) and reader.rules > 1
+            if kind == "text" or (is_open and words.is_prose(cells)):
+                buckets = EDGE_BUCKETS if of_edges else words.BUCKETS
+                owner = "edges" if of_edges else node_type
+                result = words.encode_text(cells, name, owner, reader.text_model, None, buckets)
+            else:
+                result = encode(cells, name, kind, bool(chosen or kind))
         if isinstance(result, str):
             left_out.setdefault(result, []).append(index)
         elif trained_kind == "hashed" or (of_edges and _is_too_wide(reader, result)):

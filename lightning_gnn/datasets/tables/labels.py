@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -120,15 +119,12 @@ def _one_of_several(reader: Reader, cells: Cells) -> Array:
     return per_cell(indices.astype(np.float64), codes, np.nan)
 
 
-def from_file(
-    reader: Reader, source: Any, space: IdSpace, options: LabelOptions
-) -> tuple[Labels, Array | None]:
-    """The nodes' labels, and their stages if the file has a split. Repeated ids are multi-label."""
-    table = _open_label_file(reader, source, space, options)
+def nodes_of_file(reader: Reader, table: Table, space: IdSpace) -> Array:
+    """The row in the node table of each row of a label file, whose columns have their roles."""
     keys = reader.text(table, "id")
     if table.has("graph_id") and KEY_SEPARATOR in space.keys[0].as_py():
         keys = keys_with_graph(reader, table, keys)
-    rows, size = space.rows_of(keys), len(space.keys)
+    rows = space.rows_of(keys)
     # The node table may hold the same labels, which must not become features.
     names = {*ROLE_NAMES["label"], table.headers[table.index_of("label")].normalized} - {"y"}
     if space.table.has_header:
@@ -136,11 +132,19 @@ def from_file(
             space.table.assign("unused label", index)
             title = space.table.title(index)
             reader.decide("labels", f"  {title} of the nodes is left out as a label")
-    ids = reader.cells(table, "id")
-    ids.refuse(
+    reader.cells(table, "id").refuse(
         rows < 0, f"which is not in {space.table.name}. List it in a node table, or remove the row."
     )
+    return rows
 
+
+def from_file(
+    reader: Reader, table: Table, space: IdSpace, options: LabelOptions
+) -> tuple[Labels, Array | None]:
+    """The nodes' labels, and their stages if the file has a split. Repeated ids are multi-label."""
+    _assign_roles(reader, table, options)
+    rows, size = nodes_of_file(reader, table, space), len(space.keys)
+    ids = reader.cells(table, "id")
     labels = from_columns(reader, table, options.classes, len(np.unique(rows)) < len(rows))
     stages = None
     if (row_stages := reader.stages(table)) is not None:
@@ -179,11 +183,11 @@ def _check_other_columns(reader: Reader, table: Table, has_one_each: bool) -> No
         if is_time and not has_one_each and reader.rules > 1:
             raise InputError(
                 f"{title} dates the labels, and some ids have other labels at other times. A node "
-                "has one label: keep one row for each id, or make each row a node with its own "
-                f"time. If an id's rows are several labels of that node, {ignore}."
+                "is predicted as of each time only if the edges have times too: set time. If an "
+                f"id's rows are several labels of that node, {ignore}."
             )
         if is_time:
-            remedy = f"To predict as of that time, put it into the node table; else {ignore}."
+            remedy = f"To predict as of that time, give the edges times; else {ignore}."
             reader.doubt("labels", f"{title} dates the labels, and is not read.", remedy)
         elif not has_one_each and len(cells.distinct()[0]) > 1:
             reader.doubt(
@@ -193,12 +197,11 @@ def _check_other_columns(reader: Reader, table: Table, has_one_each: bool) -> No
             )
 
 
-def _open_label_file(reader: Reader, source: Any, space: IdSpace, options: LabelOptions) -> Table:
-    table = reader.open(source, "label", "the labels", [space.keys])
+def _assign_roles(reader: Reader, table: Table, options: LabelOptions) -> None:
     roles = ("id", "label")
     if options.label_columns is not None:
         if len(options.label_columns) != 2:
-            raise InputError("label_columns takes two columns: the id, then the label.")
+            raise InputError("label_columns takes two columns, [id, label], or [id, time, label].")
         for role, choice in zip(roles, options.label_columns, strict=True):
             table.assign(role, table.require("label_columns", choice))
     assign_by_name(table, "split", "graph_id", *roles)
@@ -212,7 +215,26 @@ def _open_label_file(reader: Reader, source: Any, space: IdSpace, options: Label
         for role, index in zip(open_roles, unnamed_first, strict=True):
             table.assign(role, index)
     reader.note_roles(table, rest_unused=True)
-    return table
+
+
+def of_edges(reader: Reader, table: Table, class_order: list[str] | None) -> Labels:
+    """The labels in the column ``edge_label``. More than two numbers are quantities, as ratings."""
+    cells = reader.cells(table, "edge_label")
+    name, kind = table.headers[cells.index].name, reader.declared_kind(table, cells.index)
+    trained = json.loads(reader.memory.training.get("edge classes", "null"))
+    may_be_numbers = not (class_order or is_named_for_classes(cells)) and trained is None
+    values, codes = cells.distinct()
+    are_numbers = may_be_numbers and not kind and len(values) > 2 and cells.numbers() is not None
+    if trained == [] or kind == "number" or are_numbers:
+        found = Labels(cells.parse("number")[:, None], (name,))
+    else:
+        if all_match(values, r"^-?\d+(\.0)?$"):
+            values = pc.replace_substring(values, ".0", "")
+        classes, indices = order_classes(reader, values, trained or class_order, codes)
+        found = Labels(per_cell(indices, codes, -1), classes)
+    reader.memory.decided["edge classes"] = json.dumps([] if found.is_regression else found.classes)
+    reader.decide("labels", f"  edge labels: {'numbers' if found.is_regression else found}")
+    return found
 
 
 def _from_vectors(cells: Cells) -> Labels | None:

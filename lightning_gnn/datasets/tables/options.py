@@ -47,6 +47,7 @@ class EdgeOptions:
     target_type: TypeName
     directed: bool | None
     edge_features: Columns
+    edge_label: OneColumn = None
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Reader:
         vocabulary: The column names that show a header row.
         trained: The schema of a trained model, which then decides the features and their kinds.
         rules: The version of the rules for what the options leave open.
+        text_model: What embeds the columns of text, or None for TF-IDF.
         decisions: The record of all that was decided. The summary has a line for each that is not
             in doubt: one for each table, and indented ones for its details.
         tables: All that were opened.
@@ -49,6 +50,7 @@ class Reader:
     ignore: Sequence[str] = ()
     trained: Schema | None = None
     rules: int = RULES
+    text_model: str | None = None
     decisions: list[Decision] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 
@@ -146,6 +148,12 @@ class Reader:
                 cells.refuse(mask & (stages >= 0), "as is another mask. Make them disjoint.")
                 stages[mask] = stage
         return stages
+
+    def check_text_model(self) -> None:
+        """Refuse a ``text_model`` that no column has used."""
+        if self.text_model and f"model {self.text_model}" not in self.memory.decided.values():
+            remedy = "The model was trained with another." if self.trained else "Name one in kinds."
+            raise InputError(f"text_model has no effect on any column of text. {remedy}")
 
     def check_column_names(self) -> None:
         """Refuse options for columns that no table has. New data for a model may lack them."""

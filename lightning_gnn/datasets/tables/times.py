@@ -60,7 +60,7 @@ def read_times(reader: Reader, table: Table, unit: str | None, period: str | Non
     if not table.has("time"):
         return None
     cells = reader.cells(table, "time")
-    times, are_dates = _parse(cells)
+    times, are_dates = parse_times(cells)
     source_unit = "seconds" if are_dates else UNITS.get(unit or "", "")
     if source_unit in ("days", "years"):
         cells.refuse((times % 1 != 0) & (source_unit == "years"), "which is no year. Correct it.")
@@ -86,7 +86,7 @@ def read_times(reader: Reader, table: Table, unit: str | None, period: str | Non
     return timescale.rounded_down(times, period, PER_SECOND[target_unit])
 
 
-def _parse(cells: Cells) -> tuple[Array, bool]:
+def parse_times(cells: Cells) -> tuple[Array, bool]:
     """The times, and whether they were written as dates."""
     times = None
     if not (pa.types.is_temporal(cells.raw.type) or cells.has_date_format()):
@@ -165,7 +165,7 @@ def _split_follows(cells: Cells, stages: Array | None) -> bool:
     if stages is None:
         return False
     try:
-        times = _parse(cells)[0]
+        times = parse_times(cells)[0]
     except InputError:  # it holds something else
         return False
     return follow_time([times[stages == stage] for stage in range(3)], "a node", announce=False)
@@ -174,7 +174,7 @@ def _split_follows(cells: Cells, stages: Array | None) -> bool:
 def holds_times(cells: Cells) -> bool:
     """Whether a column holds dates, or numbers such as seconds since 1970."""
     try:
-        times, are_dates = _parse(replace(cells, rows=np.arange(min(1000, len(cells.table)))))
+        times, are_dates = parse_times(replace(cells, rows=np.arange(min(1000, len(cells.table)))))
     except InputError:
         return False
     scale = timescale.scale_of(times)

@@ -62,7 +62,9 @@ def fit_compression(train: Stage) -> Compress:
 
 def _components(train: Stage) -> np.ndarray:
     """``[features, columns]`` the leading components, and any few filled columns as they are."""
-    nodes = train.items if "time" in train.targets else torch.arange(train.graph.num_nodes)
+    nodes = (
+        train.items.flatten() if "time" in train.targets else torch.arange(train.graph.num_nodes)
+    )
     x = feature_rows(train.graph, nodes[sample_of(len(nodes), COMPONENT_ROWS)])
     components = randomized_svd(x, min(COMPONENTS, x.shape[0]), n_iter=3, random_state=0)[2].T
     # These are a table's numbers, which its many one-hot columns would otherwise blur.

@@ -12,8 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from lightning_gnn.graph.label_rows import has_entities
 from lightning_gnn.tasks.base import Baselines, Split
-from lightning_gnn.tasks.baselines.inputs import NARROW, fit_compression, inputs_of, sample_of
+from lightning_gnn.tasks.baselines.as_of import AsOfAggregates
+from lightning_gnn.tasks.baselines.inputs import (
+    NARROW,
+    Inputs,
+    fit_compression,
+    inputs_of,
+    sample_of,
+)
 from lightning_gnn.tasks.heads import Head
 from lightning_gnn.tasks.several import SEVERAL, labels_by_target
 
@@ -31,12 +39,30 @@ MakeModel = Callable[[bool], Any]  # gives a scikit-learn classifier, or else a 
 
 def score_baselines(split: Split, make_head: Callable[[], Head]) -> Baselines:
     """Score a constant, a model without the graph, and trees on the neighbours' aggregates."""
-    targets = split.targets
+    positions, train = positions_of(split), split.stages["train"]
+    if "time" in train.targets and has_entities(train.graph):
+        describe: Any = AsOfAggregates(train)
+    else:
+        describe = partial(inputs_of, compress=fit_compression(train))
+    inputs = {name: describe(split.stages[name], positions[name]) for name in positions}
+    return fitted_and_scored(split, positions, inputs, make_head)
+
+
+def positions_of(split: Split) -> dict[str, Tensor]:
+    """The items of each stage that the baselines take."""
     limits = {"train": MAX_TRAINING_ITEMS, "val": MAX_SCORED_ITEMS, "test": MAX_SCORED_ITEMS}
-    positions = {name: sample_of(len(split.stages[name]), most) for name, most in limits.items()}
+    return {name: sample_of(len(split.stages[name]), most) for name, most in limits.items()}
+
+
+def fitted_and_scored(
+    split: Split,
+    positions: dict[str, Tensor],
+    inputs: dict[str, Inputs],
+    make_head: Callable[[], Head],
+) -> Baselines:
+    """The scores of the models for which there are inputs, which describe these items."""
+    targets = split.targets
     y = {name: split.stages[name].targets["y"][chosen] for name, chosen in positions.items()}
-    compress = fit_compression(split.stages["train"])
-    inputs = {name: inputs_of(split.stages[name], positions[name], compress) for name in positions}
 
     trees = partial(_trees, len(y["train"]), 1 if targets["kind"] == "binary" else targets["width"])
     constant = {"regression": "mean", SEVERAL: "constant"}.get(targets["kind"], "majority")

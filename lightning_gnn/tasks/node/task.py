@@ -1,21 +1,24 @@
 """Node classification and regression."""
 
-import re
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline
+from lightning_gnn.graph.label_rows import entities
 from lightning_gnn.graph.residence import stage_subgraph
 from lightning_gnn.graph.rows import gathered
-from lightning_gnn.graph.timescale import follow_time
+from lightning_gnn.graph.timescale import as_dates, follow_time
 from lightning_gnn.tasks import splits
 from lightning_gnn.tasks.base import Objective, Rows, Split, targets_at
 from lightning_gnn.tasks.labels import Labels
 from lightning_gnn.tasks.losses import Loss
+from lightning_gnn.tasks.node import in_time
 from lightning_gnn.tasks.node.neighbor_labels import label_rows, neighbor_labels
 from lightning_gnn.tasks.several import Targets
 from lightning_gnn.tasks.splits import STAGES
@@ -30,7 +33,8 @@ class NodeTask(SupervisedTask):
     A linear head maps each node's embedding to its output. ``y`` is ``[nodes]`` for classes,
     which are learned by cross-entropy; ``[nodes, labels]`` for multi-label data, by binary
     cross-entropy; or ``[nodes, targets]`` for regression, by the squared error of standardised
-    targets. Nodes without a label (-1 or NaN) only pass messages.
+    targets. Nodes without a label (-1 or NaN) only pass messages. If the graph has
+    ``label_rows``, those are the items instead, and each is predicted as of its time.
 
     Args:
         kind: The kind of label. By default integers are classes, columns of 0 and 1 are
@@ -72,6 +76,8 @@ class NodeTask(SupervisedTask):
         targets: Several targets at once: label columns or attributes. A dictionary gives each a
             weight, or its own ``weight``, ``kind``, ``loss``, ``metrics`` and ``class_weights``.
         mark_labelled: Give the training nodes the attribute ``labelled``, as GRAND++ needs it.
+        history: What test items with a time see: under ``rolling`` all that came before their own,
+            and under ``frozen`` only what came before the first of them, as in RelBench.
 
     Example:
         >>> import torch
@@ -113,6 +119,7 @@ class NodeTask(SupervisedTask):
         metrics: Metrics | None = None,
         targets: Targets | None = None,
         mark_labelled: bool = False,
+        history: Literal["rolling", "frozen"] = "rolling",
     ) -> None:
         self._set_options(kind, split, split_index, fractions, split_seed, class_weights)
         self._set_objective(head, loss, metrics, targets)
@@ -140,6 +147,8 @@ class NodeTask(SupervisedTask):
                 f"With split={split!r}, training would see labels from the test's future. Use "
                 "split='time', or leave as_of_time out."
             )
+        check_choice("history", history, in_time.HISTORIES)
+        self.history = history
         self.as_of_time = as_of_time
         self.label_hops = label_hops
         self.mark_labelled = mark_labelled
@@ -151,8 +160,58 @@ class NodeTask(SupervisedTask):
 
     def split(self, graph: Graph) -> Split:
         """Split the labelled nodes. An inductive or temporal split also shrinks the graphs."""
+        if self.history == "frozen" and not self.has_cutoffs(graph):
+            raise InputError("history has no effect, since the items have no times. Leave it out.")
+        split = self._split_label_rows(graph) if graph.label_rows else self._split_nodes(graph)
+        if self.history == "frozen":
+            split.stages["test"] = in_time.frozen(split.stages["test"])
+        if self.has_cutoffs(graph):
+            split.protocol["history"] = in_time.HISTORIES[self.history]
+        return split
+
+    def _split_label_rows(self, graph: Graph) -> Split:
+        """All stages share the graph, of which the sampler shows each row the past."""
+        static = {"inductive": self.inductive, "label_hops": self.label_hops}
+        static |= {"mark_labelled": self.mark_labelled, "as_of_time": self.as_of_time is False}
+        static["split"] = self.method not in ("auto", "given", "time", "test")
+        if refused := [name for name, is_set in static.items() if is_set]:
+            raise InputError(f"The labels have times, which {refused[0]} ignores. Leave it out.")
+        if "y" not in graph.label_rows:
+            raise InputError("The data has no labels. Give the dataset labels, or a rule.")
+        attributes = {k: v for k, v in graph.label_rows.items() if k != "node"}
+        times = attributes["node_time"] = attributes.pop("time")
+        nodes, rows = (
+            in_time.labelled_nodes(graph),
+            in_time.as_nodes(graph, attributes, graph.names.classes),
+        )
+        splitter = copy.copy(self)
+        has_masks = "train_mask" in attributes
+        method = "time" if self.method == "auto" and not has_masks else self.method
+        vars(splitter).update(method=method, as_of_time=True)
+        labels, (parts, protocol), targets = splitter._split_labels(rows)
+        if self.method != "test":
+            in_time.check_order([times[part] for part in parts], timeline.unit(graph))
+        stages = {
+            name: Stage(name, graph, nodes[part], {"y": labels.values[part], "time": times[part]})
+            for name, part in zip(STAGES, parts, strict=True)
+        }
+        summary = self._summary(labels).replace("nodes without", "rows without")
+        return Split(
+            stages, targets, protocol | in_time.time_protocol(rows, parts), f"{summary}, in time"
+        )
+
+    def _split_method(self, graph: Graph, labels: Labels) -> str:
+        if self.method == "time" and any(d.topic == "scaling" for d in graph.decisions):
+            raise InputError(
+                "The dataset has split its labels by time already, and scaled its features to "
+                "match. Leave the task's split out, and set the dataset's split_times."
+            )
+        return super()._split_method(graph, labels)
+
+    def _split_nodes(self, graph: Graph) -> Split:
         if not self._has_labels(graph):
             instead = "one label for each graph" if "y" in graph.graph_attrs else "no labels"
+            instead = "labels on its edges" if "edge_label" in graph.edge_attrs else instead
             raise InputError(
                 f"The task node needs a label y for each node, but the data has {instead}. "
                 "Give it node labels, with -1 or NaN where they are not known; for tables, set "
@@ -165,7 +224,7 @@ class NodeTask(SupervisedTask):
         if masks and self.as_of_time is None and not self.has_cutoffs(graph):
             self._given_split_follows_time(graph, announce=graph._conventions.cutoffs is None)
         if masks and self.has_cutoffs(graph):
-            protocol |= _time_protocol(graph, parts)
+            protocol |= in_time.time_protocol(graph, parts)
         label_inputs = self._label_inputs(graph, labels, parts[0])
         graph = self._marked(graph, parts[0])
         stages = {}
@@ -187,9 +246,20 @@ class NodeTask(SupervisedTask):
         protocol["inductive"] = self.inductive
         return Split(stages, targets, protocol, self._summary(labels))
 
-    def predict_stage(self, graph: Graph) -> Stage:
-        """Make the stage of all nodes, with or without a label."""
-        nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
+    def predict_stage(self, graph: Graph, time: Any = None) -> Stage:
+        """Make the stage of all nodes or entities, with or without a label.
+
+        Args:
+            graph: The data.
+            time: For labels in time, the cut-off. By default it is just after the graph's last.
+        """
+        if graph.label_rows:
+            return in_time.entities_at(graph, time)
+        if time is not None:
+            raise InputError("time is for a model of labels in time. Leave it out.")
+        nodes = entities(graph)
+        if nodes is None:
+            nodes = graph.n_id.argsort() if graph.names.graphs else torch.arange(graph.num_nodes)
         targets = {"node": nodes, **self._cutoffs(graph, nodes)}
         if self.predicts_from_labels:
             if "y" not in graph.node_attrs:
@@ -211,6 +281,8 @@ class NodeTask(SupervisedTask):
 
     def has_cutoffs(self, graph: Graph) -> bool:
         """Whether the split is by time, so that each node sees only the edges before it."""
+        if graph.label_rows:
+            return True
         if self.method == "time" or self.as_of_time is not None:
             return self.as_of_time is not False
         if self.method not in ("auto", "given", "test") or "node_time" not in graph.node_attrs:
@@ -223,7 +295,7 @@ class NodeTask(SupervisedTask):
     def _given_split_follows_time(self, graph: Graph, announce: bool) -> bool:
         if self.method == "test" or not graph.node_attrs.keys() >= {"train_mask", "node_time"}:
             return False
-        times, masks = _node_times(graph), self._masks(graph)
+        times, masks = in_time.node_times(graph), self._masks(graph)
         if "y" in graph.node_attrs:  # what lies outside the masks may complete the split
             y = graph.node_attrs["y"].to_dense().reshape(len(times), -1)
             known = (~y.isnan() if y.is_floating_point() else y != -1).any(1)
@@ -232,13 +304,8 @@ class NodeTask(SupervisedTask):
         return follow_time([times[m].numpy() for m in masks.values()], "a node", announce)
 
     def _divide(self, graph: Graph, items: Tensor, labels: Labels, fractions: Any) -> list[Tensor]:
-        if not self.has_cutoffs(graph) or not len(items):
-            return super()._divide(graph, items, labels, fractions)
-        times = _node_times(graph)[items].numpy()
-        is_early = torch.from_numpy(times <= splits.time_cuts(times, fractions)[0])
-        if is_early.all():  # they have one time, which two stages may share
-            return super()._divide(graph, items, labels, fractions)
-        return [items[is_early], items[~is_early]]
+        divided = self.has_cutoffs(graph) and in_time.divided(graph, items, fractions)
+        return divided or super()._divide(graph, items, labels, fractions)
 
     def training_nodes(self, stage: Stage) -> Tensor:
         """Return the stage's labelled nodes."""
@@ -246,7 +313,10 @@ class NodeTask(SupervisedTask):
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
         """Return each node's ``id``, and its ``type`` and ``graph`` where these have names."""
-        return graph.identify(rows["node"])
+        columns = graph.identify(rows["node"])
+        if "as_of" in rows:
+            columns["time"] = pa.array(as_dates(rows["as_of"].numpy(), timeline.unit(graph)))
+        return columns
 
     def seeds(self, stage: Stage, proposal: Proposal, seed: int) -> Seeds:
         """Return the proposed nodes as seeds, with their labels and cut-off times."""
@@ -277,50 +347,18 @@ class NodeTask(SupervisedTask):
         }
 
     def _cutoffs(self, graph: Graph, nodes: Tensor) -> Rows:
-        return {"time": _node_times(graph)[nodes]} if self.has_cutoffs(graph) else {}
+        return {"time": in_time.node_times(graph)[nodes]} if self.has_cutoffs(graph) else {}
 
     def _sort_by_id(self, graph: Graph, items: Tensor) -> Tensor:
         return graph.in_order_of_ids(items)
 
     def _special_split(self, graph: Graph, items: Tensor, labels: Labels) -> ItemSplit:
         if self.method == "time":
-            return _split_by_time(graph, items.sort().values, self.fractions or splits.BY_TIME)
+            return in_time.split_by_time(
+                graph, items.sort().values, self.fractions or splits.BY_TIME
+            )
         train, val = self.train_per_class or 20, self.val_per_class or 30
         return ItemSplit(
             splits.per_class(items, labels.values[items], train, val, self.split_seed),
             {"split": "per_class", "split_seed": self.split_seed, "per_class": [train, val]},
         )
-
-
-def _split_by_time(graph: Graph, nodes: Tensor, fractions: Sequence[float]) -> ItemSplit:
-    times = _node_times(graph)[nodes].numpy()
-    stage_of = splits.time_cuts(times, fractions).searchsorted(times) if len(nodes) else times
-    parts = [nodes[stage_of == index] for index in range(len(STAGES))]
-    protocol = {"split": "time", "fractions": list(fractions)}
-    return ItemSplit(parts, protocol | _time_protocol(graph, parts))
-
-
-def _time_protocol(graph: Graph, parts: list[Tensor]) -> dict[str, Any]:
-    times = {name: _node_times(graph)[nodes] for name, nodes in zip(STAGES, parts, strict=True)}
-    return {
-        "time_ranges": {k: [t.min().item(), t.max().item()] for k, t in times.items() if len(t)},
-        "messages": "the edges before each node's time",
-        "nodes": "exist, with their features, from their node_time on",
-    }
-
-
-def _node_times(graph: Graph) -> Tensor:
-    times = timeline.node_times(graph)
-    if times is None:
-        dated = (
-            column.name
-            for column in graph.schema.columns
-            if column.kind == "date" or re.search("time|date|year", column.name.casefold())
-        )
-        name = next(dated, "COLUMN")
-        raise InputError(
-            "split='time' needs a time for each node. Give the graph node_time, or choose "
-            f'another split. For tables, name the column of the node table: time="{name}" '
-            f"(--data.dataset.time {name})."
-        )
-    return torch.from_numpy(times)

@@ -4,6 +4,8 @@ import copy
 import warnings
 from dataclasses import replace
 
+import torch
+
 from lightning_gnn.errors import GraphWarning, InputError, warn
 from lightning_gnn.graph import Graph, GraphSpec, Schema, align, timeline
 from lightning_gnn.graph.columns import warn_of_outliers
@@ -22,11 +24,17 @@ def scale_by_training_rows(graph: Graph, task: Task) -> Graph:
     schema = graph.schema
     if not any(column.kind in SCALED for column in (*schema.columns, *schema.edge_columns)):
         return graph
+    if any(decision.topic == "scaling" for decision in graph.decisions):  # the dataset has done it
+        return graph
     # The scaled graph is split again, which gives the same warnings.
     with warnings.catch_warnings(action="ignore", category=GraphWarning):
-        stage = task.split(graph).stages["train"]
-    nodes = task.training_nodes(stage).flatten()
-    return align.with_schema(graph, align.standardised(stage.graph, nodes))
+        stages = task.split(graph).stages
+    past, nodes = stages["train"].graph, task.training_nodes(stages["train"]).flatten()
+    if graph.label_rows and "time" in stages["val"].targets:  # its stages share the whole graph
+        end = stages["val"].targets["time"].min().item()
+        past = graph.keep_edges(torch.from_numpy(timeline.arrivals(graph) < end))
+        nodes = torch.cat([nodes, past.csr.col]).unique()
+    return align.with_schema(graph, align.standardised(past, nodes))
 
 
 def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> Graph:
@@ -45,7 +53,7 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
     if trained_spec.targets:  # unlike a pretrained encoder, a model has a task
         graph = with_conventions(graph, Conventions(trained_spec.cutoffs, trained_spec.rules))
     classes = trained_spec.targets.get("classes")
-    if not (labelled and classes):
+    if not (labelled and classes) or trained_spec.targets.get("of") == "edges":
         return graph
     kind = trained_spec.targets["kind"]
     if kind == "regression":

@@ -6,6 +6,7 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.encoders.pyg_layers import only_averages
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, Stage
+from lightning_gnn.graph.label_rows import has_entities
 from lightning_gnn.samplers import (
     ClusterSampler,
     FullSampler,
@@ -43,6 +44,8 @@ def fits_one_batch(graph: Graph) -> bool:
 
 def default_sampler(graph: Graph, task: Task, bounded_depth: bool = True) -> Sampler:
     """The sampler for a user who chose none."""
+    if task.has_cutoffs(graph) and has_entities(graph):
+        return TemporalSampler(batch_size=256, per_relation=True)
     if task.has_cutoffs(graph):
         return TemporalSampler()
     if task.of_graphs(graph):

@@ -10,6 +10,7 @@ import lightning as L
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, GraphSpec, Stage
+from lightning_gnn.graph.ages import age_columns
 from lightning_gnn.graph.decisions import Conventions
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split, Task
@@ -43,6 +44,11 @@ def prepare(
     has_cutoffs = task.has_cutoffs(graph)
     if has_cutoffs:
         transforms.check_none_reads_edges()
+    if transforms.all and age_columns(graph) is not None:
+        raise InputError(
+            "The features hold dates, which become ages at each cut-off, so no transform can "
+            "change them beforehand. Leave transforms out."
+        )
     transforms = transforms.fitted(graph, task, trained_spec)
     transformed = transforms.apply_to_graph(graph)
     input_spec = inputs.input_spec(transformed, options.featureless, trained_spec)

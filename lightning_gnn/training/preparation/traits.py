@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.graph import Graph, Stage, features
-from lightning_gnn.tasks import MaskedTask
+from lightning_gnn.graph.label_rows import has_entities
+from lightning_gnn.tasks import EdgeTask, MaskedTask
 from lightning_gnn.tasks.link.stage import LinkStage
 from lightning_gnn.training.preparation import pairing
 from lightning_gnn.training.preparation.prepared import PreparedData
@@ -98,6 +99,10 @@ def _problem(prepared: PreparedData) -> str:
     if stage.kind == "graph":
         return "graphs"
     timed = task.has_cutoffs(prepared.graph)
+    if isinstance(task, EdgeTask):
+        return "timed edges" if timed else "edges"
+    if timed and stage.kind == "node" and has_entities(prepared.graph):
+        return "entities"
     if stage.kind == "link":
         if timed:
             return "events"

@@ -15,6 +15,7 @@ _DESCRIPTIONS = {
         "gradient-boosted trees on the neighbours' aggregates",
         "Try lightning-gnn auto, which also gives the network such columns",
     ),
+    "biases": ("the sum of both ends' biases", "Try lightning-gnn auto"),
     "item_knn": ("item-kNN", "Try lightning-gnn auto, or --model.task.loss softmax"),
     "adamic_adar": ("Adamic-Adar", "Try --model.task.scorer common_neighbors"),
     "edgebank": ("EdgeBank", "Try --model.task.scorer history, or lightning-gnn auto"),

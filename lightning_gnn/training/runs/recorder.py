@@ -13,6 +13,7 @@ from lightning_gnn._support import clock
 from lightning_gnn._support.files import replacing, writing
 from lightning_gnn._support.logs import read_log
 from lightning_gnn.errors import warn
+from lightning_gnn.graph.label_rows import has_entities
 from lightning_gnn.training import callbacks, defaults
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.ranks import Ranks
@@ -119,8 +120,13 @@ class Recorder(Stoppable, Checkpoint):
         if self.chooses_patience and self.patience is None:
             steps = trainer.val_check_batch or trainer.num_training_batches
             epochs = trainer.check_val_every_n_epoch or 1
-            of_links = trainer.datamodule.split.stages["train"].kind == "link"  # type: ignore[attr-defined]
-            self.patience = self.config["patience"] = defaults.patience(steps, epochs, of_links)
+            stage = trainer.datamodule.split.stages["train"]  # type: ignore[attr-defined]
+            of_links, of_entities = (
+                stage.kind == "link",
+                "time" in stage.targets and has_entities(stage.graph),
+            )
+            self.patience = defaults.patience(steps, epochs, of_links, of_entities)
+            self.config["patience"] = self.patience
         return self.patience
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
