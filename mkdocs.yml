@@ -56,10 +56,12 @@ nav:
       - Tasks:
           - guides/node_classification.md
           - guides/link_prediction.md
+          - guides/edge_prediction.md
           - guides/graph_classification.md
           - guides/self_supervised.md
       - Data:
           - guides/tables.md
+          - guides/databases.md
           - guides/graphs.md
           - guides/heterogeneous.md
           - guides/temporal.md

@@ -35,7 +35,15 @@ RECIPES = [
     for path in sorted(ROOT.glob("recipes/*.py"))
     for flags in EXTRA.get(path.stem, [""])
     if path.stem
-    not in {*LIBRARIES, *FOLDERS, "photo_samplers", "aifb_rgcn", "grand_family", *PORTS}
+    not in {
+        *LIBRARIES,
+        *FOLDERS,
+        "photo_samplers",
+        "aifb_rgcn",
+        "grand_family",
+        "f1_relational",
+        *PORTS,
+    }
 ]
 
 
@@ -175,3 +183,12 @@ def test_the_programs_behind_the_portfolio_and_the_table_of_defaults(program):
     assert re.search(
         r"digits +accuracy +auto, 2 s +0\.\d+", program("benchmarks/defaults.py", *brief)
     )
+
+
+def test_the_recipe_on_formula_one(program, data_root):
+    brief = f"--root {data_root('relational/f1')} --tasks top3 --seeds 1 --epochs 1".split()
+    assert re.search(r"top3, frozen: 0\.[6-9]", program("recipes/f1_relational.py", *brief))
+
+
+def test_the_benchmark_of_a_database(program):
+    assert re.search(r"ours 0\.[5-9]", program("benchmarks/database.py", "--rows", 20_000))

@@ -7,7 +7,7 @@ import pytest
 
 from lightning_gnn import GraphModule, InputError, registry
 from lightning_gnn.cli import main
-from lightning_gnn.encoders import Encoder
+from lightning_gnn.encoders import Encoder, Relational
 
 PLUGIN = """
 import torch
@@ -65,3 +65,9 @@ def test_a_duplicate_name_is_an_error(install, capsys):
         main(["fit", "--model.encoder", "gcn"])
     assert "registered by lightning-gnn and rival" in capsys.readouterr().err
     assert Encoder.create("gat").heads == 4
+
+
+def test_a_plugin_keeps_a_name_that_the_core_took_later(install):
+    install("earlier", "relational", PLUGIN)
+    assert type(Encoder.create("relational")).__name__ == "Probe"
+    assert Relational.plugin_name() == "lightning_gnn.encoders.relational.Relational"

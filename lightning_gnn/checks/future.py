@@ -1,11 +1,13 @@
 """Checks for temporal leakage: nothing from after an item's cut-off time may reach it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray as Array
+from torch import Tensor
 
 from lightning_gnn.checks.compare import relative_error
 from lightning_gnn.checks.edges import degree_feature
@@ -94,29 +96,45 @@ def future_nodes(trial: Trial) -> Finding:
 
 
 def _remove_the_future(trial: Trial) -> Finding:
-    """Scores the earliest validation items with and without all that comes after them."""
+    """Scores some items with and without all that comes after them."""
     _ = trial.steps  # Train first: weights that start at zero would hide the leak.
-    val = trial.raw.stages["val"]
-    times = val.targets.get("time")
-    items = torch.arange(1) if times is None else times.argsort()[: ITEMS // 4]
-    batch = trial.evaluation_batch(trial.split.stages["val"], items)
-    cutoff = _seed_cutoffs(batch).max()
-    past = trial.transformed(replace(val, graph=_graph_until(val.graph, cutoff)))
-    with_future = trial.rows(batch)
-    without_future = trial.rows(trial.evaluation_batch(past, items))
-    key = "output" if "output" in without_future else "loss"
-    change = relative_error(without_future[key], with_future[key])
-    if change > 1e-4:
-        return Finding(
-            "fail",
-            f"Removing the edges after the time {cutoff}, and changing the features of later "
-            f"nodes, changes the outputs for earlier items by {change:.1e}.",
-            "Read the batch, not batch.graph. A transform that reads edges declares reads_edges.",
-        )
+    count = 0
+    for name, items in _items_by_cutoff(trial):
+        stage = trial.raw.stages[name]
+        batch = trial.evaluation_batch(trial.split.stages[name], items)
+        cutoffs = _seed_cutoffs(batch)
+        is_strict = not np.ptp(cutoffs) and not getattr(trial.sampler, "inclusive", False)
+        past = replace(stage, graph=_graph_until(stage.graph, cutoffs.max(), is_strict))
+        with_future = trial.rows(batch)
+        without_future = trial.rows(trial.evaluation_batch(trial.transformed(past), items))
+        key = "output" if "output" in without_future else "loss"
+        change = relative_error(without_future[key], with_future[key])
+        if change > 1e-4:
+            return Finding(
+                "fail",
+                f"Removing the edges after the time {cutoffs.max()}, and changing the features of "
+                f"later nodes, changes the outputs for earlier items by {change:.1e}.",
+                "Read the batch, not batch.graph. A transform that reads edges declares "
+                "reads_edges.",
+            )
+        count += len(batch.asked.items)  # type: ignore[union-attr, arg-type]
     return Finding(
         "pass",
-        "Nodes and degrees are as of the cut-offs, and changing the future changes no output.",
+        "Nodes and degrees are as of the cut-offs, and deleting the future changes no output of "
+        f"{count:,} items.",
     )
+
+
+def _items_by_cutoff(trial: Trial) -> Iterator[tuple[str, Tensor]]:
+    """The earliest items of validation; or label rows of one time each, from every stage."""
+    if not trial.data.graph.label_rows:
+        times = trial.raw.stages["val"].targets.get("time")
+        yield "val", torch.arange(1) if times is None else times.argsort()[: ITEMS // 4]
+        return
+    for name, stage in trial.raw.stages.items():
+        times = stage.targets["time"]
+        for time in torch.stack([times.min(), times.median()]).unique():
+            yield name, (times == time).nonzero()[:ITEMS, 0]
 
 
 def _batches_of_all_stages(trial: Trial) -> list[Batch]:
@@ -157,9 +175,10 @@ def _degrees_until(graph: Graph, nodes: Array, cutoffs: Array) -> Array:
     return ends - line.rowptr[nodes]
 
 
-def _graph_until(graph: Graph, cutoff: float) -> Graph:
+def _graph_until(graph: Graph, cutoff: float, is_strict: bool = False) -> Graph:
     """The graph without later edges. Later nodes get the features of the earliest node."""
-    past = graph.keep_edges(torch.from_numpy(timeline.arrivals(graph) <= cutoff))
+    times = timeline.arrivals(graph)
+    past = graph.keep_edges(torch.from_numpy(times < cutoff if is_strict else times <= cutoff))
     node_times = timeline.node_times(graph)
     if node_times is not None and graph.features is not None:
         exists = torch.from_numpy(node_times <= cutoff)

@@ -18,6 +18,8 @@ def homophily(trial: Trial) -> Finding:
     train, val = labelled_stages(trial.split)
     if train.kind != "node":
         raise NotApplicable("The labels are not on nodes.")
+    if train.graph.label_rows:
+        raise NotApplicable("A node has many labels, at different times.")
     graph = val.graph  # In an inductive split, the training graph lacks the validation nodes.
     nodes = torch.cat([positions_in(graph.n_id, train.graph.n_id[train.items]), val.items])
     labels = torch.cat([train.targets["y"], val.targets["y"]])

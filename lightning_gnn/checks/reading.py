@@ -7,6 +7,7 @@ import torch
 from numpy import ndarray as Array
 
 from lightning_gnn.checks.findings import Finding, NotApplicable
+from lightning_gnn.checks.hindsight import filled_in_later
 from lightning_gnn.checks.trial import Trial, spread
 from lightning_gnn.graph import Column, Graph, features, timeline, timescale
 from lightning_gnn.graph.schema import SCALED, starts
@@ -28,9 +29,12 @@ def reading(trial: Trial) -> Finding:
 
 
 def future_features(trial: Trial) -> Finding:
-    """Looks for a date among the features that is later than its row's time in most rows."""
+    """Looks for a date that is later than its row's time, and for totals over the future."""
+    graph, train = trial.data.graph, trial.raw.stages["train"]
+    if graph.label_rows and (finding := filled_in_later(graph, train)):
+        return finding
     compared = []
-    for column, dates, times in _dates_with_times(trial.data.graph):
+    for column, dates, times in _dates_with_times(graph):
         # Features have single precision, around their mean.
         is_later = dates > times + 1e-6 * (np.abs(dates - column.mean) + column.scale)
         if is_later.mean() > 0.5:
@@ -41,6 +45,8 @@ def future_features(trial: Trial) -> Finding:
                 "Unless it was known in advance, as a due date is, list it in ignore.",
             )
         compared.append(str(column))
+    if graph.label_rows:
+        return Finding("pass", "No column looks as if it was filled in after the cut-offs.")
     if not compared:
         raise NotApplicable("No row with a time has a date among its features.")
     return Finding("pass", f"{', '.join(compared)} mostly lie(s) before the time of the row.")
@@ -58,7 +64,7 @@ def _dates_with_times(graph: Graph) -> Iterator[tuple[Column, Array, Array]]:
         rows = spread(len(all_times), min(ROWS, max(100, NUMBERS // x.shape[1])))
         matrix = features.dense(features.take(x, rows))
         for column, start in starts(columns):
-            if column.kind not in SCALED:
+            if column.kind not in (*SCALED, "age"):
                 continue
             values = matrix[:, start : start + column.width].double()
             known = (
@@ -68,13 +74,15 @@ def _dates_with_times(graph: Graph) -> Iterator[tuple[Column, Array, Array]]:
                 known &= graph.node_attrs["node_type"][rows] == schema.node_types.index(
                     column.owner
                 )
+            if column.kind == "age":  # it is in the unit of the times, and 0 where it is missing
+                known &= (values[:, 0] != 0) & torch.from_numpy(all_times[rows] > all_times.min())
             dates = column.mean + column.scale * values[known, 0].numpy()
             dates_scale = timescale.scale_of(dates)
             unit = "seconds" if column.kind == "date" else dates_scale and dates_scale.unit
             times = all_times[rows[known].numpy()].astype(np.float64)
             if unit in timescale.PER_SECOND and scale.unit in timescale.PER_SECOND:
                 times *= timescale.PER_SECOND[unit] / timescale.PER_SECOND[scale.unit]
-            elif not unit or unit != scale.unit:
+            elif (not unit or unit != scale.unit) and column.kind != "age":
                 continue
             if len(dates):
                 yield column, dates, times

@@ -54,11 +54,11 @@ def disjoint_splits(trial: Trial) -> Finding:
 
 
 def _item_keys(stage: Stage, undirected: bool) -> Array:
-    """A hash of each item's identity: its ids, and for a link also its relation and time."""
+    """A hash of each item's ids, with any relation and time of a link or a label row."""
     ids = stage.items if stage.kind == "graph" else stage.graph.n_id[stage.items]
     ids = ids.view(len(stage), -1)
     columns = list((ids.sort().values if undirected else ids).t())
-    if len(columns) > 1:
+    if len(columns) > 1 or stage.graph.label_rows:
         columns += [stage.targets[k] for k in ("relation", "time", "id") if k in stage.targets]
     return hashed(*(column.numpy() for column in columns))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-from lightning_gnn.diagnostics import charts
+from lightning_gnn.diagnostics import charts, schema
 from lightning_gnn.diagnostics.bottleneck import PARTS
 from lightning_gnn.diagnostics.charts import number, text
 
@@ -43,14 +43,16 @@ def page(
     paragraphs = "".join(f"<p>{text(note)}</p>" for note in notes[1:] if note)
     scores = _card("Scores", _table(["", *stages], rows) + paragraphs)
     results = [scores, *_learning_curves(epochs, protocol), *_test_figures(diagnostics)]
+    facts = {name: value for name, value in protocol.items() if name != "database"}
     parts = [
         _title_and_style(title),
         f"<h1>{title}</h1><p>{text('; '.join(filter(None, [notes[0], counts])))}</p>",
         _section("Results", results),
         _leaderboard(leaderboard),
+        _database(protocol.get("database")),
         _section("Diagnostics", _diagnostic_cards(diagnostics, epochs, protocol)),
         f"<h2>Protocol</h2>{_card('Model', _settings_table(model))}<br>"
-        f"{_card('Data and evaluation', _settings_table(protocol))}</html>\n",
+        f"{_card('Data and evaluation', _settings_table(facts))}</html>\n",
     ]
     return _HEAD + "\n".join(parts)
 
@@ -78,6 +80,13 @@ def _leaderboard(rows: Sequence[Data]) -> str:
     table = _table(list(rows[0]), (list(row.values()) for row in shown), "board")
     note = f"Validation scores of {len(settings)} setting(s), all of which are in leaderboard.csv."
     return f"<h2>Leaderboard</h2>{_card('The best settings, and the baselines', table, note)}"
+
+
+def _database(database: Data | None) -> str:
+    if database is None:
+        return ""
+    note = "; ".join(f"{child}.{by} → {parent}" for child, by, parent in database["keys"])
+    return f"<h2>Database</h2>{_card('Tables and keys', schema.drawn(database), note)}"
 
 
 def _section(title: str, cards: Iterable[str]) -> str:

@@ -63,7 +63,9 @@ class Relational(LayerStack):
     reads = frozenset({"edge_attr", "edge_type"})
     compact_inputs = True
     has_first = True
-    portfolio: ClassVar = {"entities": _FOR_AUTO, "timed edges": _FOR_AUTO}
+    portfolio: ClassVar = {
+        problem: _FOR_AUTO for problem in ("entities", "edges", "featureless edges", "timed edges")
+    }
 
     def __init__(
         self,

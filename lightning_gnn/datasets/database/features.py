@@ -84,7 +84,7 @@ class TableEncoder:
         return [part.column for part in parts], matrix, left_out
 
     def _guessed(self, cells: Cells, kind: str | None) -> Encoded | str:
-        """Numbers among codes, such as 1, 2 and R, are a category. Typos among numbers are refused."""
+        """Numbers among codes, such as 1, 2 and R, are a category. A typo is refused."""
         try:
             column = self._chosen(cells.index, kind)
             return column if isinstance(column, str) else self._encode(cells, column)
@@ -100,9 +100,8 @@ class TableEncoder:
         if len(values) > min(MAX_CODES, len(codes) / 2):
             return "mixed numbers and text"
         name, example = self.table.headers[cells.index].name, values[are_quantities.argmin()]
-        self.reader.decide(
-            "features", f"    {name}: not all are numbers, such as {example.as_py()!r}"
-        )
+        text = f"    {name}: not all are numbers, such as {example.as_py()!r}"
+        self.reader.decide("features", text)
         return self._encode(cells, Column(name, "category", self.name))
 
     def _chosen(self, index: int, kind: str | None) -> Column | str:

@@ -104,7 +104,11 @@ def _primary_by_name(catalog: Catalog, reader: Reader, name: str) -> tuple[str, 
     named = [i for i, n in names.items() if normalize(n) == "id" or _named_for(name, n, suffixes)]
     for index in [*named, *list(names)[:1]]:
         column = names[index]
-        of_another = any(_named_for(t, column, suffixes) for t in catalog.tables if t != name)
+        of_another = any(
+            _named_for(t, column, suffixes) or _refers_to(column, t, "id")
+            for t in catalog.tables
+            if t != name
+        )
         is_like_key = headers.is_id(column) or _CODE.search(normalize(column))
         is_candidate = index in named or (is_like_key and not of_another)
         if is_candidate and joins.is_unique(reader, table, [column]):

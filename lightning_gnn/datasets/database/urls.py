@@ -19,7 +19,7 @@ def is_url(source: Any) -> bool:
 
 def without_secrets(url: str) -> str:
     """The URL as configs and checkpoints hold it."""
-    url = _SECRET_PARAMETER.sub(r"\1", _PASSWORD.sub(r"\1@", url, 1))
+    url = _PASSWORD.sub(r"\1@", _SECRET_PARAMETER.sub(r"\1", url), 1)
     return re.sub(r"(?<=[?&])&+|[?&]+$", "", url)
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, GraphSpec, Proposal, Seeds, Stage, timeline, timescale
@@ -199,6 +199,8 @@ class EdgeTask(SupervisedTask):
         pairs = PairLayer(width, spec.targets["edge_inputs"])
         head = self._make_head(pairs.out_dim, spec.targets)
         head.pairs = pairs
+        if self.biases and spec.targets["kind"] == "regression":
+            _start_from_the_biases(head.head, 2 * width, effects.width_of(spec.targets))
         return head
 
     def identify(self, graph: Graph, rows: Rows) -> dict[str, Any]:
@@ -242,6 +244,15 @@ class EdgeTask(SupervisedTask):
     def _divide(self, graph: Graph, items: Tensor, labels: Labels, fractions: Any) -> list[Tensor]:
         divided = "node_time" in graph.node_attrs and in_time.divided(graph, items, fractions)
         return divided or super()._divide(graph, items, labels, fractions)
+
+
+@torch.no_grad()
+def _start_from_the_biases(layer: nn.Linear, first: int, width: int) -> None:
+    """The inputs from ``first`` on are the source's bias and count, and then the target's."""
+    layer.weight *= 0.1
+    layer.bias.zero_()
+    for start in (first, first + width + 1):
+        layer.weight[:width, start : start + width] = torch.eye(width)
 
 
 def _given_edges(graph: Graph) -> Tensor:

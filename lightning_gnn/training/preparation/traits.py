@@ -100,7 +100,9 @@ def _problem(prepared: PreparedData) -> str:
         return "graphs"
     timed = task.has_cutoffs(prepared.graph)
     if isinstance(task, EdgeTask):
-        return "timed edges" if timed else "edges"
+        return (
+            "timed edges" if timed else "featureless edges" if spec.featureless_nodes else "edges"
+        )
     if timed and stage.kind == "node" and has_entities(prepared.graph):
         return "entities"
     if stage.kind == "link":

@@ -10,7 +10,7 @@ from typing import Any
 import lightning as L
 import torch
 
-from lightning_gnn.diagnostics import reporting
+from lightning_gnn.diagnostics import reporting, schema
 from lightning_gnn.ops import backend
 from lightning_gnn.tasks.base import Baselines
 from lightning_gnn.training.datamodule import GraphDataModule
@@ -130,6 +130,7 @@ def _protocol(
     return {
         **{name: data_config[name] for name in ("dataset", "add_reverse_edges", "transforms")},
         "task": data.task.plugin_name(),
+        **schema.described(data.graph.schema),
         **data.split.protocol,
         **model.encoder.origin.get("training", {}),
         "evaluation": evaluation,
