@@ -239,6 +239,11 @@ def test_the_accuracy_table_gives_the_means_of_the_recorded_seeds():
             assert float(deviation) == pytest.approx(statistics.pstdev(scores), abs=last_digit)
             assert int(cells[4]) == len(scores), line
             compared.add((cells[0], cells[1]))
+            if cells[6].startswith("Uniform "):
+                control = cells[0], f"{cells[1]}, uniform"
+                mean = statistics.mean(map(float, recorded[control].split()))
+                assert float(cells[6].split()[1]) == pytest.approx(mean, abs=last_digit), line
+                compared.add(control)
     assert compared == set(recorded)
 
 
