@@ -69,6 +69,7 @@ nav:
       - Training:
           - guides/training.md
           - guides/inference.md
+          - guides/serving.md
           - guides/checks.md
           - guides/diagnostics.md
           - guides/experiments.md

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lightning_gnn.errors import GraphWarning, InputError
     from lightning_gnn.experiments import auto, compare
     from lightning_gnn.graph import Batch, Graph, GraphSpec, Seeds
+    from lightning_gnn.serving import Predictor
     from lightning_gnn.training import GraphDataModule, GraphModule, Result, run
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "GraphSpec",
     "GraphWarning",
     "InputError",
+    "Predictor",
     "Result",
     "Seeds",
     "auto",
@@ -32,6 +34,7 @@ _MODULES = {
     "errors": ("GraphWarning", "InputError"),
     "experiments": ("auto", "compare"),
     "graph": ("Batch", "Graph", "GraphSpec", "Seeds"),
+    "serving": ("Predictor",),
     "training": ("GraphDataModule", "GraphModule", "Result", "run"),
 }
 

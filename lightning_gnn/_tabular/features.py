@@ -103,7 +103,7 @@ def _encode_quantity(
     # out later, when the training rows are known and set the scale.
     center, scale = 0.0, 1.0
     if kind != "boolean" and len(known):
-        center = float(np.median(known))
+        center = float(np.median(known) if len(known) > 1 else known[0])
         distances = np.abs(known - center)
         if distances.any():
             scale = float(np.median(distances[distances > 0]))

@@ -49,6 +49,7 @@ def open_table(
     options: TextFormat,
     vocabulary: Vocabulary,
     known_values: Sequence[pa.Array] = (),
+    may_be_empty: bool = False,
 ) -> Table:
     """Read a table, which must have rows.
 
@@ -58,6 +59,7 @@ def open_table(
         options: How a text file is written.
         vocabulary: The column names that the caller expects.
         known_values: Values such as ids, which show that a text file's first row is data.
+        may_be_empty: Whether a header without rows is a table.
     """
     if not is_path(source):
         table = from_arrow(name, _to_arrow(source, name), vocabulary)
@@ -65,7 +67,7 @@ def open_table(
         table = _read_parts(Path(source), options, vocabulary, known_values)
     else:
         table = _read_file(source, name.split()[-1], options, vocabulary, known_values)
-    if not len(table):
+    if not len(table) and not (may_be_empty and table.has_header):
         raise InputError(f"{table.name} has no rows. Check the export.")
     return table
 

@@ -19,7 +19,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_gnn._support import objects
 from lightning_gnn._support.files import writing
-from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults, user_classes
+from lightning_gnn.cli import checkpoint_settings, commands, earlier_defaults, in_use, user_classes
 from lightning_gnn.cli.invocation import Invocation
 from lightning_gnn.cli.names import short_names
 from lightning_gnn.cli.parser import Parser, UnnamedEncoder, instantiated
@@ -41,7 +41,8 @@ _DEFAULT_PLUGINS = {"model.encoder": GRAND, "model.task": NodeTask, "data.datase
 def launch(command: str, arguments: list[str], start: float) -> None:
     """Run a subcommand, which began at the ``time.monotonic()`` of ``start``."""
     with as_a_command():
-        getattr(commands, command)(replace(GraphCLI(command, arguments).invocation(), start=start))
+        run = in_use.COMMANDS.get(command) or getattr(commands, command)
+        run(replace(GraphCLI(command, arguments).invocation(), start=start))
 
 
 @contextmanager
@@ -116,6 +117,8 @@ class GraphCLI(LightningCLI):
                 type=str | None,
                 help="For labels in time: the cut-off. By default just after the data's last time.",
             )
+        elif self.command in in_use.COMMANDS:
+            in_use.add_arguments(self.command, add)
         elif self.command == "check":
             add("--out", type=str | None, help="A folder for check.json.")
             add("--batches", type=int, default=4, help="The number of training steps.")

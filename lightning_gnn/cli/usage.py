@@ -8,6 +8,9 @@ COMMANDS = {
     "validate": "Score a checkpoint on the validation split.",
     "test": "Score a checkpoint on the test split.",
     "predict": "Write a checkpoint's predictions to a CSV or Parquet file.",
+    "explain": "Write a page with the edges and features that one prediction rests on.",
+    "export": "Write a checkpoint's model as a .pt2 or ONNX file, which runs without this package.",
+    "serve": "Answer HTTP requests with a checkpoint's predictions.",
     "convert": "Write a dataset as a store of memory-mapped arrays.",
     "plugins": "List the installed datasets, samplers, tasks, encoders and other plugins.",
 }

@@ -153,6 +153,13 @@ class Encoder(Component, nn.Module, ABC):
         self.filled = FilledInputs(spec, width)
         return replace(spec, num_features=width)
 
+    def _add_embeddings(self, spec: GraphSpec) -> None:
+        """Follow a spec that continues the encoder's own with further nodes."""
+        if self.spec and self.transductive and spec.featureless_nodes > self.spec.featureless_nodes:
+            self.filled.grow(spec.featureless_nodes)
+            ids, count = spec.embedded_ids, spec.featureless_nodes
+            self.spec = replace(self.spec, embedded_ids=ids, featureless_nodes=count)
+
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or unfreeze the weights, also those that ``build`` has yet to create."""
         self._is_frozen = not requires_grad
@@ -253,7 +260,7 @@ class Encoder(Component, nn.Module, ABC):
 
     @property
     def transductive(self) -> bool:
-        """Whether the model has an embedding table of nodes, and so cannot take new nodes."""
+        """Whether the model has an embedding table of nodes, which has no row for a new one."""
         spec = self.spec
         return spec is not None and spec.featureless_nodes > 0 and spec.featureless == "embeddings"
 

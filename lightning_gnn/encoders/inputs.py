@@ -11,6 +11,7 @@ from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.features import Features, LazyRows, dense, moved
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.unseen import UNSEEN, known_neighbors
 
 # Above this many learned numbers the optimizer, which updates all of them, dominates a step.
 LARGE_EMBEDDING = 50_000_000
@@ -53,12 +54,41 @@ class FilledInputs(nn.Module):
                 f"has none for node {int(batch.n_id[rows.argmax()])}. Train on this graph."
             )
         out = self.vectors.index_select(0, rows.clamp(min=0).to(device))
-        return out if (rows >= 0).all() else out * (rows >= 0).to(device)[:, None]
+        if (rows >= 0).all():
+            return out
+        out = out * (rows >= 0).to(device)[:, None]
+        return self._with_fallbacks(batch, out, rows) if UNSEEN in batch.graph.node_attrs else out
+
+    def _with_fallbacks(self, batch: Batch, out: Tensor, rows: Tensor) -> Tensor:
+        """A new node gets the mean embedding of its known neighbours, or else that of all nodes."""
+        graph, nodes, device = batch.graph, batch.graph_nodes, self.vectors.device
+        unseen = graph.node_attrs[UNSEEN][nodes].nonzero()[:, 0]
+        if batch.cutoff is None:
+            edges = known_neighbors(graph.csr, nodes[unseen], graph.node_attrs["embedding_row"])
+        else:  # the graph has later edges too
+            edges = known_neighbors(batch.block.csr.host or batch.block.csr, unseen, rows)
+        positions, known = (index.to(device) for index in edges)
+        counts = torch.bincount(positions, minlength=len(unseen))[:, None]
+        sums = out.new_zeros(len(unseen), out.shape[1]).index_add(0, positions, self.vectors[known])
+        means = sums / counts.clamp(min=1)
+        if not counts.all():
+            means = means.where(counts > 0, self.vectors.mean(0))
+        return out.index_copy(0, unseen.to(device), means)
+
+    def grow(self, rows: int) -> None:
+        """Add embeddings for new nodes, which start near the mean of the others."""
+        known = self.vectors.detach()
+        added = known.mean(0) + 0.01 * torch.randn(rows - len(known), known.shape[1]).to(known)
+        self.vectors = nn.Parameter(torch.cat([known, added]), self.vectors.requires_grad)
 
     def _by_degree(self, batch: Batch) -> Tensor:
-        degree = batch.block.degree().round()
-        bucket = EXACT_DEGREES + (degree.clamp(min=EXACT_DEGREES) / EXACT_DEGREES).log2().ceil()
-        return self.vectors.index_select(0, torch.minimum(degree, bucket).long())
+        return self.vectors.index_select(0, degree_rows(batch.block.degree().round()))
+
+
+def degree_rows(degree: Tensor) -> Tensor:
+    """The row of each degree's embedding."""
+    bucket = EXACT_DEGREES + (degree.clamp(min=EXACT_DEGREES) / EXACT_DEGREES).log2().ceil()
+    return torch.minimum(degree, bucket).long()
 
 
 def in_precision(batch: Batch, dtype: torch.dtype) -> Batch:

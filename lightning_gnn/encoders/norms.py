@@ -13,7 +13,7 @@ class _BatchNorm(nn.BatchNorm1d):
     """Uses the running statistics on a mini-batch of one node, which has no variance."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if len(input) > 1:
+        if not self.training or input.shape[0] > 1:
             return super().forward(input)
         return functional.batch_norm(
             input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps

@@ -93,7 +93,9 @@ class Relational(LayerStack):
     def make_conv(self, in_dim: int, out_dim: int, spec: GraphSpec) -> nn.Module:
         """Create a ``RelationalLayer``."""
         edge_dim = spec.num_edge_features + AGE_WIDTH * self._reads_ages
-        return RelationalLayer(in_dim, out_dim, max(1, spec.num_relations), self.heads, edge_dim)
+        layer = RelationalLayer(in_dim, out_dim, max(1, spec.num_relations), self.heads, edge_dim)
+        layer.rates.requires_grad_(spec.timed and (spec.cutoffs or not spec.targets))  # else unused
+        return layer
 
     def first(self, x: Features) -> Tensor:
         """Embed each node's own columns, with far outliers drawn in."""

@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from lightning_gnn.errors import InputError, suggest
+from lightning_gnn.errors import InputError, suggest, warn
 from lightning_gnn.graph.columns import convert_columns, fit_scaling, value_positions
 from lightning_gnn.graph.ids import positions
 from lightning_gnn.graph.schema import Schema
+from lightning_gnn.graph.spec import GraphSpec
+from lightning_gnn.graph.unseen import UNSEEN
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
@@ -111,31 +113,57 @@ def embedded_ids(graph: "Graph") -> str:
     return json.dumps(_full_ids(graph, nodes[rows[nodes].argsort()]).to_pylist())
 
 
-def with_embedding_rows(graph: "Graph", ids: str, count: int) -> "Graph":
+def with_embedding_rows(graph: "Graph", ids: str, count: int, fall_back: bool = False) -> "Graph":
     """The graph in which each node without features points to its row of ``count`` embeddings.
 
-    ``ids`` is what ``embedded_ids`` gave for the graph that the model was trained on.
+    ``ids`` is what ``embedded_ids`` gave for the graph that the model was trained on. A node that
+    has no row is refused, or with ``fall_back`` marked as ``UNSEEN``.
     """
     if (rows := graph.embedding_rows) is None:
         return graph
-    nodes = (rows >= 0).nonzero()[:, 0]
-    if ids and graph.names.ids is not None:
-        keys = _full_ids(graph, nodes)
-        matches = positions(keys, pa.array(json.loads(ids), keys.type))
-        trained_rows = torch.from_numpy(matches.astype(np.int64))
-    else:
-        keys = pa.array(graph.n_id[nodes].numpy())
-        trained_rows = rows[nodes].where(rows[nodes] < count, -1)
-    if len(new := (trained_rows < 0).nonzero()[:, 0]):
-        name = str(keys[int(new[0])].as_py()).replace("\t", " ")
-        raise InputError(
-            f"The node {name!r} is new (new nodes: {len(new):,}), but the model learned a vector "
-            "for each node without features, and knows only those of its training. Train on the "
-            "new graph, or give nodes features, or train with featureless='degree'."
-        )
+    nodes, keys, trained_rows = _trained_rows(graph, ids, count)
     if torch.equal(trained_rows, rows[nodes]):
         return graph
-    return graph.replace(node_attrs={"embedding_row": rows.index_put((nodes,), trained_rows)})
+    attributes = {"embedding_row": rows.index_put((nodes,), trained_rows)}
+    if len(new := (trained_rows < 0).nonzero()[:, 0]):
+        name = str(keys[int(new[0])].as_py()).replace("\t", " ")
+        finding = (
+            f"The node {name!r} is new (new nodes: {len(new):,}), but the model learned a vector "
+            "for each node without features, and knows only those of its training."
+        )
+        if not fall_back or len(new) == len(nodes):
+            raise InputError(
+                f"{finding} Train on the new graph, from pretrained=CHECKPOINT if you like; or "
+                "give nodes features, or train with featureless='degree'."
+            )
+        warn(f"{finding} The column fallback says what stands in for theirs.")
+        attributes[UNSEEN] = torch.zeros_like(rows, dtype=torch.bool).index_fill(0, nodes[new], 1)
+    return graph.replace(node_attrs=attributes)
+
+
+def with_new_ids(graph: "Graph", spec: GraphSpec) -> GraphSpec:
+    """A model's spec, with further embeddings for the graph's nodes that it does not know."""
+    if graph.embedding_rows is None or not spec.featureless_nodes or spec.featureless == "degree":
+        return spec
+    _, keys, trained_rows = _trained_rows(graph, spec.embedded_ids, spec.featureless_nodes)
+    new = keys.filter((trained_rows < 0).numpy()).to_pylist()
+    if not new or (spec.embedded_ids and graph.names.ids is None):
+        return spec
+    ids = spec.embedded_ids and json.dumps([*json.loads(spec.embedded_ids), *sorted(new)])
+    return replace(spec, featureless_nodes=spec.featureless_nodes + len(new), embedded_ids=ids)
+
+
+def _trained_rows(graph: "Graph", ids: str, count: int) -> tuple[Tensor, pa.Array, Tensor]:
+    """The nodes without features, their ids, and their rows in a model's embeddings or -1."""
+    rows = graph.embedding_rows
+    assert rows is not None
+    nodes = (rows >= 0).nonzero()[:, 0]
+    if not ids or graph.names.ids is None:
+        keys = pa.array(graph.n_id[nodes].numpy())
+        return nodes, keys, rows[nodes].where(rows[nodes] < count, -1)
+    keys = _full_ids(graph, nodes)
+    matches = positions(keys, pa.array(json.loads(ids), keys.type))
+    return nodes, keys, torch.from_numpy(matches.astype(np.int64))
 
 
 def _full_ids(graph: "Graph", nodes: Tensor) -> pa.Array:

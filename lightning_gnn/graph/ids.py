@@ -1,5 +1,6 @@
 """The user's ids: their equivalent spellings, and hashes that do not depend on the rows' order."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -9,6 +10,10 @@ from numpy import ndarray as Array
 
 from lightning_gnn._cpu.jit import kernel
 from lightning_gnn.graph.schema import text_arrays
+
+# Arrow compiles a pattern anew for each call, which takes longer than Python needs for so few.
+FEW_IDS = 64
+_PLAIN = re.compile(r"[\w-]+", re.ASCII)
 
 
 def compose_accents(values: pa.Array) -> pa.Array:
@@ -20,6 +25,8 @@ def compose_accents(values: pa.Array) -> pa.Array:
 
 def canonical(texts: pa.Array) -> pa.Array:
     """One spelling for what programs write in several ways: accents, outer spaces, 7 and 7.0."""
+    if len(texts) <= FEW_IDS and all(_PLAIN.fullmatch(text or "") for text in texts.to_pylist()):
+        return texts
     trimmed = pc.utf8_trim_whitespace(compose_accents(texts))
     return pc.replace_substring_regex(trimmed, r"(^|[\t\x1f])(-?\d+)\.0$", r"\1\2")
 

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from lightning_gnn.graph.unseen import UNSEEN
 from lightning_gnn.graph.validate import MASKS
 
 if TYPE_CHECKING:
     from lightning_gnn.graph.graph import Graph
 
 # Labels and splits, which no network may see, and this package's own bookkeeping.
-_NO_INPUTS = {"y", *MASKS, "edge_label", "edge_split", "edge_reversed", "embedding_row"}
+_NO_INPUTS = {"y", *MASKS, "edge_label", "edge_split", "edge_reversed", "embedding_row", UNSEEN}
 DIFFERENTIABLE = "differentiable"
 
 

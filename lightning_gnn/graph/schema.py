@@ -127,6 +127,7 @@ class Names:
         classes: The name of each class, or of each column of a wider ``y``.
         graphs: The id of each graph of a collection.
         undirected: Whether each edge is there in both directions, as one relation.
+        digits_are_text: Whether ids such as ``7`` were stored as text, and so stay text.
 
     Example:
         >>> import pyarrow as pa, torch
@@ -140,6 +141,7 @@ class Names:
     classes: tuple[str, ...] = ()
     graphs: tuple[str, ...] = ()
     undirected: bool = False
+    digits_are_text: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any, Literal, Self
 
@@ -15,16 +15,14 @@ from lightning_gnn._support.files import local_path
 from lightning_gnn.component import plain
 from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.encoders.base import NO_WEIGHTS
 from lightning_gnn.errors import GraphWarning, InputError, check_choice, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.decisions import RULES
 from lightning_gnn.ops import release_memory
 from lightning_gnn.tasks import Task
 from lightning_gnn.training import callbacks, defaults, subclasses
-from lightning_gnn.training.as_pyg import PyGModel
 from lightning_gnn.training.checkpoint import checkpoints, provenance
-from lightning_gnn.training.checkpoint.pretrained import pretrained_encoder
+from lightning_gnn.training.checkpoint.pretrained import pretrained_encoder, take_head
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.optimizers import Optimization
 from lightning_gnn.training.preparation.prepared import PreparedData
@@ -53,7 +51,7 @@ class GraphModule(TrainedModule):
         scheduler_args: Arguments of the scheduler.
         monitor: The validation metric that chooses the best epoch, such as ``f1`` or one that a
             subclass logs. By default the task's main one. The loss breaks ties.
-        pretrained: A checkpoint of any task, whose encoder is fine-tuned.
+        pretrained: A checkpoint of any task, whose encoder is fine-tuned. The data may have grown.
         freeze: Train only the task's head, with the encoder in evaluation mode.
         diagnostics: Measure batches, time and oversmoothing, for the loggers and the report.
         baselines: Score simple models beside this one, such as trees or popularity.
@@ -61,6 +59,7 @@ class GraphModule(TrainedModule):
         scheduler_interval: Whether the scheduler steps after each ``epoch`` or each ``step``.
         parameter_groups: The optimizer's options for the parameters whose names match a pattern,
             such as ``{"encoder.*": {"lr": 0.001}, "*.bias": {"weight_decay": 0}}``.
+        keep_head: Also start from the head of ``pretrained``, if it has the same task and labels.
 
     Attributes:
         objective: The task's head, loss and metrics, which exist once the model is built.
@@ -92,6 +91,7 @@ class GraphModule(TrainedModule):
         monitor_mode: Literal["min", "max"] | None = None,
         scheduler_interval: Literal["epoch", "step"] = "epoch",
         parameter_groups: dict[str, dict[str, Any]] | None = None,
+        keep_head: bool = True,
     ) -> None:
         super().__init__()
         self._added_arguments = subclasses.added_arguments(inspect.currentframe(), GraphModule)
@@ -108,7 +108,7 @@ class GraphModule(TrainedModule):
         self.parameter_groups = parameter_groups
         self._optimization().check()
         self.monitor, self.monitor_mode = monitor, monitor_mode
-        self.frozen = freeze
+        self.frozen, self.keep_head = freeze, keep_head
         self.pretrained = pretrained and str(local_path(pretrained).resolve())
         if self.pretrained:
             self.encoder = pretrained_encoder(self.pretrained, encoder)
@@ -138,6 +138,7 @@ class GraphModule(TrainedModule):
             "freeze": plain(self.frozen),
             "diagnostics": self.diagnostics is not None,
             "baselines": plain(self.baselines),
+            "keep_head": plain(self.keep_head),
         }
 
     def _subclass(self) -> dict[str, Any]:
@@ -193,7 +194,10 @@ class GraphModule(TrainedModule):
         prepared = self._prepare(data, training, labelled)
         if self._resumed_spec is not None:
             self.build(self._resumed_spec)
+        is_warm_start = self.pretrained and self.spec is None and self.keep_head
         self.build(prepared.spec if labelled else prepared.input_spec)
+        if is_warm_start and prepared.spec.rules > 1:
+            self._has_kept_head = take_head(self.pretrained, self.task, self.objective, self.spec)
         prepared = prepared.for_encoder(self.encoder, training, data.trainer)
         provenance.warn_of_other_data(self.encoder, prepared, scored=labelled)
         if labelled and self.task._lacks:
@@ -264,6 +268,8 @@ class GraphModule(TrainedModule):
 
     def build(self, spec: GraphSpec) -> Self:
         """Make the weights for ``GraphDataModule.spec``. If they exist, check that they fit it."""
+        if self.spec is None and self.pretrained:
+            self.encoder._add_embeddings(spec)
         self.encoder.build(spec)
         if self.frozen:
             self.encoder.requires_grad_(False).eval()
@@ -278,24 +284,6 @@ class GraphModule(TrainedModule):
 
     def teardown(self, stage: str) -> None:
         release_memory()
-
-    def as_pyg(self) -> nn.Module:
-        """The built model with the signature of PyG's, as PyG's ``Explainer`` and Captum need it.
-
-        It is called as ``model(x, edge_index, edge_weight=None, edge_attr=None, edge_type=None)``,
-        and returns the logits or predictions of each node. For the task ``graph`` it also takes
-        ``batch``, and for the task ``link`` it takes ``edge_label_index``.
-        """
-        if self.spec is None:
-            raise InputError(NO_WEIGHTS.format("model"))
-        return PyGModel(self.encoder, self.objective)
-
-    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
-        """As ``nn.Module``'s. Before ``build`` it raises, since a loop over none does nothing."""
-        is_unbuilt = vars(self).get("spec", ...) is None and self._trainer is None
-        if is_unbuilt and not self._came_from_trainer and not any(super().named_parameters()):
-            raise InputError(NO_WEIGHTS.format("model"))
-        return super().named_parameters(*args, **kwargs)
 
     # Checkpoints
 

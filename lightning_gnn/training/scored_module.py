@@ -4,14 +4,17 @@ from typing import Any
 
 import lightning as L
 from lightning.pytorch.trainer.states import TrainerFn
+from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.errors import MonitorError
-from lightning_gnn.graph import Batch
+from lightning_gnn.encoders.base import NO_WEIGHTS
+from lightning_gnn.errors import InputError, MonitorError
+from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.training import callbacks
+from lightning_gnn.training.as_pyg import PyGModel
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.inference import predictions, scoring
 from lightning_gnn.training.ranks import Ranks
@@ -22,6 +25,7 @@ class ScoredModule(L.LightningModule):
 
     encoder: Encoder
     objective: Objective
+    spec: GraphSpec | None
     monitor: str | None
     monitor_mode: str | None
     scheduler: str | None
@@ -55,6 +59,17 @@ class ScoredModule(L.LightningModule):
     @property
     def _watch(self) -> scoring.Watch:
         return scoring.Watch(self.monitor, self.monitor_mode)
+
+    def as_pyg(self) -> nn.Module:
+        """The built model with the signature of PyG's, as PyG's ``Explainer`` and Captum need it.
+
+        It is called as ``model(x, edge_index, edge_weight=None, edge_attr=None, edge_type=None)``,
+        and returns the logits or predictions of each node. For the task ``graph`` it also takes
+        ``batch``, and for the task ``link`` it takes ``edge_label_index``.
+        """
+        if self.spec is None:
+            raise InputError(NO_WEIGHTS.format("model"))
+        return PyGModel(self.encoder, self.objective)
 
     def _rows(self, batch: Batch) -> Rows:
         callbacks.apply_pruning_masks(self)

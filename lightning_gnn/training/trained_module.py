@@ -1,15 +1,18 @@
 """The part of ``GraphModule`` that trains: its steps, its optimizer, and what it logs."""
 
+from collections.abc import Iterator
+from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
 
 import lightning as L
 import torch
 from lightning.pytorch.callbacks import BaseFinetuning
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lightning_gnn._support import objects
 from lightning_gnn.diagnostics.callback import Diagnostics
+from lightning_gnn.encoders.base import NO_WEIGHTS
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch
 from lightning_gnn.training import callbacks, hardware, optimizers
@@ -30,7 +33,7 @@ class TrainedModule(ScoredModule):
     frozen: bool
     pretrained: str | None
     diagnostics: Diagnostics | None
-    _came_from_trainer = False
+    _came_from_trainer = _has_kept_head = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,9 +51,15 @@ class TrainedModule(ScoredModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned rank gets the model without its Trainer, which then lists its parameters."""
-        return super().__getstate__() | {
-            "_came_from_trainer": self._came_from_trainer or self._trainer is not None
-        }
+        is_spawned = self._came_from_trainer or get_spawning_popen() is not None
+        return super().__getstate__() | {"_came_from_trainer": is_spawned}
+
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        """As ``nn.Module``'s. Before ``build`` it raises, since a loop over none does nothing."""
+        is_unbuilt = vars(self).get("spec", ...) is None and self._trainer is None
+        if is_unbuilt and not self._came_from_trainer and not any(super().named_parameters()):
+            raise InputError(NO_WEIGHTS.format("model"))
+        return super().named_parameters(*args, **kwargs)
 
     def _settings(self) -> dict[str, Any]:
         """What ``config.yaml``, the loggers and the report say of the model."""
@@ -121,6 +130,8 @@ class TrainedModule(ScoredModule):
         origin = provenance.origin_of(data._latest(), data.seed, self._ranks.size, earlier)
         if pretrained := self.pretrained or earlier.get("training", {}).get("pretrained"):
             origin["training"] |= {"pretrained": pretrained, "freeze": self.frozen}
+            if self._has_kept_head or earlier.get("training", {}).get("kept_head"):
+                origin["training"]["kept_head"] = True
         origin["training"] |= self._what_trains()
         self.encoder.origin = origin
 

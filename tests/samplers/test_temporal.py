@@ -172,10 +172,12 @@ def test_changing_anything_after_the_cut_off_changes_no_output(
     assert_close(beside[0], expected[0], rtol=0, atol=1e-2 if model.couples_graphs else 1e-7)
 
 
+# These reach further than the sampler, or also read how long before the cut-off an edge came.
+OTHERS = ("grand", "gread", "graphcon", "relational")
+
+
 @pytest.mark.filterwarnings("ignore:The graph has")
-@pytest.mark.parametrize(
-    "case", [c for c in ENCODERS if c[0] not in ("grand", "gread", "graphcon")], ids=label
-)
+@pytest.mark.parametrize("case", [c for c in ENCODERS if c[0] not in OTHERS], ids=label)
 def test_with_all_neighbours_a_seed_sees_the_graph_as_it_was(case):
     random, edges = np.random.default_rng(0), random_edges(12, 80).numpy()
     time, numbers, x = random.integers(100, size=80), random.random(80), random.normal(size=(12, 3))

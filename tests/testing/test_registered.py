@@ -45,13 +45,23 @@ class TestSamplers(testing.SamplerContract):
     _ = over("samplers", GraphsSampler(max_nodes=60), SubgraphSampler("shadow"))
 
 
+def with_edge_labels(arguments):
+    labels = arguments["y"][arguments["edge_index"][0]] % 2
+    return arguments | {"edge_attrs": arguments["edge_attrs"] | {"edge_label": labels}}
+
+
+class TestEdgeTask(testing.TaskContract):
+    component = "edge"
+    data = Graph(**with_edge_labels(example()))
+
+
 class TestTasks(testing.TaskContract):
     _ = over(
         "tasks",
         LinkTask(split="random"),
         ContrastiveTask("dgi", level="node", probe=False),
         MaskedTask("edges", probe=False),
-        but=needs_own_data("tasks"),
+        but={"edge", *needs_own_data("tasks")},
     )
 
 
@@ -76,11 +86,11 @@ class TestTransforms(testing.TransformContract):
 
 
 class TestDatasets(testing.DatasetContract):
-    _ = over("datasets", but={"tables", "store", *needs_own_data("datasets")})
+    _ = over("datasets", but={"tables", "store", "database", *needs_own_data("datasets")})
 
 
 class TestTables(testing.DatasetContract):
-    @pytest.fixture(autouse=True, params=["tables", "store"])
+    @pytest.fixture(autouse=True, params=["tables", "store", "database"])
     def files(self, request, tmp_path):
         (tmp_path / "edges.csv").write_text("source,target\na,b\nb,c\n")
         main(
@@ -94,7 +104,14 @@ class TestTables(testing.DatasetContract):
                 "store",
             ]
         )
-        options = {"tables": {"edges": "edges.csv"}, "store": {"path": "store"}}[request.param]
+        (tmp_path / "shop").mkdir()
+        (tmp_path / "shop/users.csv").write_text("id,age\n1,30\n2,40\n")
+        (tmp_path / "shop/orders.csv").write_text("id,user_id\n7,1\n8,1\n9,2\n")
+        options = {
+            "tables": {"edges": "edges.csv"},
+            "store": {"path": "store"},
+            "database": {"source": "shop"},
+        }[request.param]
         self.component = {"class_path": request.param, "init_args": options}
 
 
@@ -113,10 +130,10 @@ def test_every_pairing_trains_or_is_refused_with_its_reason(task, sampler):
     arguments = example()
     if task == "node by time":
         arguments["node_attrs"] = {"node_time": arguments["x"][:, 0].argsort()}
-    graph = Graph(**arguments)
+    graph = Graph(**with_edge_labels(arguments) if task == "edge" else arguments)
     declared = Sampler.create(sampler)
     expected = None
-    if task in ("link", "node by time") and not declared.respects_time:
+    if task in ("link", "edge", "node by time") and not declared.respects_time:
         expected = "would show each item the edges that came after it"
     elif task in ("graph", "contrastive", "masked") and declared.needs_nodes:
         expected = "would cut apart"

@@ -42,7 +42,10 @@ def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
         "relations": spec.num_relations,
         "featureless_nodes": spec.featureless_nodes,
         "schema": graph.schema.text,
-        "names": {name: getattr(graph.names, name) for name in ("classes", "graphs", "undirected")},
+        "names": {
+            name: getattr(graph.names, name)
+            for name in ("classes", "graphs", "undirected", "digits_are_text")
+        },
         "decisions": [asdict(decision) for decision in graph.decisions],
     }
 
@@ -61,7 +64,8 @@ def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
     for role in _ROLES:
         names = [name for name in arrays if name.startswith(f"{role}.")]
         setattr(graph, f"{role}_attrs", {name.partition(".")[2]: arrays[name] for name in names})
-    graph.label_rows = {k[6:]: values for k, values in arrays.items() if k.startswith("label.")}
+    if rows_of_labels := {k[6:]: values for k, values in arrays.items() if k.startswith("label.")}:
+        graph.label_rows = rows_of_labels
     weight = graph.edge_attrs["edge_weight"] if metadata["weighted"] else None
     block = Block(graph.csr, arrays["totals"], weight)
     precomputed = ("negative_weights", "relations", "featureless_nodes")
@@ -69,7 +73,11 @@ def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
     ids = from_text_arrays(arrays["ids.ends"], arrays["ids"]) if "ids" in arrays else None
     stored = metadata["names"]
     graph.names = Names(
-        ids, tuple(stored["classes"]), tuple(stored["graphs"]), stored["undirected"]
+        ids,
+        tuple(stored["classes"]),
+        tuple(stored["graphs"]),
+        stored["undirected"],
+        stored.get("digits_are_text", False),
     )
     graph.schema = Schema.parse(metadata["schema"])
     if decisions := metadata.get("decisions"):

@@ -9,6 +9,7 @@ import torch
 from numpy import ndarray as Array
 from scipy import sparse
 
+from lightning_gnn._tabular.cells import is_text
 from lightning_gnn._tabular.sources import is_path
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.tables import attributes, exports, features, label_rows, networks, pairs
@@ -32,8 +33,10 @@ from lightning_gnn.datasets.tables.options import (
 )
 from lightning_gnn.datasets.tables.reader import Reader
 from lightning_gnn.datasets.tables.times import TimeOptions
+from lightning_gnn.datasets.tables.vocabulary import ENDS
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, Names, Schema
+from lightning_gnn.graph.id_index import are_integers
 from lightning_gnn.graph.label_rows import IS_ENTITY
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.schema import feature_matrix, node_inputs
@@ -50,6 +53,7 @@ def build_graph(
     """Read all tables into one graph. Unless ``labelled``, labels are not looked for."""
     # The structure.
     spaces, edge_tables = _open_tables(reader, nodes, edges, labels, labelled)
+    digits_are_text = any(map(_holds_digits_as_text, reader.tables))
     edge_index, num_nodes = _index_edges(reader, spaces, edge_tables, nodes)
     directed = _decide_direction(reader, edge_tables, edges.directed)
     graph_table = None if labels.graphs is None else read_graphs(reader, labels, nodes, labelled)
@@ -140,7 +144,7 @@ def build_graph(
         graph_ptr=graph_ptr,
         graph_attrs=graph_table.attributes if graph_table else None,
         schema=Schema(type_names if typed else (), relations, columns, edge_columns, reading),
-        names=Names(all_ids, classes, graph_ids, undirected=not directed),
+        names=Names(all_ids, classes, graph_ids, not directed, digits_are_text),
     )
     graph.decisions = tuple(reader.decisions)
     # e_id and n_id lead back to the rows of the user's tables.
@@ -151,6 +155,12 @@ def build_graph(
     if graph_ptr is not None:
         graph.n_id = torch.from_numpy(node_order)
     return graph if entity is None else timed_labels.added_to(graph, entity.start)
+
+
+def _holds_digits_as_text(table: Table) -> bool:
+    """Whether a table whose columns have types, unlike a text file, gives ids such as ``"7"``."""
+    columns = [table.columns[i] for i, role in table.roles.items() if role in ("id", *ENDS)]
+    return not table.separator and any(is_text(c.type) and are_integers(c[:100]) for c in columns)
 
 
 def _label_rows(

@@ -95,7 +95,8 @@ class Reader:
 
     def read(self, source: Any, option: str, name: str, ids: Sequence[pa.Array] = ()) -> Table:
         """The table as it is in its source, before ``open`` takes note of it."""
-        return open_table(source, name, self.formats[option], self.vocabulary, ids)
+        may_be_empty = self.trained is not None and option == "edges"  # new nodes may have none
+        return open_table(source, name, self.formats[option], self.vocabulary, ids, may_be_empty)
 
     def note_roles(self, table: Table, rest_unused: bool = False) -> None:
         """Add the roles to the line of the table that was opened last."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.devices import placed
+from lightning_gnn.graph.unseen import POPULAR, fallbacks
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.tasks.link.index import unique_rows
 from lightning_gnn.tasks.link.known import KnownEdges
@@ -146,6 +147,12 @@ def ranks(
     return results[order.argsort()]
 
 
+def _popularity(graph: Graph, candidates: Tensor) -> Tensor:
+    """The logarithm of each candidate's share of their edges, counting one more for each."""
+    degrees = 1 + graph.csr.counts[candidates].double()
+    return (degrees / degrees.sum()).log()
+
+
 def top_k(scorer: Scorer, embeddings: Tensor, step: TopKStep, graph: Graph) -> Rows:
     """For each source its best candidates that are no known link, the best first."""
     table_rows = step.table.table_rows.cpu()
@@ -154,6 +161,9 @@ def top_k(scorer: Scorer, embeddings: Tensor, step: TopKStep, graph: Graph) -> R
     outputs = at_least_float32(torch.full(shape, -torch.inf, dtype=embeddings.dtype))
     targets = torch.zeros(shape, dtype=torch.long)
     for start, candidates, scores, excluded in _chunks(scorer, embeddings, step.table, graph):
+        sources = table_rows[start : start + len(scores), 0]
+        if (is_cold := fallbacks(graph, sources) == POPULAR).any():
+            scores[is_cold] = _popularity(graph, candidates).to(scores)
         scores[excluded] = -torch.inf
         best, columns = (part.cpu() for part in scores.topk(min(step.top_k, len(candidates))))
         place = slice(start, start + len(best)), slice(best.shape[1])

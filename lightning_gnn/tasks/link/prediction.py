@@ -1,5 +1,6 @@
 """The stage of ``predict``: the scores of given pairs, or each source's best new links."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,10 @@ def predict_stage(links: Links, scorer: Scorer, pairs: Any, top_k: int | None) -
     """Every edge passes messages. An event without a time comes just after the last one."""
     if pairs is not None and top_k is not None:
         raise InputError("pairs and top_k are two kinds of question. Give one of them.")
-    known = KnownEdges(links, links.graph, links.listed, np.ones(len(links.chosen), bool))
+    known = links.graph.cached(
+        ("all_known", id(links)),
+        lambda: KnownEdges(links, links.graph, links.listed, np.ones(len(links.chosen), bool)),
+    )
     make_stage = partial(LinkStage, "predict", links.graph, known=known, scorer=scorer)
     if pairs is None:
         top_k = DEFAULT_TOP_K if top_k is None else top_k
@@ -71,11 +75,22 @@ def predict_seeds(stage: LinkStage, items: Array) -> Seeds:
         seeds.targets = flatten(GivenPairsStep(pair, grid, time))
         return seeds
 
-    num_nodes = stage.graph.num_nodes
-    table = all_candidates.candidate_table(stage.known, nodes, 2 * relation, columns.kind[items])
-    time = None
+    step, num_nodes = top_k_step(stage, items), stage.graph.num_nodes
+    time = None if step.table.cutoff is None else step.table.cutoff.expand(num_nodes)
+    return Seeds(torch.arange(num_nodes), time, targets=flatten(step))
+
+
+def top_k_step(stage: LinkStage, items: Array) -> TopKStep:
+    """The candidates of some sources, and the known links among them."""
+    assert stage.top_k is not None
+    columns, sources = stage.columns, array(stage.items)[items]
+    relation, kind = 2 * columns.relation[items], columns.kind[items]
+    table = all_candidates.candidate_table(stage.known, sources, relation, kind)
     if stage.known.links.timed:
-        cutoff = torch.from_numpy(np.array([timeline.after_all(stage.graph)]))
-        table = table._replace(cutoff=cutoff)
-        time = cutoff.expand(num_nodes)
-    return Seeds(torch.arange(num_nodes), time, targets=flatten(TopKStep(stage.top_k, table)))
+        table = table._replace(cutoff=torch.from_numpy(np.array([timeline.after_all(stage.graph)])))
+    return TopKStep(stage.top_k, table)
+
+
+def with_top_k(stage: LinkStage, top_k: int) -> LinkStage:
+    """The same sources, each of which gets another number of links."""
+    return replace(stage, top_k=top_k, step_items=max(1, STEP_ROWS // top_k))

@@ -13,7 +13,7 @@ from lightning_gnn import registry
 from lightning_gnn._cpu.jit import array
 from lightning_gnn.errors import InputError, suggest, warn
 from lightning_gnn.graph import timeline, timescale
-from lightning_gnn.graph.ids import positions
+from lightning_gnn.graph.id_index import node_index
 from lightning_gnn.tasks.link import relations
 from lightning_gnn.tasks.link.index import unique_rows
 from lightning_gnn.tasks.link.links import Edges, Links
@@ -30,6 +30,13 @@ def link_types(links: Links) -> Array:
         return np.stack(columns, 1)[unique_rows(*columns[::-1])[1]]
 
     return links.graph.cached(("link_types", id(links)), make)
+
+
+def source_types(links: Links) -> Array:
+    """The node types of the links' sources."""
+    types = array(links.graph.node_attrs["node_type"])
+    key = "source_types", id(links)
+    return links.graph.cached(key, lambda: np.unique(types[links.listed.source]))
 
 
 def read_pairs(links: Links, pairs: Any, what: str) -> Edges:
@@ -96,13 +103,13 @@ def _relation_code(links: Links, name: str, label: str) -> int:
 
 def _find_nodes(links: Links, ids: list[pa.Array], relation: Array, label: str) -> Array:
     """``[2, rows]`` nodes. An id is looked for among the kinds that its relation has at its end."""
-    node_ids = links.graph.identify(torch.arange(links.graph.num_nodes))["id"]
-    if isinstance(node_ids, Tensor):
-        node_ids = pa.array(node_ids.numpy()).cast(pa.large_string())
+    index = node_index(links.graph)
 
     def look_up(wanted: pa.Array, kind: int) -> Array:
-        nodes = np.flatnonzero(links.kinds == kind)
-        return timeline.looked_up(nodes, positions(wanted, node_ids.take(nodes)))
+        rows, nodes = index.matches(wanted, lambda nodes: links.kinds[nodes] == kind)
+        result = np.full(len(wanted), -1)
+        result[rows] = nodes
+        return np.where(np.bincount(rows, minlength=len(wanted)) == 1, result, -1)
 
     pairs = np.full((2, len(relation)), -1)
     matches = np.zeros(len(relation), int)

@@ -20,7 +20,9 @@ def origin_of(prepared: PreparedData, seed: int, devices: int, earlier: Origin) 
     seen_graphs = earlier.get("graphs", [])
     if stage.kind == "graph":
         seen_graphs = sketch.sketch(prepared.source, stage.items, seen_graphs)
+    types = stage.graph.node_attrs.get("node_type") if stage.kind == "node" else None
     return {
+        "item_types": [] if types is None else types[stage.items].unique().tolist(),
         "graphs": seen_graphs,
         "data": prepared._options.config() | {"transforms": prepared._transforms.config()},
         "fingerprints": prepared.fingerprints(),
@@ -127,7 +129,9 @@ def _warn_of_other_transforms(origin: Origin, prepared: PreparedData) -> None:
 
 def _warn_of_another_sampler(origin: Origin, prepared: PreparedData) -> None:
     def without_batch_size(sampler: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        return sampler["class_path"], sampler["init_args"] | {"batch_size": None}
+        options = sampler["init_args"] | {"batch_size": None}
+        # An option that was added later is off in an earlier model.
+        return sampler["class_path"], {name: value for name, value in options.items() if value}
 
     if not (origin.get("sampled_evaluation") or prepared.sampler.defines_model):
         return

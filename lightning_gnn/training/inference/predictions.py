@@ -20,7 +20,9 @@ from lightning_gnn._support.terminal import console
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch, Graph
+from lightning_gnn.graph.unseen import fallback_column
 from lightning_gnn.tasks.base import Objective, Rows, Task
+from lightning_gnn.training.inference.id_types import integer_columns, with_integers
 
 # What a spreadsheet would run, also behind escapes that were there before. A number is safe.
 _FORMULA = r"^'*[=+\-@\t\r\n＝＋－＠]"  # noqa: RUF001
@@ -52,6 +54,8 @@ def columns_of(
         index_or_null = pa.array(np.arange(len(rows["missing"])), mask=rows["missing"].numpy())
         table = as_table(columns).take(index_or_null)
         columns = dict(zip(columns, table.columns, strict=True))
+    if nodes := [rows[key] for key in ("node", "pair", "ends") if key in rows]:
+        columns |= fallback_column(graph, nodes[0] if nodes[0].dim() == 1 else nodes[0][:, :2])
     return task.identify(graph, rows) | columns
 
 
@@ -127,11 +131,13 @@ class PredictionWriter(L.Callback):
         module.predicts_embeddings, module.predicts_logits = self.embeddings, self.logits
 
     def on_predict_batch_end(  # type: ignore[override]
-        self, trainer: L.Trainer, module: Any, columns: dict[str, Any], *args: Any
+        self, trainer: L.Trainer, module: Any, columns: dict[str, Any], batch: Batch, *args: Any
     ) -> None:
         if not trainer.is_global_zero:
             return
         table = as_table(columns)
+        if module.spec.rules > 1:  # version 0.1 wrote all ids as text
+            table = with_integers(table, integer_columns(module.task, batch.graph))
         if self._is_csv:
             table = pa.table(list(map(escape_formulas, table.columns)), schema=table.schema)
         with writing(self.path):

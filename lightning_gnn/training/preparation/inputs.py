@@ -46,7 +46,9 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
             "taken to be in the model's order and scale already."
         )
     times.check_like_training(graph, trained_spec)
-    data_schema, graph = graph.schema, graph.aligned(trained_spec)
+    data_schema, graph = graph.schema, align.with_schema(graph, Schema.parse(trained_spec.schema))
+    if (count := trained_spec.featureless_nodes) and trained_spec.featureless == "embeddings":
+        graph = align.with_embedding_rows(graph, trained_spec.embedded_ids, count, not labelled)
     if graph.schema != data_schema:  # the numbers have been scaled as those of training were
         warn_of_outliers(graph.features, graph.schema.columns)
         warn_of_outliers(graph.edge_attrs.get("edge_attr"), graph.schema.edge_columns)

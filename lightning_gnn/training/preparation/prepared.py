@@ -9,7 +9,7 @@ import lightning as L
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
-from lightning_gnn.graph import Graph, GraphSpec, Stage
+from lightning_gnn.graph import Graph, GraphSpec, Stage, align
 from lightning_gnn.graph.ages import age_columns
 from lightning_gnn.graph.decisions import Conventions
 from lightning_gnn.samplers import Sampler
@@ -30,7 +30,7 @@ def prepare(
     labelled: bool,
 ) -> "PreparedData":
     """Scale, transform and split a loaded graph. The arguments are not changed."""
-    transforms = options.transforms
+    transforms, given_spec = options.transforms, trained_spec
     if trained_spec is not None:
         transforms = transforms.with_added(json.loads(trained_spec.added_transforms or "[]"))
     graph = transforms.choose_nodes(source)
@@ -39,6 +39,8 @@ def prepare(
     if trained_spec is None:
         graph = inputs.scale_by_training_rows(graph, task)
     else:
+        if labelled and not trained_spec.targets:  # a pretrained encoder goes on learning
+            trained_spec = align.with_new_ids(graph, trained_spec)
         graph = inputs.align_with_model(graph, trained_spec, labelled)
 
     has_cutoffs = task.has_cutoffs(graph)
@@ -82,7 +84,7 @@ def prepare(
         _evaluation=evaluation,
         _options=options,
         _transforms=transforms,
-        _trained_spec=trained_spec,
+        _trained_spec=given_spec,
     )
 
 

@@ -1,18 +1,25 @@
 """Score a model, and report what the scores depend on."""
 
+import copy
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from html import escape
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import lightning as L
+import pyarrow as pa
 import torch
 
 from lightning_gnn.diagnostics import reporting, schema
+from lightning_gnn.errors import InputError
 from lightning_gnn.ops import backend
 from lightning_gnn.tasks.base import Baselines
+from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.module import GraphModule
 from lightning_gnn.training.ranks import is_distributed
@@ -41,6 +48,40 @@ class Result:
     counts: dict[str, int]
     protocol: dict[str, Any]
     out: Path | None
+
+    @cached_property
+    def predictor(self) -> Any:
+        """A ``Predictor`` with the best epoch's weights, on the run's data."""
+        from_run = vars(self).get("_model_and_data")
+        if from_run is None and self.out is None:
+            raise InputError("This result has no run folder, and so no model. Run with out.")
+        predictor_class = import_module("lightning_gnn").Predictor  # which builds on this package
+        if from_run is None:
+            return predictor_class.load(self.out)
+        model, data = from_run
+        if self.out is not None and (best := self.out / "best.ckpt").exists():
+            model = copy.deepcopy(model, {id(model._trainer): None})  # it may have trained on since
+            model.restore(checkpoints.read(best))
+        return predictor_class(model, data)
+
+    def predict(self, ids: Any = None, **options: Any) -> pa.Table:
+        """``Predictor.predict``: by default for all items of the run's data."""
+        return self.predictor.predict(ids, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _repr_html_(self) -> str:
+        """A table of the metrics by stage, for a notebook."""
+        stages = [stage for stage in ("val", "test") if f"{stage}/loss" in self.metrics]
+        names = dict.fromkeys(name.partition("/")[2] for name in self.metrics)
+        rows = [["", *(f"{stage} ({self.counts[stage]:,} items)" for stage in stages)]]
+        for name in names:
+            values = (self.metrics.get(f"{stage}/{name}") for stage in stages)
+            rows.append([name, *("" if value is None else f"{value:.4f}" for value in values)])
+        cells = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
+        where = f"<p>The run folder is {escape(str(self.out))}.</p>" if self.out else ""
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>{where}"
 
 
 def evaluate(
@@ -71,6 +112,7 @@ def evaluate(
     if limits:
         remarks = [*remarks, f"The model is scored only as far as {limits}, the baselines in full."]
     result = Result(metrics, data.split.counts, protocol, out)
+    vars(result)["_model_and_data"] = model, data
     if not trainer.is_global_zero:
         return result
 

@@ -203,7 +203,7 @@ def test_chinook_has_its_keys_in_sqlite_and_in_postgresql(data_root, postgresql)
         for table in metadata.sorted_tables:
             writing.execute(table.insert(), reading.execute(table.select()).mappings().all())
     copy = DatabaseDataset(f"{postgresql}/music", verbose=False).load()
-    assert copy.schema.relations == graph.schema.relations and torch.equal(
-        copy.csr.counts, graph.csr.counts
-    )
+    assert copy.schema.relations == graph.schema.relations
+    by_id = [each.in_order_of_ids(torch.arange(15_607)) for each in (copy, graph)]
+    assert torch.equal(copy.csr.counts[by_id[0]], graph.csr.counts[by_id[1]])
     assert [c.key for c in copy.schema.columns] == [c.key for c in graph.schema.columns]

@@ -70,7 +70,7 @@ def test_relations_by_file_and_columns_to_ignore():
         "views": write("v.csv", EDGES),
     }
     with pytest.raises(InputError, match="list the column in ignore"):
-        TablesDataset(files).load()
+        TablesDataset(list(files.values()), ignore="type").load()
     assert TablesDataset(files, ignore="date").load().schema.relations == ("buys", "views")
     with pytest.raises(InputError, match="weight='w' is no column"):
         TablesDataset(files, ignore="date", weight={"views": "w"}).load()

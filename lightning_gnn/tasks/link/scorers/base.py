@@ -12,6 +12,9 @@ from lightning_gnn import ops
 from lightning_gnn.component import Component
 from lightning_gnn.graph import CSR, Graph
 
+# For so few queries, scoring all nodes is faster than gathering the candidates' embeddings.
+FEW_QUERIES = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -126,6 +129,8 @@ def products(query: Tensor, vectors: Tensor, target: Tensor) -> Tensor:
     if query.shape[1] > 1:
         return (query * rows(vectors, target)).sum(2)
     if len(target) == 1:  # all queries share their candidates
+        if len(query) <= FEW_QUERIES and len(vectors) <= 4 * target.shape[1]:
+            return (query[:, 0] @ vectors.t()).index_select(1, target[0])
         return query[:, 0] @ rows(vectors, target[0]).t()
     if len(vectors) <= 8 * target.shape[1]:  # a dense product is about 8 times as fast a pair
         return (query[:, 0] @ vectors.t()).gather(1, target)
