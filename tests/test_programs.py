@@ -192,3 +192,11 @@ def test_the_recipe_on_formula_one(program, data_root):
 
 def test_the_benchmark_of_a_database(program):
     assert re.search(r"ours 0\.[5-9]", program("benchmarks/database.py", "--rows", 20_000))
+
+
+def test_the_benchmark_of_a_model_in_use(capsys):
+    """Its labels are random, which the checks would point out."""
+    flags = ["--edges", "4000", "--repeats", "10", "--seconds", "0"]
+    runpy.run_path(str(ROOT / "benchmarks/serving.py"))["main"](flags)
+    printed = capsys.readouterr().out
+    assert printed.count("a new node") == 2 and "the top 10 of 400" in printed

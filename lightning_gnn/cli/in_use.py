@@ -66,7 +66,9 @@ def serve(call: Invocation) -> None:
     with listening.bound(options["host"], options["port"], api_key) as listener:
         predictor = _predictor(call, options["device"])
         predictor._warm_up()
-        listening.serve(predictor, listener, api_key)
+        from lightning_gnn.serving import server  # whose libraries bound has looked for
+
+        server.serve(predictor, listener, api_key)
 
 
 COMMANDS = {"explain": explain, "export": export, "serve": serve}

@@ -150,7 +150,7 @@ def _group_edges(batch: Batch, block: Block, num_relations: int) -> _Groups:
     relations, nodes = np.divmod(keys[order[starts]], size)
     sizes = np.bincount(relations, minlength=num_relations).tolist()
     edges = CSR._trusted(torch.from_numpy(rowptr), csr.col[order], block.num_src).to(device)
-    nodes, relations, slots, ranks = (
+    targets, types, slots, recency = (
         placed(torch.from_numpy(values), device) for values in (nodes, relations, order, ranks)
     )
     weight = (
@@ -158,7 +158,7 @@ def _group_edges(batch: Batch, block: Block, num_relations: int) -> _Groups:
         if block.sample_weight is None
         else block.sample_weight[slots]
     )
-    return _Groups(RelationPairs(nodes, relations, sizes, edges, weight), slots, ranks)
+    return _Groups(RelationPairs(targets, types, sizes, edges, weight), slots, recency)
 
 
 class RelationalLayer(nn.Module):
@@ -168,7 +168,8 @@ class RelationalLayer(nn.Module):
         super().__init__()
         self.root = nn.Linear(in_dim, out_dim)
         self.weight = nn.Parameter(torch.randn(count, 1, in_dim + 1, out_dim) / (2 * in_dim**0.5))
-        self.rates = nn.Parameter(-torch.linspace(*np.log(WINDOWS), heads).repeat(count, 1))
+        shortest, longest = np.log(WINDOWS)
+        self.rates = nn.Parameter(-torch.linspace(shortest, longest, heads).repeat(count, 1))
         if edge_dim:
             self.edge = nn.Linear(edge_dim, 2 * in_dim)
 

@@ -171,7 +171,7 @@ class Block(Cached):
         return block
 
     def _prefix(self, csr: CSR) -> "Block":
-        is_lazy = not tracing() and callable(self._totals)
+        is_lazy = not tracing() and callable(vars(self)["_totals"])
         totals = (lambda: self.totals[: csr.num_cols]) if is_lazy else self.totals[: csr.num_cols]
         return self._derive(csr, totals, lambda values: values[: csr.num_edges])
 

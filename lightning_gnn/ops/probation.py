@@ -95,9 +95,10 @@ def _trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
     per_edge = normal(edges).exp(), 2.0 * (normal(edges, HEADS) > 0)
     gat = x, normal(NODES, HEADS), normal(NODES, HEADS), None, weight, *per_edge
     gat_v2 = x, normal(NODES, WIDTH), x, normal(HEADS, WIDTH // HEADS), None, *per_edge
-    for inputs in (gat, gat_v2):
+    cases: list[Any] = [gat, gat_v2]
+    for inputs in cases:
         yield "attention", (csr, *inputs, 0.2)
-        results = reference.attention(csr, *inputs, 0.2)
+        results = reference.attention(csr, *(*inputs, 0.2))
         yield "attention_backward", (csr, *inputs, *results, grad, 0.2)
 
     series = csr, weight[:, 0] / 4, x, grad, normal(3, 2)

@@ -155,10 +155,8 @@ class Additions:
         old = np.unique(self.ends[:, (self.ends < graph.num_nodes).all(0)])
         among, slots = graph.csr.among(torch.from_numpy(old))
         ends = old[np.stack([among.col.numpy(), among.row.numpy()])]
-        is_added = graph.edge_attrs.get(
-            "edge_reversed", torch.zeros(()).bool().expand(graph.num_edges)
-        )
-        is_added = is_added[slots].numpy()
+        marks = graph.edge_attrs.get("edge_reversed")
+        is_added = np.zeros(len(slots), bool) if marks is None else marks[slots].numpy()
         # An added reverse stands for the row that it mirrors, whose reverse may now be given.
         ends = np.concatenate([self.ends, np.where(is_added, ends[::-1], ends)], 1)
         keys = [

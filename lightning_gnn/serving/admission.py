@@ -175,7 +175,8 @@ class Admission:
         pairs = ends[:, np.arange(count), chosen]
         attributes = self._edge_attributes(graph, edges, kinds[chosen, 1])
         one_way = (
-            additions.mirroring.kind == "none" and survey(*pairs, additions.num_nodes)[0].any()
+            additions.mirroring.kind == "none"
+            and survey(pairs[0], pairs[1], additions.num_nodes)[0].any()
         )
         if one_way and graph.num_edges and is_symmetric(graph):
             warn(
@@ -301,8 +302,10 @@ def _node_times(earlier: Additions, part: NewNodes) -> Tensor:
         _check_times(graph, part.table.name, part.times)
         return torch.tensor(part.times)
     times = graph.node_attrs["node_time"]
-    of_these_types = times[np.isin(earlier.types_of(np.arange(graph.num_nodes)), part.types)]
-    if (of_these_types != times.min()).any():
+    of_these_types = times.numpy()[
+        np.isin(earlier.types_of(np.arange(graph.num_nodes)), part.types)
+    ]
+    if (of_these_types != times.min().item()).any():
         raise InputError("The graph's nodes have times, and the new ones none. Add that column.")
     return times.min().repeat(len(part.keys))
 

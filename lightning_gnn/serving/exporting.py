@@ -106,9 +106,9 @@ def _case(model: PlainModel, view: View, graph: Graph) -> tuple[list[Tensor], Te
         "edge_index": batch.edge_index,
         "embedding_row": graph.embedding_rows,
         "edge_weight": attributes.get("edge_weight", torch.ones(graph.num_edges)).to(dtype),
-        "edge_attr": view.encoder.edge_features(batch, batch.block)
-        if "edge_attr" in model.names
-        else None,  # type: ignore[operator]
+        "edge_attr": attributes.get("edge_attr", torch.empty(0))
+        .reshape(graph.num_edges, model.spec.num_edge_features)
+        .to(dtype),
         "edge_type": attributes.get("edge_type", graph.e_id * 0).long(),
         "graph_sizes": ptr.diff(),
         "edge_label_index": pairs,

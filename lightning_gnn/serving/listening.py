@@ -1,16 +1,12 @@
-"""Where the server listens, and how it starts and ends."""
+"""Where the server may listen. This needs none of its libraries."""
 
 import ipaddress
-import signal
 import socket
 from importlib.util import find_spec
-from typing import Any
 
 from lightning_gnn.errors import InputError, check_count
 
 KEY_VARIABLE = "LIGHTNING_GNN_API_KEY"
-# How long requests that have begun may take once the server is told to end.
-GRACE_SECONDS = 20
 
 
 def is_loopback(host: str) -> bool:
@@ -42,21 +38,3 @@ def bound(host: str, port: int, api_key: str | None) -> socket.socket:
             f"The server cannot listen on {host}, port {port} ({error.strerror}). Choose another."
         ) from error
     return listener
-
-
-def serve(predictor: Any, listener: socket.socket, api_key: str | None) -> None:
-    """Answer requests until SIGTERM or Ctrl-C, and finish those that have begun."""
-    import uvicorn
-
-    from lightning_gnn.serving.server import make_app
-
-    app = make_app(predictor, api_key)
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE_SECONDS)
-    server = uvicorn.Server(config)
-    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn passes them on once it has ended
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-    listener.listen()
-    host, port = listener.getsockname()[:2]
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    print(f"Serving {predictor} at {address}; the routes are at {address}/docs", flush=True)
-    server.run([listener])

@@ -137,7 +137,7 @@ def _rgcn(encoder: Any, layer: Any, x: Tensor, edges: Edges) -> Tensor:
     return layer.root(x) + edges.sum(messages)
 
 
-_LAYERS = {GCN: _gcn, GraphSAGE: _sage, GAT: _gat, GIN: _gin, RGCN: _rgcn}
+_LAYERS: dict[type, Any] = {GCN: _gcn, GraphSAGE: _sage, GAT: _gat, GIN: _gin, RGCN: _rgcn}
 _LAYERS[MLP] = lambda encoder, layer, x, edges: layer(x)
 _PLAIN_GRAND = {
     "variant": "l",

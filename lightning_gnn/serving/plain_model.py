@@ -48,7 +48,7 @@ class PlainModel(nn.Module):
         self.objective: Any = objective
         self.spec = spec
         self.factors = plain_layers.series_factors(encoder) if isinstance(encoder, GRAND) else None
-        is_link = isinstance(objective, LinkObjective)
+        scorer = objective.scorer if isinstance(objective, LinkObjective) else None
         self.output = _checked_output(objective, task, spec)
         present = {
             "x": spec.num_features,
@@ -58,8 +58,8 @@ class PlainModel(nn.Module):
             "edge_attr": spec.num_edge_features and "edge_attr" in encoder.reads,
             "edge_type": spec.num_relations and "edge_type" in encoder.reads,
             "graph_sizes": isinstance(objective, GraphObjective),
-            "edge_label_index": is_link,
-            "edge_label_type": is_link and self.objective.scorer.reads_relations,
+            "edge_label_index": scorer is not None,
+            "edge_label_type": scorer is not None and scorer.reads_relations,
         }
         self.names = [name for name in INPUTS if present[name]]
 

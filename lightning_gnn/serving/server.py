@@ -1,12 +1,16 @@
-"""The HTTP routes of a ``Predictor``, on FastAPI."""
+"""A ``Predictor`` behind HTTP, on FastAPI."""
 
 import asyncio
 import hmac
+import signal
+import socket
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from typing import Annotated, Any
 
+import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
@@ -14,7 +18,6 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 from pydantic_core import to_json
 
-import lightning_gnn
 from lightning_gnn.errors import GraphWarning, InputError
 from lightning_gnn.serving.listening import is_loopback
 from lightning_gnn.serving.predictor import Predictor
@@ -22,6 +25,8 @@ from lightning_gnn.serving.predictor import Predictor
 MAX_BODY_BYTES = 10_000_000
 MAX_IDS = 10_000
 MAX_RESULT_ROWS = 100_000
+# How long requests that have begun may take once the server is told to end.
+GRACE_SECONDS = 20
 
 Id = StrictStr | StrictInt
 Records = list[dict[str, Any]]
@@ -105,7 +110,7 @@ _TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes. Se
 
 def make_app(predictor: Predictor, api_key: str | None) -> FastAPI:
     """The application. One thread computes, so that the health route answers meanwhile."""
-    app = FastAPI(title="lightning-gnn", version=lightning_gnn.__version__, redoc_url=None)
+    app = FastAPI(title="lightning-gnn", version=version("lightning-gnn"), redoc_url=None)
     app.add_middleware(Guard, api_key=api_key)
     worker = ThreadPoolExecutor(1, "lightning-gnn-predictor")
     # Guard checks the key. This only lets the OpenAPI page ask for it.
@@ -167,3 +172,17 @@ def make_app(predictor: Predictor, api_key: str | None) -> FastAPI:
         return await answer(predictor.update, body)
 
     return app
+
+
+def serve(predictor: Predictor, listener: socket.socket, api_key: str | None) -> None:
+    """Answer requests until SIGTERM or Ctrl-C, and finish those that have begun."""
+    app = make_app(predictor, api_key)
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE_SECONDS)
+    server = uvicorn.Server(config)
+    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn passes them on once it has ended
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    listener.listen()
+    host, port = listener.getsockname()[:2]
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    print(f"Serving {predictor} at {address}; the routes are at {address}/docs", flush=True)
+    server.run([listener])

@@ -50,8 +50,8 @@ class GraphDataModule(L.LightningDataModule):
             GPU's memory, and a quarter of the machine's for all its processes together.
         spill_dir: The folder for layers' outputs that exceed that limit, or that processes share.
             By default the system's folder for temporary files.
-        featureless: What nodes without features get. ``embeddings`` are learned for each node, so
-            the model takes no new nodes; ``degree`` is the default in a collection of graphs.
+        featureless: What nodes without features get. ``embeddings`` are learned for each node, and
+            a new node gets a fallback; ``degree`` is the default in a collection of graphs.
         transforms: Applied in turn to each stage's own message graph. In Python also PyG's.
         rules: 1 splits, samples and scores as version 0.1 did, which that version's configs imply.
 

@@ -194,10 +194,10 @@ class GraphModule(TrainedModule):
         prepared = self._prepare(data, training, labelled)
         if self._resumed_spec is not None:
             self.build(self._resumed_spec)
-        is_warm_start = self.pretrained and self.spec is None and self.keep_head
+        earlier = self.pretrained if self.spec is None and self.keep_head else None
         self.build(prepared.spec if labelled else prepared.input_spec)
-        if is_warm_start and prepared.spec.rules > 1:
-            self._has_kept_head = take_head(self.pretrained, self.task, self.objective, self.spec)
+        if earlier and prepared.spec.rules > 1:
+            self._has_kept_head = take_head(earlier, self.task, self.objective, prepared.spec)
         prepared = prepared.for_encoder(self.encoder, training, data.trainer)
         provenance.warn_of_other_data(self.encoder, prepared, scored=labelled)
         if labelled and self.task._lacks:

@@ -67,7 +67,8 @@ def build_graph(
     for text, kind in options.kinds.items():
         for name, index in catalog.matching("kinds", text, not reader.trained):
             kinds[name][index] = kind
-    ids, columns = [], []
+    ids: list[pa.Array] = []
+    columns: list[Any] = []
 
     def blocks() -> Iterator[Any]:
         for name in sizes:

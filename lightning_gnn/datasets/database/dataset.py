@@ -107,7 +107,7 @@ class DatabaseDataset(Dataset):
         for column, kind in (kinds or {}).items():
             check_choice(f"kinds[{column!r}]", kind, DECLARED_KINDS)
         # The URL with its password lives only here, and what is stored comes from ``source``.
-        self._url = source if urls.is_url(source) else None
+        self._url = str(source) if urls.is_url(source) else None
         self.source = urls.without_secrets(self._url) if self._url else _resolved(source)
         self.labels, self.label, self.rule = _resolved(labels), label, rule
         self.split_times = split_times and [

@@ -55,17 +55,17 @@ def _find(catalog: Catalog, reader: Reader, given: Mapping[str, Any]) -> dict[Ke
         for name, columns, value in entries
         if columns and value is not None
     }
-    declared = []
+    declared: set[tuple[str, str]] = set()
     for key in catalog.foreign:
-        columns = {(key.child, c) for c in catalog.columns("The schema", key.child, key.columns)}
-        declared += columns
-        if catalog.search(key.parent) and not columns & settled and _is_read(catalog, columns):
+        cells = {(key.child, c) for c in catalog.columns("The schema", key.child, key.columns)}
+        declared |= cells
+        if catalog.search(key.parent) and not cells & settled and _is_read(catalog, cells):
             origins[_checked(catalog, "The schema", key)] = "declared"
     for name, table in catalog.tables.items():
         for index in table.free:
             if (name, table.headers[index].name) not in {*settled, *declared}:
-                key = _foreign_by_name(catalog, reader, name, index)
-                origins |= {key: "by name and values"} if key else {}
+                guess = _foreign_by_name(catalog, reader, name, index)
+                origins |= {guess: "by name and values"} if guess else {}
     return origins
 
 

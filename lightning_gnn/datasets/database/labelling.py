@@ -83,7 +83,7 @@ def read(
             raise InputError(f"split_times has no effect, since {entity} has no times. Set times.")
         return Labelled(None, found, stages)
     y = found.y.reshape(len(table), -1)
-    has_label = (~np.isnan(y) if found.is_regression else y >= 0).any(1)
+    has_label = np.asarray((~np.isnan(y) if found.is_regression else y >= 0).any(1))
     stages, validation = _split(database.times[entity], stages, split_times, has_label)
     return Labelled(None, found, stages, validation)
 

@@ -136,7 +136,7 @@ def time_attributes(
     label_table: Table | None,
 ) -> tuple[dict[str, Array], dict[str, Array], Array | None]:
     """``node_time``, ``edge_time`` and the labels' times, each if the tables have it."""
-    keys = {edges.table: (edges.key, "edges") for edges in edge_tables}
+    keys: dict[Table, tuple] = {edges.table: (edges.key, "edges") for edges in edge_tables}
     keys |= {space.table: (name, "nodes") for name, space in spaces.items()}
     keys |= {} if label_table is None else {label_table: ("label",)}
     by_table: dict[Table, Any] = {

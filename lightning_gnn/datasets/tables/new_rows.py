@@ -142,7 +142,7 @@ class RowReader:
         for role in (*ENDS, "relation", "weight", "time", "graph_id"):
             option = for_table(getattr(dataset, role), key)
             if table.has_header:
-                names = [remembered.get(f"{role} of {key}"), role]
+                names = [remembered.get(f"{role} of {key}", role), role]
                 chosen = None if option is None or is_position(option) else table.search(option)
                 named = [chosen] if chosen in table.free else table.free_named(names)
                 index = named[0] if named else None
