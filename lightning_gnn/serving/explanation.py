@@ -102,8 +102,9 @@ class Explanation:
         count, value, top, random = self.fidelity.values()
         if not count:
             return "No edge is in reach."
+        name = "value" if self.explained.startswith("the predicted value") else "probability"
         return (
-            f"Without the {count} most important edge(s) the prediction, {value:.3g}, moves by "
+            f"Without the {count} most important edge(s), its {name} of {value:.4g} moves by "
             f"{top:.2g}; without as many random ones, by {random:.2g}."
         ) + " So these edges do not explain it." * (top <= random)
 
