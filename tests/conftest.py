@@ -10,6 +10,10 @@ from hypothesis import HealthCheck, settings
 from lightning_gnn import ops
 from lightning_gnn.ops.backends import reference
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already take all cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 settings.register_profile(
     "quick",
     max_examples=30,

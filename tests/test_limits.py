@@ -70,6 +70,7 @@ print("done")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@pytest.mark.slow
 def test_no_option_of_a_billion_fills_the_memory_or_runs_for_ever():
     done = subprocess.run(
         [sys.executable, "-c", SWEEP], capture_output=True, text=True, timeout=600

@@ -147,6 +147,7 @@ def examples(page):
 
 
 @over(list(filter(examples, PAGES)))
+@pytest.mark.slow
 def test_the_examples_of_a_page_print_what_it_shows(page, data_root, monkeypatch):
     monkeypatch.setenv("COLUMNS", COLUMNS)
     check_examples(page.read_text(encoding="utf-8"), data_root)

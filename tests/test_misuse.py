@@ -38,6 +38,7 @@ def test_every_operation_is_among_the_misused():
 
 
 @pytest.mark.parametrize("bounds_check", ["0", "1"])
+@pytest.mark.slow
 def test_damaged_arguments_give_errors_or_steady_results(bounds_check, tmp_path):
     environment = os.environ | {"NUMBA_BOUNDSCHECK": bounds_check}
     if bounds_check == "1":  # Numba's cache does not tell the two kinds of code apart

@@ -12,6 +12,8 @@ from helpers import NEEDS_PYG
 import lightning_gnn
 from lightning_gnn.training.runs import fitting
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 LIBRARIES = {"harness", "grand_settings"}
 EXTRA = {

@@ -94,7 +94,8 @@ class Relational(LayerStack):
         """Create a ``RelationalLayer``."""
         edge_dim = spec.num_edge_features + AGE_WIDTH * self._reads_ages
         layer = RelationalLayer(in_dim, out_dim, max(1, spec.num_relations), self.heads, edge_dim)
-        layer.rates.requires_grad_(spec.timed and (spec.cutoffs or not spec.targets))  # else unused
+        if not spec.timed or (spec.targets and not spec.cutoffs):  # no edge is then more recent
+            layer.register_buffer("rates", layer._parameters.pop("rates").detach())  # type: ignore[union-attr]
         return layer
 
     def first(self, x: Features) -> Tensor:

@@ -5,7 +5,6 @@ day and a cut-off falls within that day, the future passes for the past.
 """
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -173,14 +172,18 @@ def moment(option: str, value: Any, unit: str) -> int | float:
     with suppress(TypeError, ValueError):
         number = value if isinstance(value, int) else float(value)
         is_year_or_day = 1800 <= number <= 2200 or 19e6 <= number <= 21.1e6
-        if math.isfinite(number) and not (unit in PER_SECOND and is_year_or_day):
+        # Beyond the year 9999, a number is in another unit.
+        limit = min(2.0**63, 2.5e11 * PER_SECOND[unit]) if unit in PER_SECOND else 2.0**63
+        if abs(number) < limit and not (unit in PER_SECOND and is_year_or_day):
             return int(number) if number % 1 == 0 else number
     if unit not in PER_SECOND:
-        raise InputError(f"{option}={value!r} is no number, as the data's times are. Give one.")
+        raise InputError(f"{option}={value!r} is no number like the data's times. Give one.")
     try:
         date = datetime.fromisoformat(str(value))
     except ValueError:
-        raise InputError(f"{option}={value!r} is no date. Write it as 2024-12-31.") from None
+        raise InputError(
+            f"{option}={value!r} is no date, nor a time in {unit}. Write it as 2024-12-31."
+        ) from None
     return round(date.replace(tzinfo=date.tzinfo or UTC).timestamp() * PER_SECOND[unit])
 
 

@@ -16,6 +16,7 @@ from lightning_gnn.graph.cache import Cached
 from lightning_gnn.graph.kernels import concatenate_ranges
 from lightning_gnn.graph.reverse import run_starts
 from lightning_gnn.graph.timeline import Timeline
+from lightning_gnn.graph.timescale import shown
 
 
 class History(Cached):
@@ -188,9 +189,13 @@ def _check_existence(graph: Graph, nodes: Array, cutoffs: Array) -> None:
     node_times = timeline.node_times(graph)
     if node_times is not None and (too_early := node_times[nodes] > cutoffs).any():
         seed = int(too_early.argmax())
+        name = graph.identify(torch.tensor([int(nodes[seed])]))["id"].tolist()[0]
+        asked, born = (
+            shown(t, timeline.unit(graph)) for t in (cutoffs[seed], node_times[nodes[seed]])
+        )
         raise InputError(
-            f"Node {int(graph.n_id[nodes[seed]])} is a seed at the time {cutoffs[seed]}, but its "
-            f"node_time is {node_times[nodes[seed]]}, so its features are from the future. "
+            f"Node {name} is a seed at the time {asked}, but its node_time is {born}, "
+            "so its features are from the future. "
             "Ask later."
         )
 

@@ -12,7 +12,7 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
-from lightning_gnn.datasets.tables.new_rows import NewEdges, NewNodes, RowReader
+from lightning_gnn.datasets.tables.new_rows import MAX_SIZE, NewEdges, NewNodes, RowReader
 from lightning_gnn.datasets.tables.nodes import KEY_SEPARATOR, id_in_key
 from lightning_gnn.datasets.tables.vocabulary import ENDS
 from lightning_gnn.errors import InputError, suggest, warn
@@ -249,6 +249,10 @@ class Admission:
                     f"The graph's edges have {'a' if name in like else 'no'} {role}, and "
                     f"{table.name} {problem}."
                 )
+        if np.abs(given.get("edge_weight", 0)).max() > MAX_SIZE * graph.cached(
+            "weight", lambda: _largest_weight(graph)
+        ):
+            raise InputError(f"{table.name} have a weight far beyond the graph's. Correct it.")
         if "edge_time" in given:
             _check_times(graph, table.name, given["edge_time"])
         if (
@@ -284,6 +288,11 @@ def _with_columns(graph: Graph) -> Schema:
         column = Column("edge_attr", "vector", size=spec.num_edge_features)
         schema = replace(schema, edge_columns=(column,))
     return schema
+
+
+def _largest_weight(graph: Graph) -> float:
+    weights = graph.edge_attrs.get("edge_weight", torch.ones(0))
+    return max(1.0, float(weights.abs().max())) if len(weights) else 1.0
 
 
 def _check_times(graph: Graph, name: str, times: Array) -> None:

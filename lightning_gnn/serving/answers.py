@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 from numpy import ndarray as Array
 
+from lightning_gnn._tabular.sources import is_path
 from lightning_gnn.datasets.tables.new_rows import as_table
 from lightning_gnn.errors import InputError, check_choice, check_count
 from lightning_gnn.graph import Stage
@@ -54,8 +55,12 @@ class Answers:
         """The rows of some pairs."""
         if not isinstance(self._task, EdgeTask):
             view = self._whole()
-            is_records = isinstance(pairs, list) and any(isinstance(row, dict) for row in pairs)
-            pairs = as_table(pairs, "the pairs") if is_records else pairs
+            if not is_path(pairs) and hasattr(pairs, "__len__") and not len(pairs):
+                return _table(view, restricted(view.stage, np.arange(0)), False, False)
+            if isinstance(pairs, list) and all(isinstance(row, list | tuple) for row in pairs):
+                pairs = [_as_record(row) if len(row) == 3 else row for row in pairs]
+            if isinstance(pairs, list) and any(isinstance(row, dict) for row in pairs):
+                pairs = as_table(pairs, "the pairs")
             return view.table(view.prepared.predict_stage(pairs=pairs))
         first = first_free_edge_id(self.state.view.graph) + self.state.additions.ends.shape[1]
         view = self.state.adding(None, pairs).merged().view
@@ -96,7 +101,7 @@ class Answers:
                 raise InputError(f"explain takes one id, and got {len(stage)}. Call it for each.")
             return view, stage
         if isinstance(id, tuple | list) and len(id) in (2, 3):
-            pair = dict(zip(("source", "target", "relation"), map(str, id), strict=False))
+            pair = _as_record(id)
         else:
             best = self.predict(id, node_type, {"top_k": 1}).sort_by([("score", "descending")])
             if not len(best):
@@ -199,6 +204,10 @@ class Answers:
         if isinstance(self._task, LinkTask) and "node_type" in view.graph.node_attrs:
             return user_ids.source_types(self._task.links_of(view.graph))
         return np.array(view.encoder.origin.get("item_types", []))
+
+
+def _as_record(link: Any) -> dict[str, Any]:
+    return dict(zip(("source", "target", "relation"), map(str, link), strict=False))
 
 
 def _named(view: View, stage: Stage, texts: pa.Array) -> tuple[Array, Array]:

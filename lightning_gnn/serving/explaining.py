@@ -123,11 +123,12 @@ def explain(view: View, stage: Stage, of: str | None, top: int | None) -> Explan
     order = effects.abs().argsort(descending=True, stable=True)
     if batch.graph_slots is None:  # most of a whole graph is out of reach
         order = order[effects[order] != 0]
+    is_users = features["feature"].is_valid()
     return Explanation(
         prediction=view.table(stage),
         explained=quantity.name,
         edges=_with_effects(_edge_columns(graph, shown_slots[order]), effects[order]),
-        features=_with_effects(features, masks.node_mask[:, 0].cpu()),
+        features=_with_effects(features, masks.node_mask[:, 0].cpu(), is_users),
         fidelity=_fidelity(model, order, top),
     )
 
@@ -145,6 +146,7 @@ def _quantity(objective: Any, output: Tensor | None, of: str | None) -> Quantity
         return Quantity("the score of the link", lambda score: score, True)
     if isinstance(head, SeveralHead) and output is not None:
         parts = head.targets["parts"]
+        of = next(iter(parts)) if of is None else of
         check_choice("of", of, parts)
         index, widths = list(parts).index(of), [part["width"] for part in parts.values()]
         inner = _quantity(head.parts[index], output.split(widths, 1)[index], None)
@@ -176,17 +178,19 @@ def _quantity(objective: Any, output: Tensor | None, of: str | None) -> Quantity
 def _feature_columns(graph: Graph) -> tuple[pa.Table, Tensor]:
     """The user's features, and for each column of the matrix its row among them.
 
-    Each entry of a vector, and each value of a list, is a feature of its own.
+    Each entry of a vector, and each value of a list, is a feature of its own. The column that
+    marks a node type has no name.
     """
     width = graph.spec.num_features
-    names: list[tuple[str, str]] = []
+    names: list[tuple[str | None, str]] = []
     rows: list[int] = []
     for column, _ in starts(graph.schema.columns):
         entries = [""]
         if column.kind in ("list", "vector"):
             entries = [f"[{entry}]" for entry in column.values or range(column.size)]
         rows += [len(names) + min(i, len(entries) - 1) for i in range(column.width)]
-        names += [(f"{column.name}{entry}", column.owner) for entry in entries]
+        is_marker = column.kind == "type"
+        names += [(None if is_marker else column.name + entry, column.owner) for entry in entries]
     if len(rows) != width:  # the features have no names
         names, rows = [(f"x[{i}]", "") for i in range(width)], list(range(width))
     table = {"feature": pa.array([name for name, _ in names], pa.string())}
@@ -232,10 +236,10 @@ def _edge_columns(graph: Graph, slots: Tensor) -> pa.Table:
     return pa.table({k: v.numpy() if isinstance(v, Tensor) else v for k, v in columns.items()})
 
 
-def _with_effects(table: pa.Table, effects: Tensor) -> pa.Table:
+def _with_effects(table: pa.Table, effects: Tensor, kept: Any = None) -> pa.Table:
     table = table.append_column("importance", pa.array(effects.abs().numpy()))
     table = table.append_column("effect", pa.array(effects.numpy()))
-    return table.sort_by([("importance", "descending")])
+    return (table if kept is None else table.filter(kept)).sort_by([("importance", "descending")])
 
 
 def _fidelity(model: MaskedModel, order: Tensor, top: int | None) -> dict[str, float]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from lightning_gnn._support.files import local_path, replacing
 from lightning_gnn.errors import InputError, printable
+from lightning_gnn.training.runs.folder import check_writable
 
 DRAWN_EDGES = 30
 LISTED_ROWS = 15
@@ -102,7 +103,8 @@ class Explanation:
         count, value, top, random = self.fidelity.values()
         if not count:
             return "No edge is in reach."
-        name = "value" if self.explained.startswith("the predicted value") else "probability"
+        names = {"the predicted": "value", "the score": "sigmoid", "the log-odds": "probability"}
+        name = next(names[start] for start in names if self.explained.startswith(start))
         return (
             f"Without the {count} most important edge(s), its {name} of {value:.4g} moves by "
             f"{top:.2g}; without as many random ones, by {random:.2g}."
@@ -160,6 +162,7 @@ def checked_page(path: str | Path) -> Path:
     page = local_path(path)
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise InputError(f"{path} is not the name of a page. End it in .html.")
+    check_writable(page.parent)
     return page
 
 

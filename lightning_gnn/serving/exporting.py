@@ -28,6 +28,7 @@ from lightning_gnn.tasks.heads import RegressionHead
 from lightning_gnn.tasks.link.objective import LinkObjective
 from lightning_gnn.tasks.link.scorers.base import Pairs
 from lightning_gnn.tasks.pretraining.base import PretrainingObjective
+from lightning_gnn.training.runs.folder import check_writable
 
 FORMAT = 1
 # Of the largest output, or of 1 if that is more.
@@ -42,6 +43,7 @@ def checked_path(path: str | Path) -> Path:
         raise InputError(f"{path} is not the name of an exported model. End it in .pt2 or .onnx.")
     if file.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("ONNX needs the extra onnx. Run: pip install 'lightning-gnn[onnx]'")
+    check_writable(file.parent)
     return file
 
 

@@ -61,7 +61,14 @@ class Predictor:
         for part in (encoder, objective):
             part.to(device).eval().requires_grad_(False)
         self._state = State.of(View(encoder, objective, prepared_for(model, data), device))
+        self._integer_columns = integer_columns(self._task, self._state.view.graph)
         self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     @classmethod
     def load(
@@ -183,7 +190,7 @@ class Predictor:
             edges: New edges, for this call only.
             type: The node type of the id.
             time: For labels in time, the cut-off.
-            of: The class, label or target to explain. By default the most likely one.
+            of: The class, label or target to explain. By default the most likely or the first.
             top: How many edges the test of fidelity removes. By default a quarter, up to 10.
         """
         with self._answering(nodes, edges) as answers:
@@ -234,7 +241,7 @@ class Predictor:
 
     def _typed(self, table: pa.Table) -> pa.Table:
         graph = self._state.view.graph
-        names = set(integer_columns(self._task, graph))
+        names = set(self._integer_columns)
         if "type" in table.column_names and "id" not in names:
             present = np.isin(graph.schema.node_types, table["type"].unique().to_pylist())
             names |= {"id"} if self._state.has_integer_ids[present].all() else set()

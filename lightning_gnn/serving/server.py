@@ -57,7 +57,9 @@ class Embed(NewRows):
 
 
 class Score(NewRows):
-    pairs: Annotated[list[tuple[Id, Id]] | Records, Field(min_length=1, max_length=MAX_IDS)]
+    pairs: Annotated[
+        list[tuple[Id, Id]] | list[tuple[Id, Id, Id]] | Records, Field(max_length=MAX_IDS)
+    ]
 
 
 class Recommend(NewRows):
@@ -130,6 +132,10 @@ def make_app(predictor: Predictor, api_key: str | None) -> FastAPI:
     @app.exception_handler(InputError)
     async def refuse(request: Request, error: InputError) -> Response:
         return JSONResponse({"detail": str(error)}, 422)
+
+    @app.exception_handler(UnicodeEncodeError)
+    async def refuse_text(request: Request, error: UnicodeEncodeError) -> Response:
+        return JSONResponse({"detail": f"The text {error.object[:80]!a} is no valid Unicode."}, 422)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_form(request: Request, error: RequestValidationError) -> Response:

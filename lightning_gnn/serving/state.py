@@ -45,6 +45,7 @@ class State:
         reads_attributes = isinstance(encoder, ModuleEncoder) or not _is_built_in(type(encoder))
         assert encoder.spec is not None
         admission = Admission(options.dataset, encoder.spec, graph, reads_attributes)
+        admission.reader.reads_labels = view.prepared.task.predicts_from_labels
         integers = np.zeros(len(graph.schema.node_types), bool)
         if len(integers):
             integers[graph.node_attrs["node_type"].numpy()] = has_integer_id(graph)

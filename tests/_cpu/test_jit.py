@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROGRAM = """
 from lightning_gnn._cpu.jit import kernel
 
@@ -14,6 +16,7 @@ print(double(4), sum(double.stats.cache_hits.values()))
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_is_cached_and_a_damaged_cache_is_compiled_again(tmp_path):
     """It also pins the private attribute of Numba by which our cache is put in."""
     Path("program.py").write_text(PROGRAM)

@@ -37,6 +37,7 @@ def weights(folder):
     return checkpoints.read(f"{folder}/last.ckpt")["state_dict"]
 
 
+@pytest.mark.slow
 def test_fit_with_no_argument():
     done = process("-m", "lightning_gnn", "fit")
     assert done.stderr == ""
@@ -203,6 +204,7 @@ def test_mistakes_with_a_checkpoint(capsys):
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+@pytest.mark.slow
 def test_two_processes_give_the_result_of_one(strategy):
     line = f"fit {SMALL} --data.dataset.nodes 102 --model.encoder gcn --model.encoder.dropout 0"
     cli(f"{line} --out one")

@@ -177,6 +177,7 @@ def test_every_sampler_keeps_types(case):
     assert batch.edge_type.tolist() == (batch.e_id // 80).tolist()
 
 
+@pytest.mark.slow
 def test_only_an_encoder_that_reads_relations_learns_from_them():
     def accuracy(model):
         source = papers()

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from torch.utils import backend_registration
 
-pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs triton")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("triton"), reason="needs triton")]
 CAN_SIMULATE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 
 

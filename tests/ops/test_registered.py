@@ -73,6 +73,7 @@ def test_a_whole_graph_compiles_without_a_break(case, compiler):
 
 
 @pytest.mark.parametrize("case", TRACEABLE[:5], ids=label)
+@pytest.mark.slow
 def test_mini_batches_do_not_recompile(case, compiler):
     graph, sampler = random_graph(300, 3000), NeighborSampler([4, 3])
     model, eager = built(case, graph), built(case, graph)
@@ -128,6 +129,7 @@ def test_a_run_compiles_only_its_encoder(way, compiler):
     assert 1 <= compiler.frame_count <= 4
 
 
+@pytest.mark.slow
 def test_the_command_compiles_with_inductor_and_the_model_loads_without():
     flags = "--data.dataset synthetic --data.dataset.nodes 100 --model.encoder sage"
     main(f"fit {flags} --compile true --trainer.max_epochs 2 --out run".split())

@@ -85,6 +85,7 @@ def test_a_printed_config_keeps_its_values(release, capsys):
         ("encoders/gcn.py", "weightless: bool = False", "weightless: bool = True", None),
     ],
 )
+@pytest.mark.slow
 def test_the_comparison_notices_a_break(file, old, new, reported):
     package = Path("lightning_gnn").resolve()
     shutil.copytree(lightning_gnn.__path__[0], package, ignore=shutil.ignore_patterns("__py*"))

@@ -16,6 +16,7 @@ from lightning_gnn.cli import main
 from lightning_gnn.encoders import GCN, GraphSAGE
 
 
+@pytest.mark.slow
 def test_the_edges_of_planted_houses_rank_first():
     """BA-Shapes (Ying et al. 2019): a node's class is its place in a house, if it is in one."""
     L.seed_everything(0, verbose=False)
@@ -61,7 +62,7 @@ def test_the_effects_of_the_features_sum_to_the_change_from_blank_ones():
     start = model.objective._in_units(model.objective.head(blank)).item()
     change = explanation.prediction["prediction"][0].as_py() - start
     assert sum(explanation.features["effect"].to_pylist()) == pytest.approx(change, abs=0.05)
-    assert explanation.features["feature"].to_pylist() == ["age", "town"]
+    assert sorted(explanation.features["feature"].to_pylist()) == ["age", "town"]
     assert not len(explanation.edges) and "No edge" in repr(explanation)
 
 

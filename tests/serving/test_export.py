@@ -64,7 +64,8 @@ def run_file(path, inputs):
 
 @pytest.mark.parametrize(
     ("case", "path"),
-    [(case, "m.pt2") for case in MAIN + OPTIONS]
+    [(case, "m.pt2") for case in MAIN]
+    + [pytest.param(case, "m.pt2", marks=pytest.mark.slow) for case in OPTIONS]
     + [pytest.param(case, "m.onnx", marks=pytest.mark.slow) for case in [*MAIN, OPTIONS[4]]],
     ids=str,
 )

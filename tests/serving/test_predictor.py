@@ -205,6 +205,8 @@ def test_labels_in_time_take_a_time():
     model, predictor = served(data, "sage", epochs=1)
     table = predictor.predict([105, 101], time=80)
     assert_rows(table, by_trainer(model, data, time=80))
+    with pytest.raises(InputError, match="no number like the data's times"):
+        predictor.predict([105], time=1e300)
     late = [{"source": 105, "target": 101, "time": 90}]
     assert_rows(predictor.predict([105], time=80, edges=late), table.to_pandas())
     assert not predictor.predict([105], edges=late).equals(predictor.predict([105]))
@@ -219,6 +221,8 @@ def test_edge_labels_of_new_pairs():
     assert table["edge"].to_pylist() == [480, 481] and table["source"].to_pylist() == [0, 5]
     expected = by_trainer(model, tables(pd.concat([ratings, pairs]), **options))
     assert_rows(table, expected, ["edge", "source"])
+    with pytest.warns(GraphWarning, match="'rating' of the new edges is not read"):
+        predictor.predict([0], edges=pairs.assign(rating=2.5))
     assert predictor.predict([4, 2])["edge"].to_pylist() == [4, 2]
 
 
@@ -299,7 +303,7 @@ def predictor():
         ({"edges": [{"from_here": 101, "to_there": 102}]}, "source.* is no column"),
         ({"edges": [{"source": 101, "target": None}]}, "'target' is empty"),
         ({"edges": [{"source": 101, "target": 102, "weight": 2}]}, "have no weight"),
-        ({"nodes": {"id": 900, "age": 3}}, "is no column"),
+        ({"nodes": {"id": 900, "age": 1e300, "town": "Oslo"}}, "row 1 has a number far beyond"),
         ({"nodes": 5}, "Give a"),
     ],
 )
@@ -348,3 +352,15 @@ def test_two_new_nodes_and_an_edge_file_with_only_its_header():
     expected = by_trainer(model, tables("edges.csv", "nodes.csv"))
     assert len(expected) == 2
     assert_rows(predictor.predict([900, 901], nodes="nodes.csv", edges="edges.csv"), expected)
+
+
+def test_a_record_may_omit_what_had_gaps_and_a_text_id_changes_no_other_answer():
+    nodes, edges = members()
+    _, predictor = served(tables(edges, nodes.assign(age=nodes["age"].where(nodes.index > 9))))
+    predictor.update(nodes={"id": "guest", "town": "Oslo"})
+    table = predictor.predict([7, "guest"], nodes={"id": 7, "town": "Oslo", "age": None})
+    assert table.drop("id")[0:1].equals(table.drop("id")[1:2])
+    with pytest.raises(InputError, match="reads the feature 'age'"):
+        predictor.update(nodes={"id": 8, "town": "Oslo", "agee": 30})
+    assert predictor.predict()["id"][-1].as_py() == "guest"
+    assert pickle.loads(pickle.dumps(predictor)).predict([101])["id"].to_pylist() == [101]

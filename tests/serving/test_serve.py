@@ -83,6 +83,7 @@ def test_it_answers_as_the_predictor_does_and_refuses_with_the_cause():
         for content, status in (
             (b"{", 422),
             (b'{"ids": ["\\ud800"]}', 422),
+            (b'{"ids": [7], "nodes": [{"id": 7, "age": 1, "town": "\\ud83d"}]}', 422),
             (b" " * 10_000_001, 413),
             (iter([b" " * 6_000_000] * 2), 413),
         ):

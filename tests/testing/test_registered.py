@@ -126,6 +126,7 @@ TASKS = {name: name for name in built_in("tasks")} | {
 
 @pytest.mark.parametrize("sampler", registry.names("samplers"))
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_every_pairing_trains_or_is_refused_with_its_reason(task, sampler):
     arguments = example()
     if task == "node by time":

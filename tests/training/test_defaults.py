@@ -73,7 +73,7 @@ def test_the_encoder_follows_the_data_and_the_run_says_why(capsys):
 @pytest.mark.parametrize("rule", defaults.RULES, ids=lambda rule: rule.reason)
 def test_each_rule_is_64_wide_and_has_been_scored_on_validation(rule):
     assert Encoder.create(rule.settings()["encoder"]).out_dim == 64
-    if rule.name.startswith("labels "):  # the portfolio has no such data; results.md has theirs
+    if rule.reason.startswith("labels "):  # the portfolio has no such data; results.md has theirs
         return
     setting = Setting("", rule.encoder, rule.options, rule.lr, rule.weight_decay)
     candidates = [s for settings in Portfolio.load().candidates.values() for s in settings]

@@ -19,6 +19,8 @@ from lightning_gnn.cli import main
 from lightning_gnn.datasets import SyntheticDataset
 from lightning_gnn.samplers import SubgraphSampler
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = str(Path(__file__).with_name("ranks_program.py"))
 SHAPES = {"one": (1, 1), "three": (1, 3), "two-machines": (2, 1)}
 several = pytest.mark.parametrize("shape", ["three", "two-machines"])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy import ndarray as Array
 
 from lightning_gnn._tabular.sources import is_path, to_array
@@ -15,17 +16,19 @@ from lightning_gnn.datasets.tables import attributes, features, times
 from lightning_gnn.datasets.tables.dataset import TablesDataset
 from lightning_gnn.datasets.tables.end_types import assign_type_columns
 from lightning_gnn.datasets.tables.nodes import keys_with_graph, read_nodes
-from lightning_gnn.datasets.tables.options import NodeOptions, for_table, is_position
+from lightning_gnn.datasets.tables.options import NodeOptions, for_table, is_position, leaves
 from lightning_gnn.datasets.tables.reader import STAGE_CODES, Reader
-from lightning_gnn.datasets.tables.vocabulary import ENDS, column_named_for
+from lightning_gnn.datasets.tables.vocabulary import ENDS, ROLE_NAMES, column_named_for
 from lightning_gnn.errors import InputError, suggest, warn
-from lightning_gnn.graph import Schema
+from lightning_gnn.graph import Column, Schema
 from lightning_gnn.graph.columns import convert_columns, value_positions, warn_of_outliers
-from lightning_gnn.graph.features import Features
+from lightning_gnn.graph.features import Features, SparseRows
 from lightning_gnn.graph.schema import feature_matrix, node_inputs
 from lightning_gnn.graph.validate import checked_features
 
 _SIDE_FILE = "side file"
+# Of a feature, once it is scaled.
+MAX_SIZE = 1e12
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,11 @@ class NewEdges:
 
 
 class RowReader:
-    """Reads rows for a model with this schema, under the options of the dataset if it has any."""
+    """Reads rows for a model with this schema, under the options of the dataset if it has any.
+
+    Attributes:
+        reads_labels: Whether the model's predictions depend on labels, which are never read here.
+    """
 
     def __init__(self, dataset: Any, schema: Schema, is_collection: bool) -> None:
         self.dataset = (
@@ -72,6 +79,7 @@ class RowReader:
         )
         self.schema = schema
         self.is_collection = is_collection
+        self.reads_labels = False
         self._times = self.dataset._record(times.TimeOptions)
 
     def nodes(self, source: Any) -> list[NewNodes]:
@@ -93,6 +101,9 @@ class RowReader:
             space.check_unique()
             names, codes = attributes.node_codes(reader, {name: space}, "node_type")
             known = _type_codes(names, schema.node_types)
+            _add_absent(
+                reader, table, [c for c in schema.columns if c.flagged and c.owner in names]
+            )
             encoded = features.node_features(
                 reader, {name: space}, replace(options, features=None), names, codes
             )
@@ -100,6 +111,7 @@ class RowReader:
             x, columns, _ = node_inputs(encoded, typed, names, len(table))
             x = checked_features(x, len(table))
             x = convert_columns(x, len(table), columns, schema.columns, names)
+            _check_sizes(table, x)
             warn_of_outliers(x, schema.columns)
             node_times = self._read_times(reader, table, name, "nodes")
             parts.append(NewNodes(table, space.keys, known[codes], x, node_times))
@@ -121,7 +133,24 @@ class RowReader:
         index = table.search("x" if option == "nodes" else "edge_attr")
         if index is not None and any(column.name == _SIDE_FILE for column in columns):
             table.headers[index] = reader.vocabulary.parse(_SIDE_FILE)
+        if self.reads_labels:
+            self._warn_of_labels(reader, table, option)
         return table
+
+    def _warn_of_labels(self, reader: Reader, table: Table, option: str) -> None:
+        chosen = self.dataset.label if option == "nodes" else self.dataset.edge_label
+        names = [name for name in leaves(chosen) if isinstance(name, str | int)]
+        indices = [*map(table.search, names)]
+        if option == "nodes" and chosen is None:
+            indices = [*table.free_named(ROLE_NAMES["label"])]
+        for index in indices:
+            if index is not None and table.columns[index].null_count < len(table):
+                reader.doubt(
+                    "labels",
+                    f"The model's predictions use the known labels, but {table.title(index)} of "
+                    f"{table.name} is not read, since it would change the split.",
+                    "To use it, load the Predictor with the updated data.",
+                )
 
     def _with_type(self, reader: Reader, source: Any) -> dict[str, Any]:
         """A table without a key is of the one type with features, unless it names the types."""
@@ -193,14 +222,13 @@ class RowReader:
         if (edge_times := self._read_times(reader, table, key, "edges")) is not None:
             values["edge_time"] = edge_times
         if wanted := self.schema.edge_columns:
-            for column in wanted if len(self.schema.relations) > 1 else ():
-                if table.search(column.name) is None:  # it belongs to another relation
-                    header = reader.vocabulary.parse(column.name)
-                    table.append(header, pa.nulls(len(table), pa.string()))
+            of_others = len(self.schema.relations) > 1  # a column may belong to another relation
+            _add_absent(reader, table, [c for c in wanted if of_others or c.flagged])
             parts = features.edge_features(reader, [table], None)
             x = checked_features(feature_matrix(parts, len(table), dense=True), len(table))
             columns = [part.column for part in parts]
             values["edge_attr"] = convert_columns(x, len(table), columns, wanted, ())
+            _check_sizes(table, values["edge_attr"])
         return values
 
     def _read_times(self, reader: Reader, table: Table, *keys: Any) -> Array | None:
@@ -225,9 +253,8 @@ def as_table(rows: Any, name: str) -> Any:
             raise InputError(f"The rows of {name} differ in form. Give a mapping for each.")
     if not isinstance(rows, Mapping):
         return rows
-    for key, values in rows.items():
-        if isinstance(values, str) or not hasattr(values, "__len__"):
-            raise InputError(f"{key!r} of {name} is no column. Give a list of rows, or of cells.")
+    if any(isinstance(values, str) or not hasattr(values, "__len__") for values in rows.values()):
+        rows = {key: [cell] for key, cell in rows.items()}  # one record
     if len({len(values) for values in rows.values()}) > 1:
         raise InputError(f"The columns of {name} differ in length. Make them equally long.")
     return pa.table({str(key): to_array(values) for key, values in rows.items()})
@@ -245,6 +272,28 @@ def _by_key(source: Any, name: str) -> dict[str, Any]:
     is_keyed = isinstance(source, Mapping) and all(map(is_table, source.values()))
     tables = {k: as_table(v, name) for k, v in (source if is_keyed else {"": source}).items()}
     return {k: v for k, v in tables.items() if not hasattr(v, "columns") or len(v)}
+
+
+def _add_absent(reader: Reader, table: Table, columns: list[Column]) -> None:
+    """A record may leave out a cell that could be empty."""
+    for column in columns:
+        if table.search(column.name) is None:
+            names = [table.headers[index].name for index in table.free]
+            if not suggest(column.name, set(names) - {c.name for c in reader.trained.columns}):  # type: ignore[union-attr]
+                table.append(
+                    reader.vocabulary.parse(column.name), pa.nulls(len(table), pa.string())
+                )
+
+
+def _check_sizes(table: Table, x: Any) -> None:
+    """A number that overflows in the model would spoil the answers for all its neighbours."""
+    values = x.values if isinstance(x, SparseRows) else torch.zeros(0) if x is None else x
+    if (is_huge := ~(values.abs() < MAX_SIZE)).any():
+        place = int(is_huge.nonzero()[0, 0])
+        row = int(x.csr.row[place]) if isinstance(x, SparseRows) else place
+        raise InputError(
+            f"{table.locate(row)} has a number far beyond all of training. Correct it."
+        )
 
 
 def _names_relation(key: Any) -> bool:

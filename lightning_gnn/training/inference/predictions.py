@@ -131,12 +131,13 @@ class PredictionWriter(L.Callback):
         module.predicts_embeddings, module.predicts_logits = self.embeddings, self.logits
 
     def on_predict_batch_end(  # type: ignore[override]
-        self, trainer: L.Trainer, module: Any, columns: dict[str, Any], batch: Batch, *args: Any
+        self, trainer: L.Trainer, module: Any, columns: dict[str, Any], *args: Any
     ) -> None:
         if not trainer.is_global_zero:
             return
         table = as_table(columns)
         if module.spec.rules > 1:  # version 0.1 wrote all ids as text
+            batch = args[0]
             table = with_integers(table, integer_columns(module.task, batch.graph))
         if self._is_csv:
             table = pa.table(list(map(escape_formulas, table.columns)), schema=table.schema)

@@ -129,8 +129,8 @@ def test_learned_embeddings_follow_the_ids(capsys):
         predicted(edges, shuffled(nodes)).loc[expected.index], expected, atol=1e-5
     )
     more = pd.concat([nodes, pd.DataFrame({"id": ["stranger"]})])
-    with pytest.raises(SystemExit, match="2"):
-        predicted(edges, more)
+    with warnings.catch_warnings(action="default"):
+        assert predicted(edges, more)["fallback"].dropna().to_dict() == {"stranger": "popular"}
     assert "The node 'stranger' is new" in capsys.readouterr().err
 
     model = GraphModule(MPNN())

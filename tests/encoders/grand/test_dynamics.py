@@ -258,6 +258,7 @@ def test_the_deviation_of_attention_is_its_total_variation_from_uniform_weights(
 
 
 @pytest.mark.parametrize(("decay", "collapses"), [(5.0, True), (0.0, False)])
+@pytest.mark.slow
 def test_a_collapse_of_attention_is_reported_and_checked(decay, collapses):
     groups = {"encoder.attention": {"weight_decay": decay}}
     model = GraphModule(GRAND(attention_penalty=0), parameter_groups=groups, monitor="loss")
@@ -269,6 +270,7 @@ def test_a_collapse_of_attention_is_reported_and_checked(decay, collapses):
 
 
 @pytest.mark.parametrize("variant", ["l", "nl"])
+@pytest.mark.slow
 def test_few_labels_keep_attention_near_uniform_except_under_the_first_rules(variant):
     def deviation(rules=None, **options):
         L.seed_everything(0, verbose=False)

@@ -69,6 +69,7 @@ def test_no_edge_sees_its_own_label_or_a_later_one():
 
 
 @pytest.mark.parametrize("split", ["random", "auto"])
+@pytest.mark.slow
 def test_ratings_are_learned_and_predicted_by_the_command(split):
     table = ratings()
     table.loc[:9, "rating"] = None
@@ -97,6 +98,7 @@ def test_ratings_are_learned_and_predicted_by_the_command(split):
 
 
 @pytest.mark.parametrize("split", ["stratified", "time"])
+@pytest.mark.slow
 def test_classes_come_from_an_edges_own_features_and_the_checks_find_no_leak(split):
     table = ratings().rename(columns={"rating": "amount"})
     table["fraud"] = np.where(

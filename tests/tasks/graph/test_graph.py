@@ -198,6 +198,7 @@ def test_folds_are_stratified_and_each_graph_is_tested_once():
     ],
     ids=["classes", "labels", "regression"],
 )
+@pytest.mark.slow
 def test_each_kind_is_learned_and_scored_alike_by_every_evaluation(y, metric, good):
     model = GraphModule(GIN(hidden=16, dropout=0), GraphTask("sum"), lr=0.03)
     result = run(model, GraphDataModule(rings(120, y)), max_epochs=50, seed=0, **QUIET)

@@ -71,6 +71,7 @@ def test_the_canary_covers_every_sampler():
         if case[0] == "temporal" or not Scorer.create(scorer).needs_time
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_learned_from_a_random_graph(case, scorer):
     task = LinkTask(scorer, fractions=[0.65, 0.05, 0.3])
     assert 0.45 < canary(task, sampler(case), 20 if case[0] in ("full", "graphs") else 6) < 0.55
@@ -175,6 +176,7 @@ EVENTS = "--data.dataset tables --data.dataset.edges events.csv"
 EVENTS += " --data.dataset.directed true --data.add_reverse_edges true"
 
 
+@pytest.mark.slow
 def test_a_checkpoint_scores_the_same_in_a_new_process_with_another_batch_size():
     write_events()
     model = "--model.task link --model.encoder tgat"

@@ -164,6 +164,7 @@ def test_label_rows_survive_a_store(tmp_path):
     assert stored.graph.schema == database("shop").load().schema
 
 
+@pytest.mark.slow
 def test_auto_tries_settings_for_entities():
     result = auto(GraphDataModule(database()), time_limit=6, out="out", max_epochs=2, **QUIET)
     assert (

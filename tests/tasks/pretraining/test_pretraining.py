@@ -232,6 +232,7 @@ def test_the_probe_is_a_logistic_regression_that_never_sees_the_test_labels(monk
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.slow
 def test_labels_do_not_reach_training_and_the_pretext_is_learned(name):
     def trained(graph, **options):
         torch.manual_seed(0)
@@ -256,6 +257,7 @@ def test_labels_do_not_reach_training_and_the_pretext_is_learned(name):
 
 @pytest.mark.parametrize("name", TASKS)
 @pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.slow
 def test_grand_in_mini_batches_with_evaluation_in_chunks(name, labelled):
     data = GraphDataModule(
         blocks(labelled),
@@ -303,6 +305,7 @@ def encoder_weights(path):
     }
 
 
+@pytest.mark.slow
 def test_pretraining_and_fine_tuning_on_the_command_line():
     views = "--model.task.augmentations+ edge_drop --model.task.augmentations.rate 0.4"
     model = "--model.encoder gat --model.encoder.hidden 12 --model.encoder.norm batch"

@@ -99,6 +99,7 @@ def test_a_live_run_cannot_be_resumed_and_is_unharmed():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.slow
 def test_a_full_disk_gives_a_short_message_and_keeps_what_was_written():
     program = f"""
 import resource, signal, lightning_gnn.cli as cli

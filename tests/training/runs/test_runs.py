@@ -39,6 +39,7 @@ def history(folder="run"):
 @pytest.mark.parametrize("sampler", PLAIN_SAMPLERS)
 @pytest.mark.parametrize("encoder", PLAIN_ENCODERS)
 @pytest.mark.filterwarnings("ignore:The encoder pyg ignores")
+@pytest.mark.slow
 def test_every_pairing_learns_under_a_stock_trainer(encoder, sampler):
     data, model = small_data(sampler=sampler), GraphModule(encoder)
     trainer = L.Trainer(max_epochs=15, **STOCK)

@@ -19,7 +19,10 @@ from lightning_gnn.samplers import ClusterSampler, NeighborSampler, SubgraphSamp
 from lightning_gnn.training.checkpoint import checkpoints
 from lightning_gnn.training.runs import folder
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
+]
 SAMPLERS = [NeighborSampler([2, 2], 16), ClusterSampler(5, 1), SubgraphSampler("node", 28)]
 
 
