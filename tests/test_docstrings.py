@@ -1,18 +1,23 @@
 """The examples in the docstrings run, and print what they show."""
 
 import doctest
-import pkgutil
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
 import lightning_gnn
 
-NAMES = [module.name for module in pkgutil.walk_packages(lightning_gnn.__path__, "lightning_gnn.")]
+PACKAGE = Path(lightning_gnn.__file__).parent
+# Modules without examples are not imported, since some need an extra.
+NAMES = [
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for file in sorted(PACKAGE.rglob("*.py"))
+    if ">>>" in file.read_text(encoding="utf-8")
+]
 EXAMPLES = [
     example
     for name in NAMES
-    if not name.endswith("__main__")
     for example in doctest.DocTestFinder().find(import_module(name))
     if example.examples
 ]

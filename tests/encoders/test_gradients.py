@@ -46,6 +46,8 @@ def test_gradients_of_features_and_edge_weights_are_finite_differences(case, sam
 )
 @pytest.mark.parametrize("algorithm", ["GNNExplainer", "IntegratedGradients"])
 def test_an_explanation_names_only_what_can_reach_the_node(name, algorithm):
+    if algorithm == "IntegratedGradients":
+        pytest.importorskip("captum")
     # Two rings, listed backwards so that the edges' order is not the graph's.
     ring = torch.tensor([[0, 1, 2, 3, 4], [1, 2, 3, 4, 0]])
     edges = torch.cat([ring, ring.flip(0), ring + 5], 1).flip(1)

@@ -188,6 +188,7 @@ def timed_nodes():
         (GraphTask(), lambda: Graph(**example())),
     ],
 )
+@pytest.mark.slow
 def test_no_setting_of_the_portfolio_fails_on_its_kind_of_data(task, graph, no_search, monkeypatch):
     monkeypatch.setattr(automatic, "SMALL_VALIDATION", 0)
     auto(GraphDataModule(graph()), task, 1000, "out", max_epochs=1, **QUIET)

@@ -63,6 +63,7 @@ CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 
 
 @pytest.mark.parametrize("case", TRACEABLE, ids=label)
+@pytest.mark.slow
 def test_a_whole_graph_compiles_without_a_break(case, compiler):
     graph, again = (random_graph(edge_weight=torch.arange(60.0) % 3) for _ in range(2))
     model = built(case, graph)
@@ -108,6 +109,7 @@ def test_export_and_func_grad(case):
 
 
 @pytest.mark.parametrize("way", ["model", "encoder", "method", "trainer"])
+@pytest.mark.slow
 def test_a_run_compiles_only_its_encoder(way, compiler):
     def loss(compiled, out):
         options = {"backend": compiler, "fullgraph": True}

@@ -118,6 +118,7 @@ def test_large_graphs_get_a_sampler_that_suits_the_encoder(monkeypatch, capsys):
 
 @on_backends
 @pytest.mark.parametrize("kind", ["node", "edge", "walk", "cluster"])
+@pytest.mark.slow
 def test_the_weighted_loss_and_sums_average_to_those_of_the_whole_graph(backend, kind):
     """The graph is directed, with hubs, dead ends, repeats, loops and isolated nodes."""
     edges = (random_edges(100, 70) ** 2 // 400).flip(0)

@@ -184,6 +184,7 @@ def test_spike_detection_and_a_prediction_writer():
     assert writer.rows == 120
 
 
+@pytest.mark.slow
 def test_the_tuner_finds_a_batch_size_and_a_learning_rate():
     model, data, trainer = new_model(), sampled(), L.Trainer(max_epochs=30, **STOCK)
     size = Tuner(trainer).scale_batch_size(model, datamodule=data, max_trials=3)
@@ -194,6 +195,7 @@ def test_the_tuner_finds_a_batch_size_and_a_learning_rate():
     assert trainer.global_step == 30 * -(-72 // size)
 
 
+@pytest.mark.slow
 def test_a_run_records_what_was_found_and_its_limits():
     finders = [
         callbacks.BatchSizeFinder(max_trials=1),
@@ -269,6 +271,7 @@ def test_tensorboard_gets_the_settings_and_the_steps():
 
 def test_mlflow_gets_the_settings_and_the_scores(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    pytest.importorskip("mlflow")
     logger = loggers.MLFlowLogger(tracking_uri=f"sqlite:///{tmp_path}/mlflow.db")
     result = run(new_model(task="link"), sampled(), "run", max_epochs=1, logger=logger, **QUIET)
     stored = logger.experiment.get_run(logger.run_id).data

@@ -47,6 +47,7 @@ def test_the_quantiles_come_from_the_training_nodes_alone():
     assert first.spec.transform_statistics == second.spec.transform_statistics != ""
 
 
+@pytest.mark.slow
 def test_bins_help_on_a_skewed_column_and_new_data_gets_those_of_training():
     def accuracy(data, out):
         model = GraphModule(MLP(hidden=8, dropout=0), lr=0.03, monitor="accuracy", baselines=False)

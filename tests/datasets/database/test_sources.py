@@ -86,6 +86,8 @@ def test_declared_keys_of_several_columns_under_names_that_need_quotes():
     ],
 )
 def test_what_is_no_database_is_refused_and_not_created(source, message):
+    if "://" in str(source):
+        pytest.importorskip("sqlalchemy")
     Path("notes.txt").write_text("hello")
     with pytest.raises(InputError, match=message):
         DatabaseDataset(source).load()

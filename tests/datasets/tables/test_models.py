@@ -53,9 +53,9 @@ def predicted(edges=None, nodes=None):
         nodes.to_csv("n2.csv", index=False)
         files = "--data.dataset.edges e2.csv --data.dataset.nodes n2.csv"
     cli(f"predict --ckpt_path run/best.ckpt {files} --embeddings true --output p.csv")
-    return pd.read_csv("p.csv", dtype=defaultdict(lambda: float, id=str, prediction=str)).set_index(
-        "id"
-    )
+    return pd.read_csv(
+        "p.csv", dtype=defaultdict(lambda: float, id=str, prediction=str, fallback=str)
+    ).set_index("id")
 
 
 def shuffled(frame):

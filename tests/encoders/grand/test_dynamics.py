@@ -169,6 +169,7 @@ def decaying(way, **options):
 
 @pytest.mark.parametrize("way", ["term", "subclass"])
 @pytest.mark.parametrize("name", built_in("solvers"))
+@pytest.mark.slow
 def test_every_solver_integrates_a_term_or_refuses_it_and_every_gradient_reaches_it(way, name):
     step = {"step": 0.01} if "step" in Solver.create(name).config()["init_args"] else {}
     step |= {"rtol": 1e-6, "atol": 1e-7} if name == "fehlberg2" else {}

@@ -57,6 +57,7 @@ def test_the_vectors_of_a_few_nodes(case, host, tmp_path):
 
 @pytest.mark.parametrize("name", ["gcn", "grand"])
 @pytest.mark.parametrize("inductive", [False, True])
+@pytest.mark.slow
 def test_a_run_that_would_not_fit_is_the_same_run(name, inductive, capsys):
     def go(out, **options):
         data = small_data(sampler="neighbor", task=NodeTask(inductive=inductive), **options)
