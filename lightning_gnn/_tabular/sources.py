@@ -117,20 +117,11 @@ def _read_parts(
     folder: Path, options: TextFormat, vocabulary: Vocabulary, known_values: Sequence[pa.Array]
 ) -> Table:
     """The table that Spark, Hive or Dask wrote in parts, with columns for folders ``key=value``."""
-    for mark, state in (("_temporary", "is still being written"), ("_delta_log", "has a history")):
-        if (folder / mark).exists():
-            raise InputError(f"The table in {folder} {state} ({mark}). Export it as plain parts.")
     parts: list[Table] = []
-    for path in sorted(folder.rglob("*")):
-        steps = path.relative_to(folder).parts
-        is_hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps)
-        if is_hidden or not path.is_file() or not path.stat().st_size:
-            continue
+    for path in part_files(folder):
         part = _read_file(path, "", options, vocabulary, known_values)
         options = replace(options, header=part.has_header)
-        for key, _, value in (step.partition("=") for step in steps[:-1] if "=" in step):
-            cell = pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
-            part.append(vocabulary.parse(key), pa.repeat(cell, len(part)))
+        add_partition_columns(part, path.relative_to(folder), vocabulary)
         if parts and sorted(part.headers) != sorted(parts[0].headers):
             raise InputError(
                 f"{folder} is a folder, whose files {parts[0].name} and {part.name} have other "
@@ -141,6 +132,27 @@ def _read_parts(
         raise InputError(f"{folder} is a folder without a table. Give its files.")
     whole = concatenate(parts, ())
     return replace(whole, name=str(folder), facts=[f"{len(parts):,} part file(s)"])
+
+
+def part_files(folder: Path) -> list[Path]:
+    """The files that hold the rows of a table in parts, in order."""
+    for mark, state in (("_temporary", "is still being written"), ("_delta_log", "has a history")):
+        if (folder / mark).exists():
+            raise InputError(f"The table in {folder} {state} ({mark}). Export it as plain parts.")
+
+    def is_part(path: Path) -> bool:
+        steps = path.relative_to(folder).parts
+        is_hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps)
+        return not is_hidden and path.is_file() and path.stat().st_size > 0
+
+    return list(filter(is_part, sorted(folder.rglob("*"))))
+
+
+def add_partition_columns(part: Table, path: Path, vocabulary: Vocabulary) -> None:
+    """Add a column for each folder ``key=value`` in a part's path within its table."""
+    for key, _, value in (step.partition("=") for step in path.parts[:-1] if "=" in step):
+        cell = pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
+        part.append(vocabulary.parse(key), pa.repeat(cell, len(part)))
 
 
 def _to_arrow(source: Any, name: str) -> pa.Table:

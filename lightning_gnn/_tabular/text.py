@@ -89,6 +89,37 @@ def read_text(
     return table
 
 
+def continuation(
+    first: Table, data: bytes, options: TextFormat, vocabulary: headers.Vocabulary
+) -> Callable[[bytes], Table]:
+    """A function that reads further lines of the file whose ``data`` gave ``first``."""
+    comments, count = options.comments, len(first.columns)
+    separator = options.separator or dialect.long_separator(_head(data), comments)
+    head = _head(_as_plain_text(data, separator))
+    width = dialect.detect(
+        first.name, head, replace(options, separator=first.separator), vocabulary
+    ).width
+    layout, like = (
+        Layout(first.separator, width, 1),
+        replace(first, headers=[*first.headers], columns=[]),
+    )
+
+    def read(lines: bytes) -> Table:
+        lines = _as_plain_text(lines, separator)
+        name = f"{like.name} (counting from one of its later lines)"
+        columns = _parse_with_pyarrow(lines, _head(lines), layout, comments)
+        if columns is None:
+            columns = _parse_with_python(name, lines, layout, comments)
+        if len(columns[0]) and not all(map(_is_empty, columns[count:])):
+            raise InputError(f"{like.name} has more columns than names. Give each a heading.")
+        table = replace(like, headers=[*like.headers], columns=columns[:count], roles={})
+        table.locate = lambda row: f"{name}, row {row + 1:,}"
+        check_rows(table, b'"' in lines, comments)
+        return table
+
+    return read
+
+
 def _as_plain_text(data: bytes, separator: str | None) -> bytes:
     if separator and len(separator) > 1:  # neither pyarrow nor csv takes such a one
         data = data.replace(separator.encode(), dialect.STAND_IN.encode())

@@ -32,6 +32,11 @@ def convert(arguments: list[str]) -> None:
         help="The precision of the node features. By default their own.",
     )
     parser.add_argument("--overwrite", type=bool, default=False, help="Replace any store in --out.")
+    parser.add_argument(
+        "--out_of_core",
+        type=bool | None,
+        help="Sort the edges of tables on disk. By default if their files hold over 200 MB.",
+    )
     with console.tidy_libraries():
         warnings.showwarning = console.show_warning
         with short_names():
@@ -46,6 +51,7 @@ def convert(arguments: list[str]) -> None:
             config["dtype"],
             config["overwrite"],
             config["data.add_reverse_edges"],
+            config["out_of_core"],
         )
     graph = store.load()
     size = sum(file.stat().st_size for file in Path(store.path).iterdir())

@@ -13,7 +13,7 @@ from lightning_gnn.graph.features import Features, LazyRows, dense, moved
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.unseen import UNSEEN, known_neighbors
 
-# Above this many learned numbers the optimizer, which updates all of them, dominates a step.
+# Above this many learned numbers, they dominate the memory and the checkpoints.
 LARGE_EMBEDDING = 50_000_000
 # Degrees up to this have an embedding each; higher ones share one for each doubling.
 EXACT_DEGREES = 32
@@ -23,7 +23,13 @@ class FilledInputs(nn.Module):
     """An embedding for each featureless node, or for each degree, plus a map of any features.
 
     Degrees are those of the message passing graph, so held-out and hidden edges do not count.
+
+    Attributes:
+        read_rows: While the table is updated row by row, the rows that were read since the last
+            update, and their copies, which get the gradient.
     """
+
+    read_rows: list[tuple[Tensor, Tensor]] | None = None
 
     def __init__(self, spec: GraphSpec, width: int) -> None:
         super().__init__()
@@ -32,7 +38,7 @@ class FilledInputs(nn.Module):
         if rows * width > LARGE_EMBEDDING:
             warn(
                 f"{rows:,} nodes without features get {rows * width:,} learned numbers, which take "
-                f"{16 * rows * width / 1e9:.1f} GB with Adam and are all updated in each step. "
+                f"{12 * rows * width / 1e9:.1f} GB with Adam. "
                 "Give them features, or set featureless='degree'."
             )
         self.vectors = nn.Parameter(0.1 * torch.randn(rows, width))
@@ -53,11 +59,24 @@ class FilledInputs(nn.Module):
                 f"The model learned vectors for {len(self.vectors):,} nodes without features, and "
                 f"has none for node {int(batch.n_id[rows.argmax()])}. Train on this graph."
             )
-        out = self.vectors.index_select(0, rows.clamp(min=0).to(device))
+        if self.read_rows is not None and self.vectors.requires_grad and torch.is_grad_enabled():
+            out = self._with_own_gradient(rows).to(device)
+        else:
+            out = self.vectors.index_select(0, rows.clamp(min=0).to(device))
         if (rows >= 0).all():
             return out
         out = out * (rows >= 0).to(device)[:, None]
         return self._with_fallbacks(batch, out, rows) if UNSEEN in batch.graph.node_attrs else out
+
+    def _with_own_gradient(self, rows: Tensor) -> Tensor:
+        """The rows, through a copy of those that are read, which keeps the table's gradient."""
+        assert self.read_rows is not None
+        distinct, places = rows.to(self.vectors.device).unique(return_inverse=True)
+        is_absent = int(len(distinct) > 0 and distinct[0] < 0)  # for the nodes with features
+        read = self.vectors.detach().index_select(0, distinct[is_absent:]).requires_grad_()
+        self.read_rows.append((distinct[is_absent:], read))
+        padded = torch.cat([read.new_zeros(1, read.shape[1]), read]) if is_absent else read
+        return padded.index_select(0, places)
 
     def _with_fallbacks(self, batch: Batch, out: Tensor, rows: Tensor) -> Tensor:
         """A new node gets the mean embedding of its known neighbours, or else that of all nodes."""
@@ -74,6 +93,9 @@ class FilledInputs(nn.Module):
         if not counts.all():
             means = means.where(counts > 0, self.vectors.mean(0))
         return out.index_copy(0, unseen.to(device), means)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"read_rows": None}  # no optimizer would empty a copy's
 
     def grow(self, rows: int) -> None:
         """Add embeddings for new nodes, which start near the mean of the others."""

@@ -35,7 +35,9 @@ class Conventions:
     Attributes:
         cutoffs: Whether its items were seen as of their times. None leaves that to the data.
         rules: The version of the rules. Under version 1, edges of one time keep their rows' order.
+        targets: JSON of its ``spec.targets``, if it predicts from the labels of edges.
     """
 
     cutoffs: bool | None = None
     rules: int = RULES
+    targets: str = ""

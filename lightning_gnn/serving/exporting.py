@@ -134,7 +134,7 @@ def _case(model: PlainModel, view: View, graph: Graph) -> tuple[list[Tensor], Te
 def _traced(model: PlainModel, like: list[Tensor]) -> Any:
     """The examples are zeros in sizes that no other shares, since a file may keep them."""
     sizes = {"nodes": 23, "edges": 37, "graphs": 5, "pairs": 11}
-    dimensions = {name: torch.export.Dim(name) for name in sizes}
+    dimensions = {name: torch.export.Dim(name, max=2**40) for name in sizes}
     examples, shapes = [], []
     for name, values in zip(model.names, like, strict=True):
         shape = list(zip(INPUTS[name][0], values.shape, strict=True))

@@ -174,6 +174,8 @@ class GraphModule(TrainedModule):
                     callbacks.refuse_if_weights_come_late(self.trainer)
                     self.spec = None
                 self._set_up(self._data, stage)
+            if stage == "fit":
+                self._plan_row_updates()
         elif self.spec is None:
             raise InputError(
                 "The model has no weights yet. Pass a GraphDataModule to the Trainer, or call "
@@ -283,6 +285,7 @@ class GraphModule(TrainedModule):
         return self
 
     def teardown(self, stage: str) -> None:
+        self._end_row_updates()
         release_memory()
 
     # Checkpoints

@@ -15,7 +15,7 @@ from lightning_gnn.diagnostics.callback import Diagnostics
 from lightning_gnn.encoders.base import NO_WEIGHTS
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch
-from lightning_gnn.training import callbacks, hardware, optimizers
+from lightning_gnn.training import callbacks, hardware, optimizers, sparse_updates
 from lightning_gnn.training.checkpoint import provenance
 from lightning_gnn.training.compiling import with_compiled_encoder
 from lightning_gnn.training.datamodule import GraphDataModule
@@ -43,6 +43,8 @@ class TrainedModule(ScoredModule):
             type(self).configure_optimizers is TrainedModule.configure_optimizers
         )
         self._has_logged_settings = False
+        self._row_updates: sparse_updates.RowUpdates | None = None
+        self._ddp_params_and_buffers_to_ignore: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
         """``BackboneFinetuning`` asks for ``backbone``, which is the encoder unless it is set."""
@@ -52,7 +54,7 @@ class TrainedModule(ScoredModule):
     def __getstate__(self) -> dict[str, Any]:
         """A spawned rank gets the model without its Trainer, which then lists its parameters."""
         is_spawned = self._came_from_trainer or get_spawning_popen() is not None
-        return super().__getstate__() | {"_came_from_trainer": is_spawned}
+        return super().__getstate__() | {"_came_from_trainer": is_spawned, "_row_updates": None}
 
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
         """As ``nn.Module``'s. Before ``build`` it raises, since a loop over none does nothing."""
@@ -74,6 +76,17 @@ class TrainedModule(ScoredModule):
         if self._trainer is not None:
             hardware.check(self.trainer)
         with_compiled_encoder(self)
+
+    def _plan_row_updates(self) -> None:
+        """DDP must know before it wraps the model that it will not see a large table's gradient."""
+        ignored = set(self._ddp_params_and_buffers_to_ignore) - {sparse_updates.TABLE}
+        is_sparse = sparse_updates.table_of(self, self.trainer) is not None
+        self._ddp_params_and_buffers_to_ignore = [*ignored, *[sparse_updates.TABLE] * is_sparse]
+
+    def _end_row_updates(self) -> None:
+        if self._row_updates is not None:
+            self._row_updates.close()
+        self._row_updates = None
 
     def configure_callbacks(self) -> list[L.Callback]:
         if self.diagnostics is None or self.diagnostics in self.trainer.callbacks:  # type: ignore[attr-defined]
@@ -123,6 +136,10 @@ class TrainedModule(ScoredModule):
         self._has_logged_settings = False
         if (data := self._data) is None:
             return
+        self._end_row_updates()
+        if sparse_updates.TABLE in self._ddp_params_and_buffers_to_ignore:
+            parts = self.encoder.filled, self.trainer.optimizers[0], self._ranks
+            self._row_updates = sparse_updates.RowUpdates(*parts)
         self.encoder.training_items = len(data.split.stages["train"])
         earlier = self.encoder.origin
         if self.frozen and not earlier:
@@ -145,6 +162,8 @@ class TrainedModule(ScoredModule):
             facts["loss"] = getattr(criterion, "name", objects.name_of(criterion))
         for callback in callbacks.of_type(self.trainer, *callbacks.AVERAGING):
             facts["averaging"] = objects.name_of(callback)
+        if self._row_updates is not None:
+            facts["embeddings"] = "only the rows that a step reads are updated"
         return optimizers.describe_in_use(self.trainer) | facts
 
     def auxiliary_losses(self) -> dict[str, Tensor]:
@@ -178,7 +197,9 @@ class TrainedModule(ScoredModule):
             for name, value in {"loss": loss.detach(), **figures}.items():
                 self.log(f"train/{name}", value, batch_size=1)
         if self.trainer.world_size > 1:  # a parameter that one rank does not use would hang all
-            loss = loss + 0 * sum(p.flatten()[:1].sum() for p in self.parameters())
+            ignored = self._ddp_params_and_buffers_to_ignore
+            shared = (p for name, p in self.named_parameters() if name not in ignored)
+            loss = loss + 0 * sum(p.flatten()[:1].sum() for p in shared)
         return loss * batch.loss_share
 
     def on_train_epoch_end(self) -> None:
@@ -193,6 +214,7 @@ class TrainedModule(ScoredModule):
             super().lr_scheduler_step(scheduler, metric)
 
     def on_train_end(self) -> None:
+        self._end_row_updates()
         if data := self._data:
             if callbacks.of_type(self.trainer, *callbacks.AVERAGING):
                 self._calibrate(data)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from clubs import SHOP, assert_rows, by_trainer, members, served, shoppers, tables, trained
 from helpers import random_edges
+from pyarrow import parquet
 from torch_geometric.nn import GCN as PyGGCN
 
 from lightning_gnn import Graph, GraphDataModule, GraphWarning, InputError, Predictor
@@ -260,7 +261,7 @@ def test_ids_keep_their_type_so_that_a_merge_works(spell, expected):
     main(["predict", "--ckpt_path", "run/best.ckpt", "--output", "all.parquet"])
     for table in (result.predict(), Predictor.load("run").predict()):
         assert table["id"].type == expected
-        pd.testing.assert_frame_equal(table.to_pandas(), pd.read_parquet("all.parquet"))
+        assert table.equals(parquet.read_table("all.parquet"))
         assert len(nodes.merge(table.to_pandas(), on="id")) == len(nodes)
 
 

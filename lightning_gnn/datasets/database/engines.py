@@ -17,6 +17,7 @@ from lightning_gnn.errors import InputError
 
 # So many rows at a time are Python objects.
 CHUNK_ROWS = 100_000
+_SHADOWS = ("", "_data", "_idx", "_content", "_docsize", "_config", "_segments", "_segdir", "_stat")
 
 
 class Engine(NamedTuple):
@@ -52,8 +53,13 @@ def sqlite(path: Path) -> Iterator[Engine]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
             connection.execute("BEGIN")
-            tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-            names = [name for (name,) in tables if not name.startswith("sqlite_")]
+            query = (
+                "SELECT name, sql LIKE 'CREATE VIRTUAL%' FROM sqlite_master WHERE type = 'table'"
+            )
+            tables = connection.execute(query).fetchall()
+            # A search index is a virtual table, and some tables of its own.
+            indexes = {name + end for name, is_virtual in tables if is_virtual for end in _SHADOWS}
+            names = [n for n, _ in tables if not n.startswith("sqlite_") and n not in indexes]
             yield Engine(names, rows, primary, foreign)
     except sqlite3.Error as error:
         raise InputError(f"{path} cannot be read ({error}). Check or export it again.") from error

@@ -66,6 +66,9 @@ def _find(catalog: Catalog, reader: Reader, given: Mapping[str, Any]) -> dict[Ke
             if (name, table.headers[index].name) not in {*settled, *declared}:
                 guess = _foreign_by_name(catalog, reader, name, index)
                 origins |= {guess: "by name and values"} if guess else {}
+    if len(catalog.tables) > 1 and not origins:
+        text = "No key joins any two tables, so the graph has no edges."
+        reader.doubt("keys", text, "Name them in keys, as in {orders.buyer_id: users}.")
     return origins
 
 

@@ -67,7 +67,7 @@ def read(
     stages = reader.stages(table)
     if options.label is not None:
         table.assign("label", table.require("label", options.label))
-        found = labels.from_columns(reader, table, options.classes)
+        target = labels.from_columns(reader, table, options.classes)
     else:
         space = IdSpace(entity, table, joins.ids_of(database.catalog, reader, entity))
         file = reader.open(options.labels, "label", "the labels", [space.keys])
@@ -75,17 +75,17 @@ def read(
         if len(columns) == 3 if columns else label_rows.time_column(reader, file) is not None:
             return _in_time(_from_file(options, file, space, database, times), split_times)
         static = LabelOptions(None, columns, None, options.classes)
-        found, of_file = labels.from_file(reader, file, space, static)
+        target, of_file = labels.from_file(reader, file, space, static)
         stages = stages if of_file is None else of_file
-    reader.decide("labels", f"labels of {entity}: {found}", found.stated)
+    reader.decide("labels", f"labels of {entity}: {target}", target.stated)
     if entity not in database.times:
         if split_times:
             raise InputError(f"split_times has no effect, since {entity} has no times. Set times.")
-        return Labelled(None, found, stages)
-    y = found.y.reshape(len(table), -1)
-    has_label = np.asarray((~np.isnan(y) if found.is_regression else y >= 0).any(1))
+        return Labelled(None, target, stages)
+    y = target.y.reshape(len(table), -1)
+    has_label = np.asarray((~np.isnan(y) if target.is_regression else y >= 0).any(1))
     stages, validation = _split(database.times[entity], stages, split_times, has_label)
-    return Labelled(None, found, stages, validation)
+    return Labelled(None, target, stages, validation)
 
 
 def _from_file(

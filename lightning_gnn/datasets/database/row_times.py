@@ -82,12 +82,12 @@ def of_all_tables(
     catalog: Catalog, links: Mapping[Key, Array], columns: Mapping[str, Any], times: TimeReader
 ) -> tuple[dict[str, Array], dict[str, str]]:
     """Each table's times, if any of its rows has one, and what they are in words."""
-    found, origins = {}, {}
+    by_table, origins = {}, {}
     for text, chosen in columns.items():
         name = catalog.require("times", text)
-        found[name], origins[name] = _own_times(catalog.tables[name], as_list(chosen), times)
-    is_open = {n: found[n] == ALWAYS if n in found else np.True_ for n in catalog.tables}
-    for name in found:
+        by_table[name], origins[name] = _own_times(catalog.tables[name], as_list(chosen), times)
+    is_open = {n: by_table[n] == ALWAYS if n in by_table else np.True_ for n in catalog.tables}
+    for name in by_table:
         if count := int(is_open[name].sum()):
             times.reader.doubt(
                 "time of rows",
@@ -99,16 +99,39 @@ def of_all_tables(
     while has_changed:  # once for each step of the longest chain of keys
         has_changed = False
         for key, rows in links.items():
-            if key.parent in found and is_open[key.child].any():
+            if key.parent in by_table and is_open[key.child].any():
                 inherited = np.where(
-                    (rows >= 0) & is_open[key.child], found[key.parent][rows.clip(0)], ALWAYS
+                    (rows >= 0) & is_open[key.child], by_table[key.parent][rows.clip(0)], ALWAYS
                 )
-                so_far = found.setdefault(key.child, np.full(len(rows), ALWAYS))
+                so_far = by_table.setdefault(key.child, np.full(len(rows), ALWAYS))
                 if (inherited > so_far).any():
                     has_changed = True
                     origins.setdefault(key.child, "that of the latest row that it refers to")
                     np.maximum(so_far, inherited, out=so_far)
-    return {name: found[name] for name in origins}, origins
+    _doubt_late_rows(links, by_table, is_open, times.reader)
+    return {name: by_table[name] for name in origins}, origins
+
+
+def _doubt_late_rows(
+    links: Mapping[Key, Array],
+    times: Mapping[str, Array],
+    inherit: Mapping[str, Any],
+    reader: Reader,
+) -> None:
+    """A key such as a customer's last order dates the customer after the orders that name it."""
+    for key, rows in links.items():
+        if key.child in times and key.parent in times and key.child != key.parent:
+            parents = rows.clip(0)
+            has_inherited = np.broadcast_to(inherit[key.parent], len(times[key.parent]))[parents]
+            is_early = (rows >= 0) & has_inherited & (times[key.child] < times[key.parent][parents])
+            if is_early.any():
+                causes = [str(k) for k in links if k.child == key.parent and k.parent in times]
+                reader.doubt(
+                    "time of rows",
+                    f"The rows of {key.parent} take their time through {', '.join(causes)}, and so "
+                    f"exist only after {is_early.sum():,} row(s) of {key.child} that name them.",
+                    "If that key is filled in later, it tells of the future: list it in ignore.",
+                )
 
 
 def _own_times(table: Table, columns: list[Any], times: TimeReader) -> tuple[Array, str]:

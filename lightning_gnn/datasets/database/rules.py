@@ -25,8 +25,8 @@ MAX_CUTOFFS = 100_000
 HELD_OUT = 0.15
 _SECONDS = {"h": 3600, "hour": 3600, "d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
 _COMPARISONS = {"==": operator.eq, "=": operator.eq, "!=": operator.ne, "<=": operator.le}
-_COMPARISONS |= {">=": operator.ge, "<": operator.lt, ">": operator.gt}
-_CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|<|>|=)\s*(.+?)\s*")
+_COMPARISONS |= {"<>": operator.ne, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+_CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<>|<=|>=|<|>|=)\s*(.+?)\s*")
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,11 @@ def labels_by(
     is_event = (owners >= 0) & np.isfinite(times)
     if not is_event.any():
         raise InputError(f"No row of {name} has both a time and a row of {entity}. Check its keys.")
+    if database.unit not in timescale.PER_SECOND and _are_dates_as_numbers(times[is_event]):
+        raise InputError(
+            f"The times of {name} are dates like 20200131, whose differences are no durations. "
+            "Set date_format='%Y%m%d'."
+        )
     window = _duration("window", rule.window, database.unit)
     cutoffs, stages = _cutoffs(rule, times[is_event], window, split_times, database.unit)
     if count * len(cutoffs) > MAX_LABEL_ROWS and not (rule.active or rule.aggregate == "mean"):
@@ -96,6 +101,8 @@ def labels_by(
             f"{MAX_LABEL_ROWS:,} label rows. Set the rule's cutoffs or active."
         )
     weights = _matches(reader, table, rule.filter).astype(np.float64)
+    if not weights[is_event].any():
+        raise InputError(f"No row of {name} meets the rule's filter {rule.filter!r}. Correct it.")
     values = weights
     if rule.column is not None:
         values = reader.cells(table, table.require("rule's column", rule.column)).parse("number")
@@ -105,6 +112,18 @@ def labels_by(
     times, owners, weights, values = (column[order] for column in (times, owners, weights, values))
     born = database.times.get(entity, np.full(count, -np.inf))
     side: Any = rule.closed
+    empty = int(
+        (times.searchsorted(cutoffs, side) == times.searchsorted(cutoffs + window, side))[
+            stages > 0
+        ].sum()
+    )
+    if 2 * empty > (stages > 0).sum():
+        reader.doubt(
+            "labels",
+            f"{empty:,} of the {(stages > 0).sum():,} windows of validation and the test hold no "
+            f"row of {name}, whose last is at {timescale.shown(times[-1], database.unit)}.",
+            "Look for a stray date, or set split_times or a longer window.",
+        )
     rows, labels = [], []
     for cutoff in cutoffs:
         inside = slice(*times.searchsorted([cutoff, cutoff + window], side))
@@ -118,16 +137,24 @@ def labels_by(
         rows.append(np.flatnonzero(is_asked))
         labels.append((sums / counts.clip(1) if rule.aggregate == "mean" else sums)[is_asked])
     y, sizes = np.concatenate(labels), list(map(len, rows))
-    found = Labels(y[:, None], (rule.aggregate,), stated=True)
+    target = Labels(y[:, None], (rule.aggregate,), stated=True)
     if rule.aggregate == "exists":
-        found = Labels((y > 0).astype(np.int64), ("0", "1"), stated=True)
+        target = Labels((y > 0).astype(np.int64), ("0", "1"), stated=True)
     first, last = (timescale.shown(cutoffs[end], database.unit) for end in (0, -1))
     reader.decide(
         "labels",
         f"labels by the rule: {len(y):,} rows at {len(cutoffs):,} cut-offs, from {first} to {last}",
         True,
     )
-    return LabelRows(np.concatenate(rows), cutoffs.repeat(sizes), found, stages.repeat(sizes))
+    return LabelRows(np.concatenate(rows), cutoffs.repeat(sizes), target, stages.repeat(sizes))
+
+
+def _are_dates_as_numbers(times: Array) -> bool:
+    month, day = times // 100 % 100, times % 100
+    is_date = (
+        (times > 19e6) & (times < 21e6) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    )
+    return bool(is_date.all())
 
 
 def _cutoffs(
@@ -214,9 +241,12 @@ def _matches(reader: Reader, table: Table, conditions: Any) -> Array:
             )
         cells = reader.cells(table, table.require("rule's filter", match[1]))
         compare, wanted = _COMPARISONS[match[2]], match[3]
-        if re.fullmatch(r"[-+]?\d+\.?\d*", wanted):
+        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", wanted):
             numbers = cells.parse("number")
             is_met &= compare(numbers, float(wanted)) & ~np.isnan(numbers)
+            continue
+        if wanted.casefold() in ("true", "false") and (flags := cells.booleans()) is not None:
+            is_met &= compare(flags, wanted.casefold() == "true") & ~np.isnan(flags)
             continue
         values, codes = cells.distinct()
         texts, wanted = values.to_pylist(), wanted.strip("'\"")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gnn._tabular.cells import is_text
-from lightning_gnn._tabular.sources import existing_file, from_arrow
+from lightning_gnn._tabular.sources import existing_file, from_arrow, open_table
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.database import engines, urls
 from lightning_gnn.datasets.database.catalog import Catalog
@@ -27,8 +27,17 @@ def read(source: Any, reader: Reader, is_wanted: Callable[[str], bool], labels: 
     if isinstance(source, Mapping) or (not urls.is_url(source) and Path(source).is_dir()):
         parts = source if isinstance(source, Mapping) else _files(Path(source), labels, catalog)
         for name, part in parts.items():
-            if is_wanted(str(name)):
-                catalog.tables[str(name)] = reader.read(part, "nodes", f"the table {name}")
+            if part is labels or (
+                isinstance(part, str) and isinstance(labels, str) and part == labels
+            ):
+                catalog.left_out[str(name)] = "the labels"
+            elif is_wanted(str(name)):
+                options = reader.formats["nodes"], reader.vocabulary
+                table = open_table(part, f"the table {name}", *options, may_be_empty=True)
+                if len(table):
+                    catalog.tables[str(name)] = table
+                else:
+                    catalog.left_out[str(name)] = "empty"
     else:
         with _engine(source) as engine:
             _read_engine(engine, reader, is_wanted, catalog)

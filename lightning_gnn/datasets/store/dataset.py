@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,13 +12,18 @@ from typing import Any, Literal
 
 import torch
 from filelock import FileLock, Timeout
+from rich.progress import Progress
 
 from lightning_gnn._support.files import local_path
+from lightning_gnn._support.terminal import console
 from lightning_gnn.component import agrees
 from lightning_gnn.datasets.base import Dataset
-from lightning_gnn.datasets.store import arrays, layout
-from lightning_gnn.errors import InputError, check_choice
+from lightning_gnn.datasets.store import arrays, layout, out_of_core
+from lightning_gnn.errors import InputError, check_choice, warn
 from lightning_gnn.graph import Graph
+
+# Of the files of edges. In memory they take about ten times as much.
+MAX_BYTES_IN_MEMORY = 200_000_000
 
 
 class StoreDataset(Dataset):
@@ -70,6 +76,7 @@ class StoreDataset(Dataset):
         dtype: Literal["float16", "float32"] | None = None,
         overwrite: bool = False,
         add_reverse_edges: bool = False,
+        out_of_core: bool | None = None,
     ) -> "StoreDataset":
         """Write a store, which appears whole or not at all.
 
@@ -79,6 +86,8 @@ class StoreDataset(Dataset):
             dtype: The precision of the node features. By default they keep theirs.
             overwrite: Replace a store of other data too.
             add_reverse_edges: Add the reverse of each edge that lacks it.
+            out_of_core: Sort the edges of tables on disk, so that only the nodes must fit in
+                memory. By default that happens if their files hold more than 200 MB.
         """
         check_choice("dtype", dtype, ("float16", "float32", None))
         store = cls(os.fspath(path))
@@ -91,10 +100,10 @@ class StoreDataset(Dataset):
         _check_replaceable(folder, origin, overwrite)
         partial, former = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "old"))
         with _locked_partial(folder, partial):
-            graph = _as_graph(source)
-            if add_reverse_edges:
-                graph = graph.with_reverse_edges()
-            _write_graph(partial, graph, dtype, origin)
+            with tempfile.TemporaryDirectory(dir=partial) as spill:
+                graph = _as_graph(source, add_reverse_edges, out_of_core, Path(spill))
+                _write_graph(partial, graph, dtype, origin)
+                del graph  # which maps the files that are about to go
             if folder.exists():
                 shutil.rmtree(former, ignore_errors=True)
                 folder.rename(former)
@@ -126,11 +135,27 @@ def _locked_partial(folder: Path, partial: Path) -> Iterator[None]:
         ) from error
 
 
-def _as_graph(source: Any) -> Graph:
+def _as_graph(source: Any, add_reverse_edges: bool, on_disk: bool | None, spill: Path) -> Graph:
+    if on_disk or (on_disk is None and out_of_core.bytes_of_edges(source) > MAX_BYTES_IN_MEMORY):
+        try:
+            with Progress(
+                console=console(), transient=True, disable=not console().is_terminal
+            ) as bar:
+                task = bar.add_task("Reading and sorting the edges", total=1)
+                return out_of_core.load(
+                    source, add_reverse_edges, spill, lambda share: bar.advance(task, share)
+                )
+        except out_of_core.NeedsMemory as reason:
+            if on_disk:
+                raise InputError(
+                    f"out_of_core cannot work, since {reason}. Leave it out."
+                ) from None
+            warn(f"All edges are read into memory, since {reason}.")
     if isinstance(source, Dataset):
         source.prepare()
-        return source.load()
-    return source if isinstance(source, Graph) else Graph.from_pyg(source)
+        source = source.load()
+    graph = source if isinstance(source, Graph) else Graph.from_pyg(source)
+    return graph.with_reverse_edges() if add_reverse_edges else graph
 
 
 def _map_graph(folder: Path, manifest: dict[str, Any]) -> Graph:

@@ -299,10 +299,17 @@ def _rows_to_reverse(
     sources, targets = edge_index
     one_way, repeats = survey(sources, targets, num_nodes, edge_attrs.values())
     rows = np.empty(0, int) if directed else np.flatnonzero(one_way)
-    direction = "directed" if directed else f"undirected, so {len(rows):,} reverses are added"
-    reader.decide(
-        "direction",
-        f"{num_nodes:,} nodes; {len(sources):,} rows of edges ({repeats:,} repeated and "
-        f"{(sources == targets).sum():,} self-loops, all kept); {direction}",
-    )
+    counts = len(sources), repeats, int((sources == targets).sum()), len(rows)
+    reader.decide("direction", describe_counts(num_nodes, *counts, directed))
     return rows
+
+
+def describe_counts(
+    nodes: int, rows: int, repeats: int, loops: int, reverses: int, directed: bool
+) -> str:
+    """The last line of the summary."""
+    direction = "directed" if directed else f"undirected, so {reverses:,} reverses are added"
+    return (
+        f"{nodes:,} nodes; {rows:,} rows of edges ({repeats:,} repeated and {loops:,} self-loops, "
+        f"all kept); {direction}"
+    )

@@ -244,12 +244,15 @@ class TablesDataset(Dataset):
         return pairs.read_pairs(source, dict(schema.reading))
 
     def _read(self, trained: Schema | None, labelled: bool) -> Graph:
+        graph = self._build(trained, labelled)
+        self.notes = announce(graph, self.verbose, self.notes)
+        return graph
+
+    def _build(self, trained: Schema | None, labelled: bool) -> Graph:
         reader = self._reader(trained)
         nodes, edges = self._record(NodeOptions), self._record(EdgeOptions)
         labels, times = self._record(LabelOptions), self._record(TimeOptions)
-        graph = build_graph(reader, nodes, edges, labels, times, labelled)
-        self.notes = announce(graph, self.verbose, self.notes)
-        return graph
+        return build_graph(reader, nodes, edges, labels, times, labelled)
 
     def _record(self, record: type[_Record]) -> _Record:
         return record(*(getattr(self, field.name) for field in fields(record)))

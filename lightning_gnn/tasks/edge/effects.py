@@ -20,17 +20,21 @@ def width_of(targets: dict) -> int:
     return width if width <= MAX_WIDTH else 0
 
 
-def centred(y: Tensor, targets: dict) -> Array:
-    """``[edges, width]`` the training labels as numbers around 0, which is also a missing one."""
+def as_numbers(y: Tensor, targets: dict) -> Tensor:
+    """``[edges, width]`` the labels, with NaN for a missing one."""
     if not width_of(targets):
-        return np.zeros((len(y), 0))
+        return torch.zeros(len(y), 0)
     if targets["kind"] == "regression":
-        values = (y - y.new_tensor(targets["mean"])) / y.new_tensor(targets["scale"])
-    elif y.dim() == 1:
-        values = torch.eye(targets["width"])[y][:, -width_of(targets) :]
-    else:
-        values = y.where(y >= 0, torch.nan)
-    return (values - values.nanmean(0)).nan_to_num(0).double().numpy()
+        return (y - y.new_tensor(targets["mean"])) / y.new_tensor(targets["scale"])
+    if y.dim() == 1:
+        return torch.eye(targets["width"])[y][:, -width_of(targets) :]
+    return y.where(y >= 0, torch.nan)
+
+
+def centred(y: Tensor, targets: dict) -> Array:
+    """``as_numbers`` around the ``centre`` of the training labels. A missing one is 0."""
+    values = as_numbers(y, targets)
+    return (values - values.new_tensor(targets.get("centre", []))).nan_to_num(0).double().numpy()
 
 
 def fitted(ends: Array, values: Array, asked: Array, num_nodes: int) -> Array:

@@ -114,7 +114,7 @@ class EdgeTask(SupervisedTask):
                 "--data.dataset.edge_label COLUMN."
             )
         slots, labels, (parts, protocol), targets = self._split_edges(graph)
-        training = _Training(slots[parts[0]], labels.values[parts[0]], targets)
+        training = self._training(graph, slots, labels, parts[0], targets)
         messages, stages = _without_labels(graph), {}
         for name, part in zip(STAGES, parts, strict=True):
             rows = self._inputs(graph, slots[part], training, name == "train")
@@ -122,6 +122,24 @@ class EdgeTask(SupervisedTask):
             stages[name] = Stage(name, messages, _ends(graph, slots[part]), rows, kind="link")
         targets |= {"of": "edges", "edge_inputs": stages["train"].targets["edge_inputs"].shape[1]}
         return Split(stages, targets, protocol, self._summary(labels))
+
+    def _training(
+        self, graph: Graph, slots: Tensor, labels: Labels, part: Tensor, targets: dict[str, Any]
+    ) -> _Training:
+        """The labels behind the biases. ``targets`` gets what a trained model must remember.
+
+        Data that has grown is split elsewhere, so such a model goes by its own scale and time.
+        """
+        trained = json.loads(graph._conventions.targets or "{}")
+        targets["centre"] = (
+            effects.as_numbers(labels.values[part], targets).nanmean(0).nan_to_num(0).tolist()
+        )
+        if self.has_cutoffs(graph):
+            times = _times(graph)[slots]
+            targets["labels_until"] = times[part].max().item()
+            if "labels_until" in trained and "edge_split" not in graph.edge_attrs:
+                part = (labels.known & (times <= trained["labels_until"])).nonzero()[:, 0]
+        return _Training(slots[part], labels.values[part], trained or targets)
 
     def _split_edges(self, graph: Graph) -> tuple[Tensor, Labels, ItemSplit, dict[str, Any]]:
         """The slots of the items, and ``_split_labels`` for them."""
@@ -153,12 +171,12 @@ class EdgeTask(SupervisedTask):
         if self.biases:
             if "time" in rows:
                 times = _times(graph)[training.slots].numpy()
-                found = effects.so_far(ends, values, times, asked, rows["time"].numpy(), count)
+                biases = effects.so_far(ends, values, times, asked, rows["time"].numpy(), count)
             elif are_those:
-                found = effects.out_of_fold(ends, values, count)
+                biases = effects.out_of_fold(ends, values, count)
             else:
-                found = effects.fitted(ends, values, asked, count)
-            inputs.append(torch.from_numpy(found).flatten(1))
+                biases = effects.fitted(ends, values, asked, count)
+            inputs.append(torch.from_numpy(biases).flatten(1))
         if "edge_attr" in graph.edge_attrs:
             inputs.append(graph.edge_attrs["edge_attr"][slots].reshape(len(slots), -1).float())
         return rows | {"edge_inputs": torch.cat(inputs, 1)}
@@ -175,7 +193,7 @@ class EdgeTask(SupervisedTask):
                     "none. Add the new edges to the labelled ones, or train with biases=False."
                 )
             items, labels, (parts, _), targets = self._split_edges(graph)
-            training = _Training(items[parts[0]], labels.values[parts[0]], targets)
+            training = self._training(graph, items, labels, parts[0], targets)
         ends = _ends(graph, slots)
         rows = self._inputs(graph, slots, training, False) | {"ends": ends}
         if "time" in rows:
@@ -273,7 +291,10 @@ def _items(graph: Graph) -> Tensor:
     is_symmetric = np.array_equal(ends[forth], ends[back, ::-1])
     if is_symmetric and np.array_equal(labels[forth], labels[back]):
         forth = forth[ends[forth, 0] <= ends[forth, 1]]
-    return slots[forth]
+    # Repeated pairs are not ordered by their labels, on which the split would then depend.
+    slots, ends = slots[forth], ends[forth]
+    ties = [graph.e_id, *(graph.edge_attrs[n] for n in graph.edge_attrs.keys() & {"edge_time"})]
+    return slots[np.lexsort((*(keys[slots].numpy() for keys in ties), ends[:, 1], ends[:, 0]))]
 
 
 def _ends(graph: Graph, slots: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The graph as a model takes it: scaled by the training rows, or aligned with a trained model."""
 
 import copy
+import json
 import warnings
 from dataclasses import replace
 
@@ -53,7 +54,10 @@ def align_with_model(graph: Graph, trained_spec: GraphSpec, labelled: bool) -> G
         warn_of_outliers(graph.features, graph.schema.columns)
         warn_of_outliers(graph.edge_attrs.get("edge_attr"), graph.schema.edge_columns)
     if trained_spec.targets:  # unlike a pretrained encoder, a model has a task
-        graph = with_conventions(graph, Conventions(trained_spec.cutoffs, trained_spec.rules))
+        of_edges = json.dumps(trained_spec.targets) * (trained_spec.targets.get("of") == "edges")
+        graph = with_conventions(
+            graph, Conventions(trained_spec.cutoffs, trained_spec.rules, of_edges)
+        )
     classes = trained_spec.targets.get("classes")
     if not (labelled and classes) or trained_spec.targets.get("of") == "edges":
         return graph
@@ -69,7 +73,7 @@ def with_conventions(graph: Graph, conventions: Conventions) -> Graph:
     if conventions.rules == 1 and any(decision.topic == "split" for decision in graph.decisions):
         no_masks = dict.fromkeys(MASKS)  # version 1 did not ask a dataset for its split
         graph = graph.replace(node_attrs=no_masks, graph_attrs=no_masks)
-    if timeline.has_times(graph) or conventions.rules != RULES:
+    if timeline.has_times(graph) or conventions.rules != RULES or conventions.targets:
         cache = graph.remembered(*_STORED)
         graph = copy.copy(graph)
         graph.remember(**cache)

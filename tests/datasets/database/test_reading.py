@@ -48,10 +48,12 @@ def seconds(dates):
         ({"a": {"id": [1, 2]}, "b": {"id": [1, 2], "status_id": [1, 1]}}, []),
     ],
 )
+@pytest.mark.filterwarnings("ignore:No key joins")
 def test_keys_by_their_names(tables, expected):
     assert keys_of(tables) == expected
 
 
+@pytest.mark.filterwarnings("ignore:No key joins")
 def test_values_check_a_name_and_the_option_overrules_it():
     tables = {
         "users": {"id": [1, 2], "mail": ["a", "b"]},
@@ -205,6 +207,7 @@ def test_label_rows_from_a_file_equal_those_of_the_rule():
     assert all(torch.equal(rows[name], values) for name, values in graph.label_rows.items())
 
 
+@pytest.mark.filterwarnings("ignore:No key joins")
 def test_memory_does_not_grow_with_the_number_of_tables():
     random = np.random.default_rng(0)
     tables = {f"t{i}": pd.DataFrame(random.random((50, 4)), columns=list("abcd")) for i in range(9)}
@@ -224,3 +227,41 @@ def test_a_rule_rebuilds_the_positions_of_formula_one(data_root):
     assert found.id.tolist() == expected.driverId.tolist()
     assert found.split.tolist() == expected.split.tolist()
     assert np.allclose(found.label, expected.label)
+
+
+def test_a_key_that_dates_an_entity_after_its_own_rows_is_named():
+    tables = shop()
+    last = tables["orders"].groupby("customer_id").order_id.max()
+    tables["customers"]["last_order_id"] = tables["customers"].id.map(last)
+    with pytest.warns(GraphWarning, match="customers take their time through .*last_order_id"):
+        database(tables, keys={"customers.last_order_id": "orders"}).load()
+
+
+def test_a_stray_date_and_dates_as_numbers_are_named():
+    tables = shop()
+    orders = tables["orders"]
+    with pytest.raises(InputError, match="date_format"):
+        as_numbers = orders.assign(placed=orders.placed.dt.strftime("%Y%m%d").astype(int))
+        database(tables | {"orders": as_numbers}, rule={"table": "orders", "window": 30}).load()
+    assert database(tables | {"orders": as_numbers}, date_format="%Y%m%d").load().label_rows
+    orders.loc[0, "placed"] = pd.Timestamp("2099-01-01")
+    with pytest.warns(GraphWarning, match="hold no row of orders, whose last is at 2099"):
+        database(tables).load()
+
+
+def test_the_labels_and_empty_tables_are_no_tables_of_the_graph():
+    tables, labels = shop(), label_table(database().load())
+    graph = database(
+        tables | {"churn": labels, "returns": tables["items"][:0]}, labels=labels
+    ).load()
+    assert graph.schema.node_types == ("customers", "items", "orders")
+
+
+@pytest.mark.parametrize(
+    "spellings", [("total > 10", "total > 1e1"), ("status <> paid", "is_paid == False")]
+)
+def test_two_spellings_of_a_filter(spellings):
+    tables = shop()
+    tables["orders"]["is_paid"] = tables["orders"].status == "paid"
+    rules = ({"table": "orders", "window": "30d", "filter": text} for text in spellings)
+    assert torch.equal(*(database(tables, rule=rule).load().label_rows["y"] for rule in rules))

@@ -209,3 +209,13 @@ def test_chinook_has_its_keys_in_sqlite_and_in_postgresql(data_root, postgresql)
     by_id = [each.in_order_of_ids(torch.arange(15_607)) for each in (copy, graph)]
     assert torch.equal(copy.csr.counts[by_id[0]], graph.csr.counts[by_id[1]])
     assert [c.key for c in copy.schema.columns] == [c.key for c in graph.schema.columns]
+
+
+def test_a_search_index_in_sqlite_is_no_table():
+    with sqlite3.connect("notes.db") as connection:
+        connection.executescript(
+            "CREATE TABLE notes(id INTEGER PRIMARY KEY, size);"
+            "INSERT INTO notes VALUES (1, 2), (2, 5);"
+            "CREATE VIRTUAL TABLE search USING fts5(body); INSERT INTO search VALUES ('hello');"
+        )
+    assert DatabaseDataset("notes.db").load().schema.node_types == ("notes",)

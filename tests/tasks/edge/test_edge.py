@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import QUIET, both_ways
 
-from lightning_gnn import Graph, GraphDataModule, GraphModule, InputError, check, run
+from lightning_gnn import Graph, GraphDataModule, GraphModule, InputError, Predictor, check, run
 from lightning_gnn.cli import main
 from lightning_gnn.datasets import TablesDataset
 from lightning_gnn.tasks import EdgeTask
@@ -134,3 +134,21 @@ def test_data_without_edge_labels_is_refused():
         EdgeTask().split(Graph([[0], [1]]))
     with pytest.raises(InputError, match="Did you mean 'rating'"):
         dataset(ratings(), edge_label="ratin").load()
+
+
+def test_later_labels_change_no_prediction_for_an_earlier_edge():
+    table = ratings(600)
+    model = GraphModule("sage", "edge", baselines=False)
+    before = run(model, GraphDataModule(dataset(table)), max_epochs=1, **QUIET).predict()
+    later = pd.concat([table, table.assign(time=table.time + 1000, rating=5.0)])
+    after = Predictor(model, dataset(later)).predict(range(600))
+    assert np.allclose(before["prediction"], after["prediction"], atol=1e-5)
+
+
+def test_the_split_of_repeated_pairs_does_not_depend_on_their_labels():
+    table = pd.concat([ratings(200).drop(columns="time")] * 3)
+    random, splits = np.random.default_rng(0), []
+    for _ in range(2):
+        graph = dataset(table.assign(rating=random.normal(size=600))).load()
+        splits.append(EdgeTask().split(graph).stages["test"].targets["id"])
+    assert torch.equal(*splits)
