@@ -295,6 +295,7 @@ class GraphModule(TrainedModule):
         checkpoints.describe(checkpoint, self.spec, self.config(), self.encoder.origin)
         if subclass := self._subclass():
             checkpoint[checkpoints.KEY]["subclass"] = subclass
+        checkpoints.drop_annealing_functions(checkpoint)
         if "averaging_state" in checkpoint:  # thresholds were chosen for the averaged weights
             thresholds = {k: v for k, v in self.named_buffers() if k.endswith(".threshold")}
             checkpoint["state_dict"] |= {

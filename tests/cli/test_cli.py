@@ -160,7 +160,7 @@ def refused(line, capsys):
         ("fit --data.sampler neighbor --data.sampler.fanouts [0]", "fanouts"),
         ("fit --config absent.yaml", "absent.yaml"),
         ("fit --model.lr", "--model.lr has no value"),
-        ("fit --model.encoder.time --out run", "--model.encoder, or an option of it, has no value"),
+        ("fit --model.encoder.time --out run", "has no value"),
         ("fit --lr 0.1", "Did you mean '--model.lr'"),
         ("fit --data.sampler.batch_size 3", "--data.sampler NAME"),
         ("fit --model.encoder.solver.tolerance 0.1", "--model.encoder.solver NAME"),

@@ -139,3 +139,11 @@ def write(checkpoint: dict[str, Any], path: Path) -> None:
     """Save so that ``path`` is always a whole file, even if the process is killed."""
     with replacing(path, "wb") as file:
         torch.save(checkpoint, file)
+
+
+def drop_annealing_functions(checkpoint: dict[str, Any]) -> None:
+    """In torch 2.7, SWA's scheduler stores a function, which only unsafe unpickling could read."""
+    callbacks = checkpoint.get("callbacks", {}).values()
+    states = [state.get("scheduler_state") for state in callbacks if isinstance(state, dict)]
+    for state in filter(None, [*states, *checkpoint.get("lr_schedulers", [])]):
+        state.pop("anneal_func", None)

@@ -9,6 +9,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import torch
 from shop import database, save, shop
@@ -41,7 +42,7 @@ def test_frames_files_sqlite_and_duckdb_give_one_graph(tmp_path):
     (tmp_path / "parquet/orders").mkdir(parents=True)
     with duckdb.connect(str(tmp_path / "shop.duckdb")) as connection:
         for name, table in tables.items():
-            connection.from_df(table).create(name)
+            connection.from_arrow(pa.Table.from_pandas(table, preserve_index=False)).create(name)
             table.to_parquet(
                 f"parquet/{name}" + ("/part-0" if name == "orders" else "") + ".parquet"
             )
