@@ -95,7 +95,7 @@ class Cells:
         # For the same reason, a data frame writes the mark -1 as -1.0.
         marks = [*marks, *(f"{mark}.0" for mark in marks if mark.lstrip("-").isdecimal())]
         missing = pc.is_in(column, pa.array(["", *marks])) if marks else pc.equal(column, "")
-        return pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
+        return with_nulls(column, missing) if pc.any(missing).as_py() else column
 
     def distinct(self, null_words: bool = False, verbatim: bool = False) -> tuple[pa.Array, Array]:
         """The distinct texts, and each cell's position among them, or -1 if it is missing.
@@ -107,7 +107,7 @@ class Cells:
         column = self.text()
         if null_words:
             is_null = pc.is_in(pc.utf8_lower(column), pa.array(_NULL_WORDS))
-            column = pc.if_else(is_null, None, column)
+            column = with_nulls(column, is_null)
         values, codes = factorize(column)
         composed = values if verbatim else compose_accents(values)
         if composed is values:
@@ -268,6 +268,14 @@ class Cells:
 
     def _remember(self, topic: str, decision: str) -> None:
         self.memory.decided[self._memory_key(topic)] = decision
+
+
+def with_nulls(column: pa.ChunkedArray, mask: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column with null where the mask is true.
+
+    With a scalar, ``if_else`` garbles the last texts of a sliced array in pyarrow 23 and earlier.
+    """
+    return pc.if_else(mask, pa.nulls(len(column), column.type), column)
 
 
 def factorize(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Array]:

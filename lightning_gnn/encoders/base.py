@@ -20,6 +20,7 @@ from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.features import Features, dense, moved
 from lightning_gnn.graph.seeds_first import SeedsNotFirst
 from lightning_gnn.graph.tracing import tracing
+from lightning_gnn.graph.unseen import UNSEEN
 
 # The width of the inputs of nodes without features, for an encoder without ``hidden``.
 FILLED_WIDTH = 64
@@ -156,9 +157,17 @@ class Encoder(Component, nn.Module, ABC):
     def _add_embeddings(self, spec: GraphSpec) -> None:
         """Follow a spec that continues the encoder's own with further nodes."""
         if self.spec and self.transductive and spec.featureless_nodes > self.spec.featureless_nodes:
+            self._check_has_table()
             self.filled.grow(spec.featureless_nodes)
             ids, count = spec.embedded_ids, spec.featureless_nodes
             self.spec = replace(self.spec, embedded_ids=ids, featureless_nodes=count)
+
+    def _check_has_table(self) -> None:
+        if "filled" not in self._modules:
+            raise InputError(
+                "The data has nodes that the model has not seen, and its network looks up "
+                "embeddings of its own. Train a new model on this data."
+            )
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or unfreeze the weights, also those that ``build`` has yet to create."""
@@ -243,6 +252,8 @@ class Encoder(Component, nn.Module, ABC):
                 f"An encoder takes a Batch, not a {type(batch).__name__}. "
                 "Pass Graph.from_pyg(data).as_batch(), or what a sampler returns."
             )
+        if UNSEEN in batch.graph.node_attrs:
+            self._check_has_table()
         width = 0 if batch.features is None else batch.features.shape[1]
         self._check_fit(replace(batch.graph.spec, num_features=width))
 

@@ -82,11 +82,14 @@ class State:
 
     def around(self, nodes: Array) -> tuple[View, Array] | None:
         """A view of the nodes' neighbourhoods and their places in it, if that is exact."""
-        view, hops = self.view, reach_of(self.view.encoder)
+        view, encoder = self.view, self.view.encoder
+        hops = reach_of(encoder)
         prepared = view.prepared
         is_local = all(type(transform) in _ROW_BY_ROW for transform in prepared._transforms.all)
         is_local = is_local and not (view.is_sampled or prepared.task.predicts_from_labels)
-        is_local = is_local and _is_built_in(prepared.task.predict_stage)
+        is_local = is_local and all(map(_is_built_in, (prepared.task.predict_stage, type(encoder))))
+        if isinstance(encoder, ModuleEncoder):  # a neighbourhood has an n_id of its own
+            is_local = is_local and not encoder._call.takes("n_id", "data")
         if hops is None or not is_local or len(nodes) > MAX_LOCAL_SEEDS or not len(self.additions):
             return None
         # A node at the rim may take its input from its neighbours.

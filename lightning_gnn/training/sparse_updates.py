@@ -22,7 +22,8 @@ def table_of(model: Any, trainer: L.Trainer) -> FilledInputs | None:
     encoder, data = model.encoder, model._data
     if data is None or not encoder.transductive or encoder.spec.rules == 1:
         return None
-    filled = encoder.filled
+    if (filled := encoder._modules.get("filled")) is None:  # a network with a table of its own
+        return None
     if (
         len(filled.vectors) < MIN_ROWS
         or not filled.vectors.requires_grad

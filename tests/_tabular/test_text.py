@@ -7,6 +7,7 @@ import io
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from table_files import load, pairs, values, write
 
 from lightning_gnn import GraphWarning, InputError
 from lightning_gnn._tabular import features, table, text
+from lightning_gnn._tabular.cells import with_nulls
 from lightning_gnn.datasets import TablesDataset
 
 PLAIN = "source,target,weight\né,007,1.5\n007,NA,2\nNA,7,1000.25\n"
@@ -237,3 +239,8 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(features, "MAX_CATEGORIES", 2)
     with pytest.raises(InputError, match="limit of 2"):
         column("a", "b", "c", "a")
+
+
+def test_empty_cells_in_a_sliced_column_leave_the_others_whole():
+    column = pa.chunked_array([pa.array(["aa", "bb", "", "cc", "dd"])[1:]])
+    assert with_nulls(column, pc.equal(column, "")).to_pylist() == ["bb", None, "cc", "dd"]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from clubs import SHOP, assert_rows, by_trainer, members, served, shoppers, tables, trained
+from torch_geometric.nn import SAGEConv
 
 from lightning_gnn import GraphModule, GraphWarning, InputError, Predictor
 from lightning_gnn.encoders import GCN
@@ -82,3 +83,21 @@ def test_a_warm_start_matches_classes_by_name_and_keeps_the_units_of_numbers():
         options = {"pretrained": f"old {column}/best.ckpt", "lr": 1e-9}
         _, new = trained(tables(edges, after), None, NodeTask(), **options)
         assert np.allclose(*(r.predict(logits=logits)[column] for r in (old, new)), atol=1e-3)
+
+
+class OwnTable(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.conv = torch.nn.Embedding(100, 8), SAGEConv(8, 8)
+
+    def forward(self, n_id, edge_index):
+        return self.conv(self.table(n_id), edge_index)
+
+
+def test_a_network_with_a_table_of_its_own_takes_new_edges_but_no_new_nodes():
+    model, predictor = served(tables(shoppers(), **SHOP), OwnTable(), "link")
+    new = NEW_USER.assign(user=8)
+    whole = Predictor(model, tables(pd.concat([shoppers(), new]), **SHOP))
+    assert_rows(predictor.embed([8], edges=new), whole.embed().to_pandas())
+    with pytest.raises(InputError, match="embeddings of its own"):
+        predictor.recommend([99], edges=NEW_USER)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_gnn._tabular.cells import is_text
+from lightning_gnn._tabular.cells import is_text, with_nulls
 from lightning_gnn._tabular.sources import existing_file, from_arrow, open_table
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.database import engines, urls
@@ -98,5 +97,5 @@ def _read_engine(
 def _with_nulls(table: Table) -> Table:
     for index, column in enumerate(table.columns):
         if is_text(column.type) and pc.any(is_null := pc.equal(column, _NULL)).as_py():
-            table.columns[index] = pc.if_else(is_null, pa.scalar(None, column.type), column)
+            table.columns[index] = with_nulls(column, is_null)
     return table

@@ -186,14 +186,14 @@ def test_recipe(name, monkeypatch, capsys):
 def test_no_spelling_of_a_molecule_changes_its_graph(smiles):
     spellings = Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(smiles), 10, randomSeed=1)
     graphs = [
-        SmilesDataset(write([f"{spelling},1.5"]), split="random").load().fingerprint
+        SmilesDataset(write([f"{spelling},1.5"]), split="task").load().fingerprint
         for spelling in (smiles, *spellings)
     ]
     assert len(set(spellings)) > 1 and len(set(graphs)) == 1
 
 
 def test_a_model_of_the_first_release_gets_the_atoms_as_they_are_spelled():
-    dataset = SmilesDataset(write(["C[C@H](N)O,1.5", "C[C@@H](O)N,2.5"]), split="random")
+    dataset = SmilesDataset(write(["C[C@H](N)O,1.5", "C[C@@H](O)N,2.5"]), split="task")
     schema = dataset.load().schema
     earlier = replace(schema, reading=tuple(pair for pair in schema.reading if pair[0] == "label"))
     for known, alike in ((schema, True), (earlier, False)):
