@@ -5,6 +5,8 @@ import gc
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import PackageNotFoundError, version
@@ -86,3 +88,20 @@ def describe_machine() -> None:
         except PackageNotFoundError:
             found.append(f"no {package}")
     print(", ".join(found), flush=True)
+
+
+def command(title: str, line: str, folder: str | Path) -> None:
+    """Run the real command, and print its time and its peak of memory that no file backs. Linux."""
+    start, peak = time.perf_counter(), 0
+    arguments = [sys.executable, "-m", "lightning_gnn", *line.split()]
+    with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max(peak, int((status.partition("RssAnon:")[2].split() or [0])[0]))
+            time.sleep(0.02)
+    if process.returncode:
+        sys.exit(f"lightning-gnn {line} failed")
+    print(
+        f"  {title}: {time.perf_counter() - start:.0f} s, {peak * 1024 / 1e9:.2f} GB anonymous",
+        flush=True,
+    )

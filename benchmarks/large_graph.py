@@ -3,15 +3,13 @@
 import argparse
 import itertools
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from harness import describe_machine, race, report
+from harness import command, describe_machine, race, report
 
 from lightning_gnn import GraphDataModule, GraphModule
 from lightning_gnn.datasets import StoreDataset
@@ -28,26 +26,14 @@ args = flags.parse_args()
 describe_machine()
 
 
-def command(title: str, line: str) -> None:
-    """Run the real command, and print its time and its peak of memory that no file backs."""
-    start = time.perf_counter()
-    peak = 0
-    arguments = [sys.executable, "-m", "lightning_gnn", *line.split()]
-    with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max(peak, int((status.partition("RssAnon:")[2].split() or [0])[0]))
-            time.sleep(0.02)
-    if process.returncode:
-        sys.exit(f"lightning-gnn {line} failed")
-    seconds = time.perf_counter() - start
-    print(f"  {title:<44}{seconds:>8.0f} s{peak * 1024 / 1e9:>8.2f} GB anonymous", flush=True)
-
-
 def convert(nodes: int) -> None:
     options = "kind power_law", f"nodes {nodes}", "degree 20", "features 128"
     source = " ".join(f"--data.dataset.{option}" for option in options)
-    command(f"convert, {nodes:,} nodes", f"convert --data.dataset synthetic {source} --out {nodes}")
+    command(
+        f"convert, {nodes:,} nodes",
+        f"convert --data.dataset synthetic {source} --out {nodes}",
+        folder,
+    )
 
 
 def stepper(nodes: int) -> Callable[[], None]:
@@ -80,8 +66,11 @@ with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         f"fit --data.dataset store --data.dataset.path {args.nodes} --data.spill_dir . "
         f"--data.sampler neighbor --data.sampler.batch_size {BATCH} --model.encoder sage "
         f"--model.encoder.hidden {HIDDEN} --trainer.max_epochs 1 --out run",
+        folder,
     )
-    command("predict", "predict --ckpt_path run/best.ckpt --data.spill_dir . --output all.csv")
+    command(
+        "predict", "predict --ckpt_path run/best.ckpt --data.spill_dir . --output all.csv", folder
+    )
     with open(f"{folder}/all.csv", "rb") as file:
         rows = sum(1 for _ in file) - 1
     accuracy = json.loads(Path(folder, "run/result.json").read_text())["metrics"]["test/accuracy"]

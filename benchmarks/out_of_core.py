@@ -5,16 +5,14 @@ Run it from a checkout: python benchmarks/out_of_core.py --edges 1000000000
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
+from harness import command
 
 DEGREE, FEATURES, CLASSES, LABELLED, PART_ROWS = 100, 16, 4, 0.02, 10_000_000
 
@@ -46,20 +44,6 @@ def write_tables(folder: Path, edges: int) -> None:
         pyarrow.parquet.write_table(
             part, folder / f"edges/part-{start:012}.parquet", use_dictionary=False
         )
-
-
-def command(title: str, line: str, folder: Path) -> None:
-    """Run the real command, and print its time and its peak of memory that no file backs."""
-    start, peak = time.perf_counter(), 0
-    arguments = [sys.executable, "-m", "lightning_gnn", *line.split()]
-    with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max(peak, int((status.partition("RssAnon:")[2].split() or [0])[0]))
-            time.sleep(0.02)
-    if process.returncode:
-        sys.exit(f"lightning-gnn {line} failed")
-    print(f"{title}: {time.perf_counter() - start:.0f} s, {peak * 1024 / 1e9:.2f} GB", flush=True)
 
 
 def main() -> None:

@@ -202,3 +202,14 @@ def test_the_benchmark_of_a_model_in_use(capsys):
     runpy.run_path(str(ROOT / "benchmarks/serving.py"))["main"](flags)
     printed = capsys.readouterr().out
     assert printed.count("a new node") == 2 and "the top 10 of 400" in printed
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_benchmark_of_converting_out_of_core(program):
+    assert "The same store: True" in program(
+        "benchmarks/out_of_core.py", "--edges", 1_000_000, "--compare"
+    )
+
+
+def test_the_benchmark_of_embeddings(program):
+    assert "when every row" in program("benchmarks/embeddings.py", "--nodes", 100_000, "--steps", 3)

@@ -10,6 +10,7 @@ from lightning_gnn.cli import main
 from lightning_gnn.encoders import GIN, Encoder
 from lightning_gnn.samplers import GraphsSampler, Sampler, SubgraphSampler
 from lightning_gnn.tasks import ContrastiveTask, LinkTask, MaskedTask, NodeTask
+from lightning_gnn.tasks.link import CommonNeighborsScorer
 from lightning_gnn.testing.base import example
 
 
@@ -70,7 +71,7 @@ class TestNegativeSamplers(testing.NegativeSamplerContract):
 
 
 class TestScorers(testing.ScorerContract):
-    _ = over("scorers")
+    _ = over("scorers", CommonNeighborsScorer(completion=1))
 
 
 class TestReadouts(testing.ReadoutContract):

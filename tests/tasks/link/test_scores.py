@@ -15,11 +15,12 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch_geometric.nn import LightGCN
 
-from lightning_gnn import GraphDataModule, GraphModule, InputError
+from lightning_gnn import Graph, GraphDataModule, GraphModule, InputError
 from lightning_gnn.encoders import GCN, MLP
 from lightning_gnn.samplers import TemporalSampler
 from lightning_gnn.tasks import LinkTask
 from lightning_gnn.tasks.link import (
+    CommonNeighborsScorer,
     DotScorer,
     DynamicNegatives,
     Pairs,
@@ -278,6 +279,29 @@ def test_common_neighbours(way):
         zip(u, v, strict=True), found.col.split(found.counts.tolist()), strict=True
     ):
         assert own.tolist() == sorted(nx.common_neighbors(near, *pair))
+
+    either, counts = Neighbors.of(graph).either(u, v, time, hide)
+    for a, b, nodes, sizes in zip(
+        u, v, either.col.split(either.counts.tolist()), counts, strict=True
+    ):
+        left, right = (set(near[end]) - {a, b} for end in (a, b))
+        groups = [group.tolist() for group in np.split(nodes.numpy(), sizes.cumsum())]
+        assert groups == [sorted(left & right), sorted(left - right), sorted(right - left)]
+
+
+def test_completion_weighs_a_neighbour_by_its_link_to_the_other_end():
+    scorer = CommonNeighborsScorer(hidden=6, completion=0.5)
+    scorer.make_weights(4, 2, True)
+    graph, h = Graph([[0, 0, 1, 1], [2, 3, 2, 4]]), torch.randn(5, 4)
+
+    def score(u, v, shared):
+        return scorer.out(scorer.ends(h[u] * h[v]) + scorer.common(shared))
+
+    shared = h[2] + sum(
+        0.5 * score(w, end, 0 * h[0]).sigmoid() * h[w] for w, end in ((3, 1), (4, 0))
+    )
+    pairs = scorer.context(graph, Pairs(*torch.tensor([0, 1, 0]).view(3, 1, 1)))
+    assert torch.allclose(scorer(h, pairs)[0], score(0, 1, shared), atol=1e-6)
 
 
 def test_the_history_of_a_pair():
