@@ -158,7 +158,7 @@ def _as_pt2(program: Any) -> tuple[bytes, Program]:
 def _as_onnx(program: Any, names: list[str]) -> tuple[bytes, Program]:
     import onnxruntime
 
-    options = {"input_names": names, "output_names": ["output"], "opset_version": 18}
+    options = {"input_names": names, "output_names": ["output"]}
     proto = torch.onnx.export(program, dynamo=True, verbose=False, **options).model_proto  # type: ignore[arg-type,union-attr]
     for node in proto.graph.node:
         del node.metadata_props[:]

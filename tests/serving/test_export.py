@@ -119,7 +119,7 @@ def test_the_commands_file_runs_in_a_process_without_this_package():
     _, result = trained(tables("edges.csv", "nodes.csv"), "grand", out="run")
     main(["export", "--ckpt_path", "run/best.ckpt", "--output", "m.pt2"])
     program = """
-import json, sys, pandas as pd, torch
+import json, sys, torch, pandas as pd
 sys.modules["lightning_gnn"] = sys.modules["torch_geometric"] = None
 nodes, edges = pd.read_csv("nodes.csv"), pd.read_csv("edges.csv") - 100
 age, town = json.load(open("m.pt2.json"))["features"]

@@ -159,7 +159,7 @@ def test_bad_files(header, rows, options, message):
 
 def test_ogb_has_the_graphs_and_the_split_that_its_smiles_give():
     ogb = OGBDataset(ogb_folder()).load()
-    ours = SmilesDataset(ogb_folder() / "mapping/mol.csv.gz").load()
+    ours = SmilesDataset(ogb_folder() / "mapping/mol.csv.gz", rules=1).load()  # as spelled
     assert (ogb.num_graphs, ogb.num_nodes, ogb.num_edges) == (1128, 14_991, 30_856)
     assert torch.equal(ogb.graph_ptr, ours.graph_ptr)
     assert torch.allclose(ogb.graph_attrs["y"][:, 0], ours.graph_attrs["y"])
