@@ -97,8 +97,9 @@ def _trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
     gat_v2 = x, normal(NODES, WIDTH), x, normal(HEADS, WIDTH // HEADS), None, *per_edge
     cases: list[Any] = [gat, gat_v2]
     for inputs in cases:
-        yield "attention", (csr, *inputs, 0.2)
-        results = reference.attention(csr, *(*inputs, 0.2))
+        arguments: Any = (csr, *inputs, 0.2)
+        yield "attention", arguments
+        results = reference.attention(*arguments)
         yield "attention_backward", (csr, *inputs, *results, grad, 0.2)
 
     series = csr, weight[:, 0] / 4, x, grad, normal(3, 2)
