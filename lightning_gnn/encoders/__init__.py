@@ -9,6 +9,7 @@ from lightning_gnn.encoders.grand.successors import GREAD, GraphCON
 from lightning_gnn.encoders.mlp import MLP
 from lightning_gnn.encoders.module import ModuleEncoder
 from lightning_gnn.encoders.mpnn import MPNN
+from lightning_gnn.encoders.nbfnet import NBFNet
 from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.encoders.pyg import PyGEncoder
 from lightning_gnn.encoders.relational import Relational
@@ -32,6 +33,7 @@ __all__ = [
     "GraphSAGE",
     "LayerStack",
     "ModuleEncoder",
+    "NBFNet",
     "Pass",
     "PyGEncoder",
     "Relational",

@@ -53,6 +53,7 @@ class Encoder(Component, nn.Module, ABC):
         attends_over: Whether learned edge weights sum to 1 at each ``dst`` or at each ``src``.
             None for gates, which are not normalised.
         couples_graphs: Whether one graph of a mini-batch can change another's output in inference.
+        reads_queries: Whether the task ``link`` calls ``encode_queries`` in place of ``encode``.
         compact_inputs: Whether ``inputs`` may give features that are sparse or not yet gathered,
             which is faster. Only ``ops.linear``, ``ops.propagate`` and ``ops.dropout`` take those.
             A subclass with layers of its own does not inherit this.
@@ -87,12 +88,14 @@ class Encoder(Component, nn.Module, ABC):
     follows_edges: bool = True
     attends_over: Literal["dst", "src"] | None = "dst"
     couples_graphs: bool = False
+    reads_queries: bool = False
     compact_inputs: ClassVar[bool] = False
     portfolio: ClassVar[dict[str, list[dict[str, Any]]]] = {}
     spec: GraphSpec | None = None
     training_items: int | None = None
     origin: dict[str, Any]
     _precision: Tensor
+    _embeds_nodes = True  # those without features
     _has_begun_building = False
     _is_frozen = False
     _compiled: Compiled | None = None
@@ -130,11 +133,26 @@ class Encoder(Component, nn.Module, ABC):
         ``batch.at_seeds(x)`` picks the seeds' rows from a tensor with one row per node.
         """
 
+    def encode_queries(self, batch: Batch, sources: Tensor, relations: Tensor) -> Tensor:
+        """``[seeds, queries, out_dim]`` the seeds' embeddings as seen from each query's source.
+
+        Args:
+            batch: The mini-batch.
+            sources: ``[queries]`` positions among its seeds.
+            relations: ``[queries]`` coded as in ``Pairs``.
+        """
+        raise NotImplementedError
+
+    def _as_built_for(self, spec: GraphSpec) -> GraphSpec:
+        """The spec that the model keeps. Without an embedding table, it names no nodes."""
+        return spec if self._embeds_nodes else replace(spec, featureless="degree", embedded_ids="")
+
     def build(self, spec: GraphSpec) -> Self:
         """Create the weights for this data, and return the encoder.
 
         If the weights exist they are kept, and this only checks that they fit the data.
         """
+        spec = self._as_built_for(spec)
         self.check(spec)
         if self.spec is None:
             self._has_begun_building = True

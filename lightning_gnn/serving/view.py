@@ -12,6 +12,7 @@ from numpy import ndarray as Array
 from torch import Tensor
 
 from lightning_gnn.encoders import Encoder
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage, timeline, timescale
 from lightning_gnn.graph.features import Features, dense, moved, take
 from lightning_gnn.samplers import NeighborSampler
@@ -70,6 +71,11 @@ class View:
         """Whether each item needs a mini-batch of its own."""
         return self.prepared.sampler.defines_model or self.prepared.task.of_graphs(self.graph)
 
+    @property
+    def encodes_queries(self) -> bool:
+        """Whether the encoder runs for each source of a link, so that no embedding is shared."""
+        return self.encoder.reads_queries and isinstance(self.objective, LinkObjective)
+
     @cached_property
     def _embeddings(self) -> Features:
         graph, evaluation = self.message_graph, self.prepared._evaluation
@@ -92,6 +98,11 @@ class View:
 
     def embed(self, nodes: Tensor, time: Any) -> Tensor:
         """``[nodes, width]``. Under cut-offs they are as of ``time``, or else as in ``predict``."""
+        if self.encodes_queries:
+            raise InputError(
+                f"{self.encoder.plugin_name()} makes other embeddings for each source, so a node "
+                "has no single one. Call score or recommend."
+            )
         if not self.is_sampled:
             return self._rows_of(nodes)
         graph, task, cutoffs = self.stage.graph, self.prepared.task, None
@@ -121,7 +132,8 @@ class View:
 
     def _rows(self, stage: Stage, embeddings: bool) -> Iterator[Rows]:
         ranks_all = isinstance(stage, LinkStage) and stage.top_k is not None
-        if ranks_all and type(self.objective) is LinkObjective and not self.is_sampled:
+        has_vectors = not (self.is_sampled or self.encodes_queries)
+        if ranks_all and type(self.objective) is LinkObjective and has_vectors:
             assert isinstance(stage, LinkStage)
             for items in torch.arange(len(stage)).split(stage.step_items or STEP_ITEMS):
                 step = prediction.top_k_step(stage, items.numpy())
@@ -142,7 +154,7 @@ class View:
             return
         for items in torch.arange(len(stage)).split(stage.step_items or STEP_ITEMS):
             seeds = self.prepared.task.seeds(stage, Proposal(items), EVALUATION_SEED)
-            if seeds.hide is not None:
+            if seeds.hide is not None or self.encodes_queries:
                 yield stage.graph.as_batch(seeds)
             else:
                 yield Batch.looked_up(stage.graph, seeds, lambda _, b: self._rows_of(b.graph_nodes))

@@ -8,7 +8,7 @@ from torch_geometric.nn import MessagePassing
 
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import Graph, Seeds
+from lightning_gnn.graph import Batch, Graph, Seeds
 from lightning_gnn.tasks import Objective
 from lightning_gnn.tasks.graph.task import GraphObjective
 from lightning_gnn.tasks.heads import Head, RegressionHead
@@ -61,7 +61,7 @@ class PyGModel(MessagePassing):
         whole = graph.as_batch(Seeds(torch.arange(graph.num_nodes), targets=targets))  # type: ignore[arg-type]
         whole = whole.to(edge_index.device).replace(x, edge_mask=mask)
         if isinstance(objective, LinkObjective) and edge_label_index is not None:
-            return _link_logits(objective, encoder(whole), graph, edge_label_index)
+            return _link_logits(objective, encoder, whole, edge_label_index)
         if not isinstance(objective, Head | GraphObjective):
             return encoder(whole)
         head: Any = objective if isinstance(objective, Head) else objective.head
@@ -71,14 +71,13 @@ class PyGModel(MessagePassing):
         return head._in_units(output) if isinstance(head, RegressionHead) else output
 
 
-def _link_logits(
-    objective: LinkObjective, embeddings: Tensor, graph: Graph, links: Tensor
-) -> Tensor:
+def _link_logits(objective: LinkObjective, encoder: Encoder, batch: Batch, links: Tensor) -> Tensor:
     scorer = objective.scorer
     if scorer.reads_relations or scorer.needs_time:
         raise InputError(
             f"The scorer {scorer.plugin_name()} needs more than edge_label_index gives."
         )
     source, target = links.cpu()[:, :, None]
-    pairs = scorer.context(graph, Pairs(source, target, torch.zeros_like(source)))
-    return scorer(scorer.transform(embeddings), to_device(pairs, embeddings.device))[:, 0]
+    pairs = scorer.context(batch.graph, Pairs(source, target, torch.zeros_like(source)))
+    scorer, vectors = objective.scorer_and_vectors(encoder, batch)
+    return scorer(vectors, to_device(pairs, vectors.device))[:, 0]

@@ -270,6 +270,7 @@ class GraphModule(TrainedModule):
 
     def build(self, spec: GraphSpec) -> Self:
         """Make the weights for ``GraphDataModule.spec``. If they exist, check that they fit it."""
+        spec = self.encoder._as_built_for(spec)
         if self.spec is None and self.pretrained:
             self.encoder._add_embeddings(spec)
         self.encoder.build(spec)

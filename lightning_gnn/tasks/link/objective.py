@@ -11,6 +11,7 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph import CSR, Batch, Graph
 from lightning_gnn.tasks.base import Objective, Rows
 from lightning_gnn.tasks.link import all_candidates, ranking
+from lightning_gnn.tasks.link.by_query import QueryScorer
 from lightning_gnn.tasks.link.index import take
 from lightning_gnn.tasks.link.records import (
     EvaluationStep,
@@ -78,24 +79,32 @@ class LinkObjective(Objective):
         self.monitors = (monitor, "auroc")
         self.register_buffer("_precision", torch.empty(0), persistent=False)
 
-    def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
+    def scorer_and_vectors(self, encoder: Any, batch: Batch) -> tuple[Scorer, Tensor]:
+        """What scores pairs of a batch's seeds, and the ``[seeds, ...]`` rows that it reads."""
+        if getattr(encoder, "reads_queries", False):
+            no_rows = self._precision.new_empty(len(batch.seed_index), 0)
+            return QueryScorer(self.scorer, encoder, batch), no_rows
         embeddings = encoder(batch).to(self._precision.dtype)
+        with torch.autocast(embeddings.device.type, enabled=False):
+            return self.scorer, self.scorer.transform(embeddings)
+
+    def forward(self, encoder: Callable[[Batch], Tensor], batch: Batch) -> Rows:
+        scorer, embeddings = self.scorer_and_vectors(encoder, batch)
         with torch.autocast(embeddings.device.type, enabled=False):  # few digits would make ties
-            embeddings = self.scorer.transform(embeddings)
             match read_step(batch.targets):
                 case TrainingStep(grid):
                     rows = {
-                        "output": score_grid(self.scorer, embeddings, grid),
+                        "output": score_grid(scorer, embeddings, grid),
                         "valid": grid.valid,
                     }
                     return self._with_loss(rows, self.hardest)
                 case EvaluationStep() as step:
-                    return self._with_loss(evaluate(self.scorer, embeddings, step, batch.graph))
+                    return self._with_loss(evaluate(scorer, embeddings, step, batch.graph))
                 case GivenPairsStep(pair, grid, time):
                     rows = {"pair": pair} if time is None else {"pair": pair, "time": time}
-                    return rows | {"output": score_grid(self.scorer, embeddings, grid)[:, 0, 0]}
+                    return rows | {"output": score_grid(scorer, embeddings, grid)[:, 0, 0]}
                 case TopKStep() as step:
-                    return all_candidates.top_k(self.scorer, embeddings, step, batch.graph)
+                    return all_candidates.top_k(scorer, embeddings, step, batch.graph)
 
     def _with_loss(self, rows: Rows, hardest: int | None = None) -> Rows:
         positive, negatives = rows["output"][..., :1], rows["output"][..., 1:]

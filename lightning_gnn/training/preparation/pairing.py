@@ -15,12 +15,14 @@ from lightning_gnn.samplers import (
     Sampler,
     TemporalSampler,
 )
-from lightning_gnn.tasks import NodeTask, Task
+from lightning_gnn.tasks import LinkTask, NodeTask, Task
 from lightning_gnn.training.ranks import Ranks
 
 # Up to these sizes the default is full-batch training.
 FULL_BATCH_NODES = 100_000
 FULL_BATCH_EDGES = 5_000_000
+# The links in a step, if the encoder runs for each.
+QUERY_LINKS = 64
 
 
 def shared_task(model_task: Task | None, data_task: Task | None, training: bool) -> Task:
@@ -42,7 +44,7 @@ def fits_one_batch(graph: Graph) -> bool:
     return graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES
 
 
-def default_sampler(graph: Graph, task: Task, bounded_depth: bool = True) -> Sampler:
+def default_sampler(graph: Graph, task: Task, encoder: Encoder | None = None) -> Sampler:
     """The sampler for a user who chose none."""
     if task.has_cutoffs(graph) and has_entities(graph):
         return TemporalSampler(batch_size=256, per_relation=True)
@@ -50,8 +52,13 @@ def default_sampler(graph: Graph, task: Task, bounded_depth: bool = True) -> Sam
         return TemporalSampler()
     if task.of_graphs(graph):
         return GraphsSampler()
+    if encoder is not None and encoder.reads_queries and isinstance(task, LinkTask):
+        # Each link costs a pass over the batch, and a path that is not drawn is not seen.
+        fanouts = [-1] * encoder.hops if encoder.hops and fits_one_batch(graph) else None
+        return NeighborSampler(fanouts, batch_size=QUERY_LINKS)
     if fits_one_batch(graph):
         return FullSampler()
+    bounded_depth = encoder is None or encoder.hops is not None
     # An encoder of unbounded depth loses most at the rim of a sampled neighbourhood.
     return NeighborSampler() if bounded_depth else ClusterSampler()
 
@@ -64,6 +71,23 @@ def check_respects_time(sampler: Sampler) -> None:
             "the edges that came after it. Use the sampler temporal, or a static split "
             "(for the task node on a given split: as_of_time=False).",
             check="future_edges",
+        )
+
+
+def check_queries(encoder: Encoder, task: Task, graph: Graph, sampler: Sampler) -> None:
+    """An encoder that follows paths from a link's source needs them in one piece."""
+    if not (encoder.reads_queries and isinstance(task, LinkTask)):
+        return
+    name, links = encoder.plugin_name(), task.links_of(graph)
+    if links.timed or sampler.defines_model:
+        raise InputError(
+            f"{name} follows paths between a link's ends, but the sampler {sampler.plugin_name()} "
+            "gives each end a subgraph of its own. Use a static split and the sampler neighbor."
+        )
+    if links.directed and "edge_reversed" not in graph.edge_attrs and not links.mirror.any():
+        warn(
+            f"{name} follows no edge backwards, so it misses most paths. Set "
+            "add_reverse_edges=True (--data.add_reverse_edges true)."
         )
 
 

@@ -165,11 +165,13 @@ class PreparedData:
         options, task, ranks = self._options, self.task, Ranks.of(trainer)
         sampler, sampling = self.sampler, self.sampling
         if training or sampler.defines_model:
-            bounded_depth = encoder.hops is not None
-            sampler = options.sampler or pairing.default_sampler(self.graph, task, bounded_depth)
+            sampler = options.sampler or pairing.default_sampler(self.graph, task, encoder)
             sampler = sampler.for_depth(encoder.hops)
         timed = task.has_cutoffs(self.graph)
         user_encoders.check_suits_task(encoder, task, self.graph, self._split)
+        if options.featureless and not encoder._embeds_nodes:
+            raise InputError(f"featureless has no effect on {encoder.plugin_name()}. Leave it out.")
+        pairing.check_queries(encoder, task, self.graph, sampler)
         if timed:
             pairing.check_respects_time(sampler)
 
