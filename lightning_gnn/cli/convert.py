@@ -37,6 +37,11 @@ def convert(arguments: list[str]) -> None:
         type=bool | None,
         help="Sort the edges of tables on disk. By default if their files hold over 200 MB.",
     )
+    parser.add_argument(
+        "--parts",
+        type=int | None,
+        help="Divide the edges and features among so many folders, for as many machines.",
+    )
     with console.tidy_libraries():
         warnings.showwarning = console.show_warning
         with short_names():
@@ -52,12 +57,15 @@ def convert(arguments: list[str]) -> None:
             config["overwrite"],
             config["data.add_reverse_edges"],
             config["out_of_core"],
+            config["parts"],
         )
     graph = store.load()
-    size = sum(file.stat().st_size for file in Path(store.path).iterdir())
+    size = sum(file.stat().st_size for file in Path(store.path).rglob("*.*"))
+    in_parts = "" if config["parts"] is None else f" in {config['parts']:,} part(s)"
     console.console().print(
         f"Wrote {graph.num_nodes:,} nodes, {graph.num_edges:,} edges and "
-        f"{graph.spec.num_features:,} features to {config['out']} ({size / 1e6:,.1f} MB). Use it "
-        f"with: --data.dataset store --data.dataset.path {config['out']}",
+        f"{graph.spec.num_features:,} features to {config['out']} "
+        f"({size / 1e6:,.1f} MB{in_parts}). Use it with: --data.dataset store "
+        f"--data.dataset.path {config['out']}",
         soft_wrap=True,
     )

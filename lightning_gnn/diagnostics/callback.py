@@ -18,6 +18,7 @@ from lightning_gnn.diagnostics.smoothness import energies
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import warn
 from lightning_gnn.graph import Batch, Graph
+from lightning_gnn.graph.parts import exchange_of
 
 # A batch is inspected only while inspecting has taken less than this share of the time.
 SHARE = 0.01
@@ -108,7 +109,7 @@ class Diagnostics(L.Callback):
         """Record the Dirichlet energy of each layer under the encoder's present weights."""
         # A strategy that shards the weights would need all ranks for a forward pass.
         has_all_weights = trainer.world_size == 1 or type(trainer.strategy) is DDPStrategy
-        if not (has_all_weights and self._measures_energy):
+        if not (has_all_weights and self._measures_energy) or exchange_of(graph):
             return
         start = perf_counter()
         try:
@@ -132,7 +133,10 @@ class Diagnostics(L.Callback):
         self._batches.add(batch)
         self._has_new_batches = True
         self._samples_by_hops = batch.reach is not None
-        failures, checked = mapping_failures(batch, SPOT_CHECKS)
+        # Only rank 0 measures, so it cannot read what other machines hold.
+        failures, checked = (
+            ({}, 0) if exchange_of(batch.graph) else mapping_failures(batch, SPOT_CHECKS)
+        )
         if failures and not self._mapping_failures:
             warn(
                 f"A training batch has {next(iter(failures))}, so the model learns from a wrong "

@@ -43,7 +43,8 @@ class NBFNet(Encoder):
         >>> from lightning_gnn.encoders import NBFNet
         >>> graph = Graph([[0, 1, 2], [1, 2, 0]], edge_attrs={"edge_type": [0, 1, 0]})
         >>> encoder = NBFNet(hidden=8).build(graph.spec)
-        >>> encoder.encode_queries(graph.as_batch(), torch.tensor([0, 2]), torch.tensor([0, 2])).shape
+        >>> sources, relations = torch.tensor([[0, 2], [0, 2]])
+        >>> encoder.encode_queries(graph.as_batch(), sources, relations).shape
         torch.Size([3, 2, 8])
     """
 

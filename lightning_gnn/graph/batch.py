@@ -18,6 +18,7 @@ from lightning_gnn.graph.cut import Cut
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.features import Features, take, widened
 from lightning_gnn.graph.lazy import lazy_attributes, make_lazy
+from lightning_gnn.graph.on_demand import materialized, prefetched_attributes
 from lightning_gnn.graph.relations import estimated_relation_degrees, relation_degrees
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.seeds import Seeds
@@ -67,13 +68,14 @@ class Batch(SeedsFirst):
     @classmethod
     def whole(cls, graph: "Graph", seeds: Seeds | None) -> "Batch":
         """All of ``graph``. Prefer ``graph.as_batch(seeds)``, which checks the seeds."""
+        graph = materialized(graph)
         x = at_cutoffs(graph, graph.features, None)
         if seeds is None:
             return cls._of(Cut(graph, graph.block, x).with_gradients())
         cut = Cut(graph, graph.block, x, seed_index=seeds.nodes, targets=seeds.targets)
         if seeds.hide is not None:
             visible = torch.ones(graph.num_edges, dtype=torch.bool)
-            visible[graph.slots_of(seeds.hide)] = False
+            visible[seeds._hidden_slots(graph)] = False
             cut = cut.keep_edges(visible)
         return cls._of(cut.with_gradients())
 
@@ -116,7 +118,7 @@ class Batch(SeedsFirst):
                 "groups and totals to Batch.sampled, or derive the sampler from TemporalSampler."
             )
         whole = graph.block
-        hidden = None if totals else graph.slots_of(seeds.hide)
+        hidden = None if totals else seeds._hidden_slots(graph)
         degrees = totals or whole.totals_without(hidden, nodes)  # type: ignore[arg-type]
         weight = None if whole.weight is None else gathered(whole.weight, slots)
         x = None if graph.features is None else take(graph.features, nodes)
@@ -124,10 +126,9 @@ class Batch(SeedsFirst):
         if callable(sample_weight):
             sample_weight = sample_weight(Block(csr, degrees, weight))
         block = Block(csr, degrees, weight, sample_weight)
-        targets = seeds.targets
-        cut = Cut(
-            graph, block, x, nodes, slots, hidden, reach, seed_index, targets, groups, cutoffs
-        )
+        where = nodes, slots, hidden, reach, seed_index
+        fetched = prefetched_attributes(graph, slots)
+        cut = Cut(graph, block, x, *where, seeds.targets, groups, cutoffs, fetched=fetched)
         return cls._of(cut.with_gradients())
 
     @classmethod
@@ -169,7 +170,7 @@ class Batch(SeedsFirst):
                     attributes.factories[name] = partial(cut.gather, values, index)
         if cut.groups is not None:
             attributes.factories["batch"] = partial(cut.gather, cut.groups)
-        for name, values in cut.edge_attrs.items():
+        for name, values in (cut.fetched | cut.edge_attrs).items():
             attributes.factories[name] = partial(cut.gather, values)
 
     @property

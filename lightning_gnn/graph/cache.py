@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.graph.tracing import tracing
+from lightning_gnn.graph.virtual import chunks_of
 
 T = TypeVar("T")
 Owner = TypeVar("Owner", bound="Cached")
@@ -53,5 +54,6 @@ def digest(tensors: Mapping[str, Tensor | None]) -> str:
     for name, tensor in sorted(tensors.items()):
         if tensor is not None and tensor.numel():
             state.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
-            state.update(tensor.to_dense().contiguous().flatten().view(torch.uint8).numpy().data)
+            for chunk in chunks_of(tensor.to_dense()):
+                state.update(chunk.contiguous().flatten().view(torch.uint8).numpy().data)
     return state.hexdigest()[:16]

@@ -12,11 +12,14 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_gnn.errors import InputError, warn
+from lightning_gnn.graph import virtual
 from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.schema import SCALED, Column, rows_by_type, starts
 
 # Dense rows are converted this many at a time, which bounds the temporary memory.
 _CHUNK_ROWS = 1 << 14
+# The least rows that stand for a matrix in parts.
+SAMPLE_ROWS = 10_000
 # No training row of fewer than 100 million can lie so many standard deviations from their mean.
 MAX_DEVIATIONS = 1e4
 
@@ -33,6 +36,11 @@ def fit_scaling(
     Missing values and the rows of other node types do not count. A column without a value in any
     training row is fitted to all its values.
     """
+    if not any(column.kind in SCALED for column in columns):
+        return tuple(columns)
+    if x is not None and (sample := _sample_rows(x, is_training)) is not None:
+        x, is_training = x[sample], True  # type: ignore[index]
+        types = None if types is None else types[sample]
     matrix = _as_matrix(x)
     if sparse.issparse(matrix):
         matrix = matrix.tocsc()
@@ -105,6 +113,18 @@ def convert_columns(
     shape = sum(column.width for column in have) + 1, width
     transform = sparse.csr_array((values, (rows.astype(int), cols.astype(int))), shape)
     transform.eliminate_zeros()
+    if isinstance(x, virtual.VirtualTensor):
+
+        def read(index: Tensor) -> Tensor:
+            return _transformed(_as_matrix(x.rows(index)), transform)
+
+        return virtual.VirtualTensor.through(x, (num_rows, width), torch.float32, read)
+    return _transformed(matrix, transform)
+
+
+def _transformed(matrix: Any, transform: sparse.csr_array) -> Any:
+    """The product of the rows, each with a 1 appended, and ``transform``."""
+    num_rows, width = matrix.shape[0], transform.shape[1]
     ones = np.ones((num_rows, 1), np.float32)
     if sparse.issparse(matrix):
         extended = sparse.hstack([matrix, sparse.csr_array(ones)], "csr")
@@ -191,8 +211,22 @@ def _meaning(value: str) -> Any:
     return value.casefold() if value.casefold() in ("true", "false") else value
 
 
+def _sample_rows(x: Tensor | SparseRows, among: np.ndarray | bool = True) -> Tensor | None:
+    """Evenly spaced rows of a matrix in parts that is too large to read whole; else None."""
+    if not isinstance(x, virtual.VirtualTensor) or x.nbytes <= virtual.WHOLE_BYTES:
+        return None
+    count = max(SAMPLE_ROWS, virtual.WHOLE_BYTES * len(x) // x.nbytes)
+    if isinstance(among, bool):
+        return torch.arange(0, len(x), -(-len(x) // count))
+    rows = np.flatnonzero(among)
+    return torch.from_numpy(rows[:: max(1, -(-len(rows) // count))].copy())
+
+
 def _as_matrix(x: Tensor | SparseRows | None) -> Any:
-    """Features in single precision, for NumPy or SciPy."""
+    """Features in single precision, for NumPy or SciPy. Of a large one in parts, only a sample."""
+    if isinstance(x, virtual.VirtualTensor):
+        sample = _sample_rows(x)
+        x = x[slice(None) if sample is None else sample]
     if isinstance(x, SparseRows):
         return sparse.csr_array(
             (x.values.float().numpy(), x.csr.col.numpy(), x.csr.rowptr.numpy()), x.shape

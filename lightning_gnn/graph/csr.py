@@ -14,6 +14,7 @@ from lightning_gnn.graph.kernels import on_tensors
 from lightning_gnn.graph.renumbering import renumbering_table
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.tracing import tracing
+from lightning_gnn.graph.virtual import VirtualTensor
 
 _by_arrays: WeakValueDictionary[tuple[object, ...], "CSR"] = WeakValueDictionary()
 
@@ -97,7 +98,7 @@ class CSR(Cached):
         self.num_cols = num_cols
         self.num_edges = col.shape[0]
         self._host: CSR | None = None
-        if not (self._is_traced or tracing()):
+        if not (self._is_traced or tracing() or isinstance(col, VirtualTensor)):
             _by_arrays.setdefault(_identity(self.rowptr, self.col, num_cols), self)
 
     @property
@@ -227,7 +228,7 @@ class CSR(Cached):
         starts = gathered(self.rowptr[:-1], rows)
         counts = gathered(self.rowptr[1:], rows) - starts
         rowptr = pointers(counts)
-        if self._is_readable:
+        if self._is_readable and not isinstance(self.col, VirtualTensor):
             col, slots = on_tensors(kernels.take, rowptr, self.col, starts)
         else:
             slots = torch.repeat_interleave(starts - rowptr[:-1], counts)
@@ -247,6 +248,12 @@ class CSR(Cached):
             groups = torch.tensor([0, len(nodes)])
         bounds.check_indices("nodes", nodes, min(self.num_rows, self.num_cols))
         bounds.check_pointers("groups", groups, len(nodes))
+        if isinstance(self.col, VirtualTensor) and len(groups) == 2:
+            rows, slots = self.take(nodes)
+            position = torch.full((self.num_cols,), -1, dtype=torch.int32)
+            position[nodes] = torch.arange(len(nodes), dtype=torch.int32)
+            col = position[rows.col]
+            return CSR._trusted(rows.rowptr, col, len(nodes)).keep(col >= 0), slots[col >= 0]
         table = renumbering_table(self.num_cols)
         rowptr, col, slots = on_tensors(
             kernels.induce, self.rowptr, self.col, self.num_cols, nodes.long(), groups.long(), table

@@ -44,6 +44,7 @@ class Cut:
     lookup: Callable[..., Tensor] | None = None
     seed_rows: int | None = None  # computed before a move, since reading it later would wait
     edge_attrs: dict[str, Tensor] = field(default_factory=dict)  # those that replace the graph's
+    fetched: dict[str, Tensor] = field(default_factory=dict)  # the graph's, from other machines
     seeds_lead: bool = False  # on a GPU: the seeds are the first rows, which saves gathering them
 
     @property
@@ -94,7 +95,8 @@ class Cut:
         hidden = slots[~keep] if self.hidden is None else torch.cat([self.hidden, slots[~keep]])
         block = self.block.keep(mask.to(self.device))
         edge_attrs = {name: values[keep] for name, values in self.edge_attrs.items()}
-        return replace(self, block=block, slots=slots[keep], hidden=hidden, edge_attrs=edge_attrs)
+        cut = replace(self, block=block, slots=slots[keep], hidden=hidden, edge_attrs=edge_attrs)
+        return replace(cut, fetched={name: values[keep] for name, values in self.fetched.items()})
 
     def with_inputs(self, x: Features | None = None, **per_edge: Tensor | None) -> "Cut":
         """With other features, and another ``edge_weight``, ``edge_attr`` or ``edge_mask``."""
@@ -128,7 +130,7 @@ class Cut:
         if weight is not None:
             weight = self.gather(weight, slots)
         block = Block(csr.to(self.device), self.block.totals.detach(), weight)
-        cut = replace(self, block=block, slots=slots, reach=None, edge_attrs={})
+        cut = replace(self, block=block, slots=slots, reach=None, edge_attrs={}, fetched={})
         per_edge = differentiable_inputs(self.graph, self.nodes, slots)
         return cut.with_inputs(**per_edge | {"x": None}) if per_edge else cut  # type: ignore[arg-type]
 

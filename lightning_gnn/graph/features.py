@@ -11,6 +11,7 @@ from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.tracing import tracing
+from lightning_gnn.graph.virtual import VirtualTensor
 
 # Features at most this dense and at least this wide are faster as sparse rows.
 SPARSE_DENSITY = 0.15
@@ -83,6 +84,9 @@ def take(x: Features, index: Tensor) -> Features:
         with clock.section("fetch"):
             csr, slots = x.csr.take(index)
             return SparseRows(csr, x.values[slots])
+    if isinstance(x, VirtualTensor):  # no kernel can read it in place
+        with clock.section("fetch"):
+            return x.rows(index)
     return LazyRows(x.store, x.index[index]) if isinstance(x, LazyRows) else LazyRows(x, index)
 
 

@@ -21,6 +21,7 @@ from lightning_gnn.graph.features import SparseRows
 from lightning_gnn.graph.fingerprint import fingerprint_of
 from lightning_gnn.graph.from_pyg.data import graph_arguments
 from lightning_gnn.graph.from_pyg.given_split import with_given_split
+from lightning_gnn.graph.parts import Parts
 from lightning_gnn.graph.reverse import with_reverse_edges
 from lightning_gnn.graph.rows import gathered
 from lightning_gnn.graph.schema import Names, Schema
@@ -72,6 +73,8 @@ class Graph(Cached):
     decisions: tuple[Decision, ...] = ()
     label_rows: Mapping[str, Tensor] = {}
     _conventions = Conventions()
+    _is_stored = False
+    _parts: Parts | None = None
 
     def __init__(
         self,
@@ -161,6 +164,8 @@ class Graph(Cached):
         if graph_ptr is not ... or edge_index is not None:
             ptr = self.graph_ptr if graph_ptr is ... else graph_ptr
             graph.graph_ptr = validate.checked_graph_ptr(ptr, graph.csr, graph.e_id)
+        if graph.csr is self.csr and self._parts and not per_edge.keys() - {"edge_attr"}:
+            graph.remember(**self.remembered("block", "negative_weights", "relations"))
         per_graph = {**self.graph_attrs, **(graph_attrs or {})}
         graph.graph_attrs = validate.checked_attributes("graph", per_graph, graph.num_graphs)
         return graph
@@ -295,7 +300,7 @@ class Graph(Cached):
         nodes = validate.as_indices("nodes", nodes).unique()
         validate.check_nodes("nodes", nodes, self.num_nodes)
         graph = self._select_edges(*self.csr.among(nodes))
-        graph.num_nodes = len(nodes)
+        graph.num_nodes, graph._parts = len(nodes), None
         graph.n_id = self.n_id[nodes]
         graph.node_attrs = {name: values[nodes] for name, values in self.node_attrs.items()}
         if self.features is not None:

@@ -8,6 +8,7 @@ from lightning_gnn._cpu import buffers
 from lightning_gnn._cpu.jit import evenly, kernel, over_ranges
 from lightning_gnn._cpu.simd import prefetch
 from lightning_gnn.graph.tracing import tracing
+from lightning_gnn.graph.virtual import VirtualTensor
 
 # How many rows ahead the copy prefetches.
 AHEAD = 16
@@ -15,6 +16,8 @@ AHEAD = 16
 
 def gathered(values: Tensor, index: Tensor) -> Tensor:
     """``values.index_select(0, index)``, up to twice as fast by prefetching and a kept buffer."""
+    if isinstance(values, VirtualTensor):
+        return values.rows(index)
     plain = values.is_cpu and values.layout is torch.strided and not values.requires_grad
     if tracing() or not (plain and values.is_contiguous()) or values.dtype is torch.bfloat16:
         return values.index_select(0, index)

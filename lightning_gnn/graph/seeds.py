@@ -53,6 +53,7 @@ class Seeds:
         self.region: Tensor | None = None
         self.kept: Tensor | None = None
         self.items: Tensor | None = None
+        self._known_slots: tuple[Tensor, Tensor] | None = None  # ``hide``, and its slots
         if self.time is not None and self.time.shape != self.nodes.shape:
             raise InputError(
                 f"Seeds.time has shape {list(self.time.shape)} for {len(self.nodes)} seeds. "
@@ -63,6 +64,12 @@ class Seeds:
         if self.time is not None and hide.dim() == 2 and len(hide) == len(self.nodes):
             return as_indices("Seeds.hide", hide.flatten()).view(hide.shape)
         return as_indices("Seeds.hide", hide)
+
+    def _hidden_slots(self, graph: Any) -> Tensor:
+        """``graph.slots_of(hide)``, without an index of all edges if the task has found them."""
+        if self._known_slots is not None and self._known_slots[0] is self.hide:
+            return self._known_slots[1]
+        return graph.slots_of(self.hide)
 
     def __len__(self) -> int:
         return len(self.nodes)

@@ -13,6 +13,7 @@ from lightning_gnn.graph.bounds import check_indices, check_pointers, is_integer
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import SparseRows, stored
 from lightning_gnn.graph.schema import Schema
+from lightning_gnn.graph.virtual import VirtualTensor
 
 MAX_NODES = 2**31 - 1
 # Without num_nodes, at most so many nodes may be implied by a gap in the numbering.
@@ -137,8 +138,8 @@ def checked_edges(value: Any, num_nodes: int | None) -> tuple[Tensor, int]:
 
 def checked_features(value: Any, num_nodes: int | None) -> Tensor | SparseRows | None:
     """The feature matrix, if there is one, in the form in which a graph stores it."""
-    if value is None:
-        return None
+    if value is None or isinstance(value, VirtualTensor):  # which comes from a store
+        return value
     x = value if isinstance(value, SparseRows) else as_tensor("x", value)
     if len(x.shape) != 2 or num_nodes not in (None, x.shape[0]):
         rows = "nodes" if num_nodes is None else num_nodes
@@ -199,7 +200,7 @@ def check_known_attributes(
             )
         check_finite("edge_weight", "edge", weight)
         edges["edge_weight"] = weight.flatten().to(torch.promote_types(weight.dtype, torch.float32))
-    if "edge_attr" in edges:
+    if "edge_attr" in edges and not isinstance(edges["edge_attr"], VirtualTensor):
         check_finite("edge_attr", "edge", edges["edge_attr"])
     for attrs, name, type_names in (
         (nodes, "node_type", schema.node_types),

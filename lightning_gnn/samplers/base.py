@@ -13,6 +13,8 @@ from lightning_gnn.component import Component
 from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.validate import check_nodes
+from lightning_gnn.graph.virtual import VirtualTensor
+from lightning_gnn.samplers.shuffling import permutation
 
 
 def derive(*numbers: int) -> int:
@@ -144,9 +146,12 @@ class Sampler(Component, ABC):
     def plan(self, stage: Stage, seed: int, rank: int = 0, ranks: int = 1) -> Sequence[Proposal]:
         """One rank's steps of an epoch. All ranks together cover each item once."""
         size = self.batch_size * ranks if self.batch_size else len(stage)
-        order = torch.arange(len(stage))
-        if self.batch_size:
-            np.random.default_rng(seed).shuffle(order.numpy())
+        if isinstance(stage.items, VirtualTensor):  # too many to list
+            order: torch.Tensor = permutation(len(stage), seed)
+        else:
+            order = torch.arange(len(stage))
+            if self.batch_size:
+                np.random.default_rng(seed).shuffle(order.numpy())
 
         def propose(index: int) -> Proposal:
             of_all_ranks = order[index * size : (index + 1) * size]

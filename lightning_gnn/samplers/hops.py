@@ -12,6 +12,7 @@ from lightning_gnn.errors import MAX_DRAWS, InputError, warn
 from lightning_gnn.graph import CSR, Batch, Graph, Seeds
 from lightning_gnn.graph.kernels import gather
 from lightning_gnn.graph.renumbering import renumbering_table
+from lightning_gnn.graph.virtual import VirtualTensor
 from lightning_gnn.samplers.backends import Drawn
 from lightning_gnn.samplers.base import Sampler
 from lightning_gnn.samplers.kernels import renumber
@@ -77,6 +78,12 @@ def row_pointers(counts: Array, num_rows: int) -> Array:
     return rowptr
 
 
+def _sources(csr: CSR, slots: Array) -> Array:
+    if isinstance(csr.col, VirtualTensor):
+        return array(csr.col.rows(torch.from_numpy(slots)))
+    return gather(array(csr.col), slots)
+
+
 def expand(
     graph: Graph,
     seeds: Seeds,
@@ -92,8 +99,7 @@ def expand(
         draw: Draws one hop. It takes the hop's number, its frontier (the nodes that the last hop
             added), the hidden slots, and a table that is -1 for each node not yet in the batch.
     """
-    col = array(graph.csr.col)
-    hidden = array(graph.slots_of(seeds.hide))
+    hidden = array(seeds._hidden_slots(graph))
     table = renumbering_table(graph.num_nodes)
     hops = [NO_EDGES]
     try:
@@ -102,7 +108,7 @@ def expand(
         reach = [len(frontier)]
         for hop in range(len(counts)):
             row_counts, slots, weights = draw(hop, frontier, hidden, table)
-            sources, frontier = renumber(gather(col, slots), table, reach[-1])
+            sources, frontier = renumber(_sources(graph.csr, slots), table, reach[-1])
             hops.append((row_counts, sources, slots, weights))
             frontiers.append(frontier)
             reach.append(reach[-1] + len(frontier))

@@ -35,6 +35,7 @@ def sampled(
 ) -> Batch:
     """The batch that ``on_cpu`` would give, drawn on the device if that is possible."""
     is_drawable = fanouts and all(0 < fanout <= MAX_FANOUT for fanout in fanouts)
+    is_drawable = is_drawable and graph._parts is None and type(graph.csr.col) is Tensor
     if not is_drawable or seeds.time is not None or backend.name_on(device) != "triton":
         return on_cpu()
 

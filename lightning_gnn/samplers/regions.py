@@ -54,7 +54,7 @@ def distinct(graph: Graph, nodes: Tensor) -> tuple[Tensor, Tensor]:
 
 def visible(graph: Graph, seeds: Seeds, csr: CSR, slots: Tensor) -> tuple[CSR, Tensor]:
     """Some of the graph's edges and their slots, without those that the seeds hide."""
-    return without_hidden(csr, slots, None if seeds.hide is None else graph.slots_of(seeds.hide))
+    return without_hidden(csr, slots, None if seeds.hide is None else seeds._hidden_slots(graph))
 
 
 def degree_weights(block: Block) -> Tensor:

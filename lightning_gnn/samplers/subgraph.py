@@ -163,7 +163,7 @@ class SubgraphSampler(Sampler):
     def _draw_shadow(self, graph: Graph, seeds: Seeds, seed: int) -> Batch:
         """One separate subgraph for each distinct seed, which is its first node."""
         roots, root_of_seed = seeds.nodes.unique(return_inverse=True)
-        hidden = graph.slots_of(seeds.hide)
+        hidden = seeds._hidden_slots(graph)
         key = backends.key(seed)
         table = renumbering_table(graph.num_nodes)
         rowptr, col = graph.csr.rowptr, graph.csr.col

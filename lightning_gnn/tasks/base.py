@@ -14,6 +14,7 @@ from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Batch, Graph, GraphSpec, Proposal, Seeds, Stage
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.graph.rows import gathered
+from lightning_gnn.graph.virtual import VirtualTensor
 
 _ERRORS = re.compile(
     r"(?i)(.*[_/])?(loss|error|n?r?mse|mae|s?mape|r?msle|ece|nll|brier|perplexity)"
@@ -76,6 +77,8 @@ class Split:
     def fingerprint(self) -> str:
         """A hash of which items are in which stage."""
         items = {name: stage.items for name, stage in (self.labelled or self).stages.items()}
+        # Virtual items are all that the other stages leave, and too many to read.
+        items = {name: t for name, t in items.items() if not isinstance(t, VirtualTensor)}
         # Sort each pair, so that edge direction does not change the fingerprint.
         return digest({name: t.sort().values if t.dim() > 1 else t for name, t in items.items()})
 

@@ -23,6 +23,7 @@ from lightning_gnn.training.preparation.pairing import shared_task
 from lightning_gnn.training.preparation.prepared import PreparedData, prepare
 from lightning_gnn.training.preparation.source import SourceCache
 from lightning_gnn.training.preparation.transforms import Transforms
+from lightning_gnn.training.ranks import Ranks
 from lightning_gnn.transforms import Transform
 
 
@@ -120,17 +121,14 @@ class GraphDataModule(L.LightningDataModule):
         if task is not None:
             self.agree_on_task(Task.create(task), training=False)
         options, latest = self._options(), self._prepared
-        if (
-            latest
-            and latest._options == options
-            and latest._serves(self.task, trained_spec, labelled)
-        ):
-            self._prepared = replace(latest, task=self.task)
-        else:
-            source = self._source.load(
-                options, trained_spec, labelled or self.task.predicts_from_labels
-            )
-            self._prepared = prepare(source, self.task, options, trained_spec, labelled)
+        is_current = latest is not None and latest._options == options
+        with self._source.connected(options, Ranks.of(self.trainer)):
+            if latest and is_current and latest._serves(self.task, trained_spec, labelled):
+                self._prepared = replace(latest, task=self.task)
+            else:
+                reads_labels = labelled or self.task.predicts_from_labels
+                source = self._source.load(options, trained_spec, reads_labels)
+                self._prepared = prepare(source, self.task, options, trained_spec, labelled)
         return self._prepared
 
     def _latest(self, labelled: bool = True) -> PreparedData:

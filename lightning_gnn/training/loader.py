@@ -10,8 +10,9 @@ import lightning as L
 import torch
 
 from lightning_gnn._support import clock
-from lightning_gnn.graph import Batch, Proposal, Seeds, Stage
+from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
 from lightning_gnn.graph.devices import beside_the_step
+from lightning_gnn.graph.parts import exchange_of, together
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.samplers.base import derive
 from lightning_gnn.tasks import Task
@@ -83,7 +84,9 @@ class Loader:
                 loss_weights = None if loss_weights is None else loss_weights[seeds.kept]
             return batch.for_step(seeds, dropout_seed, proposal.share, loss_weights)
 
-        return _prefetched(make_batch, range(start, len(plan)), self.workers, device)
+        return _prefetched(
+            make_batch, range(start, len(plan)), self.workers, device, self.stage.graph
+        )
 
 
 @dataclass
@@ -117,7 +120,9 @@ class EvaluationLoader:
         return math.ceil(len(self._steps) / self.fraction * (1 + 1e-12 * (self.fraction < 1)))
 
     def __iter__(self) -> Iterator[Batch]:
-        return _prefetched(self._make_batch, self._steps, self.workers, self.ranks.device)
+        return _prefetched(
+            self._make_batch, self._steps, self.workers, self.ranks.device, self.stage.graph
+        )
 
     def _make_batch(self, step: int) -> Batch:
         step_size = self.step_items * self.ranks.size
@@ -131,20 +136,32 @@ class EvaluationLoader:
 
 
 def _prefetched(
-    make_batch: Callable[[int], Batch], steps: range, workers: int, device: torch.device
+    make_batch: Callable[[int], Batch],
+    steps: range,
+    workers: int,
+    device: torch.device,
+    graph: Graph,
 ) -> Iterator[Batch]:
     """The batch of each step. Threads work ahead, and copy to a GPU while it computes."""
+
+    def with_all_ranks(step: int) -> Batch:
+        with together(graph):
+            return make_batch(step)
+
     if not workers or len(steps) < 2:
-        yield from map(make_batch, steps)
+        yield from map(with_all_ranks, steps)
         return
 
     def prefetch(step: int) -> Batch:
         if device.type != "cuda":
-            return make_batch(step)
+            return with_all_ranks(step)
         with beside_the_step(device):
-            return make_batch(step).to(device)
+            return with_all_ranks(step).to(device)
 
-    pool = ThreadPoolExecutor(workers, "lightning-gnn-loader", clock.mark_background_thread)
+    if exchange := exchange_of(graph):  # its steps are never cancelled, since other ranks need them
+        pool = exchange.loader
+    else:
+        pool = ThreadPoolExecutor(workers, "lightning-gnn-loader", clock.mark_background_thread)
     pending: deque[Future[Batch]] = deque()
 
     @clock.section("waiting")
@@ -159,4 +176,5 @@ def _prefetched(
         while pending:
             yield next_batch()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        if not exchange:
+            pool.shutdown(wait=False, cancel_futures=True)

@@ -18,6 +18,7 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import GraphWarning, InputError, check_choice, warn
 from lightning_gnn.graph import Batch, GraphSpec
 from lightning_gnn.graph.decisions import RULES
+from lightning_gnn.graph.parts import together
 from lightning_gnn.ops import release_memory
 from lightning_gnn.tasks import Task
 from lightning_gnn.training import callbacks, defaults, subclasses
@@ -220,12 +221,10 @@ class GraphModule(TrainedModule):
         if labelled and not self._rules_have_run and (names := self._open_options()):
             if self.encoder.spec is not None:
                 names.discard("encoder")
+            with together(prepared.graph):
+                traits = Traits.of(prepared)
             chosen, self._defaults_note = defaults.choose(
-                Traits.of(prepared),
-                names,
-                prepared._options,
-                self.optimizer,
-                self._uses_our_optimizer,
+                traits, names, prepared._options, self.optimizer, self._uses_our_optimizer
             )
             self._take(chosen)
         return prepared

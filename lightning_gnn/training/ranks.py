@@ -8,6 +8,7 @@ import lightning as L
 import torch
 from torch import distributed
 
+from lightning_gnn.graph.exchange import before_another_collective
 from lightning_gnn.tasks.base import Rows
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class Ranks:
         machine: The number of this process's machine.
         devices: How many processes each machine has, according to the Trainer.
         device: Where this process computes.
+        sharing: The ranks that share their files with this one, if that is known.
     """
 
     rank: int = 0
@@ -36,6 +38,7 @@ class Ranks:
     machine: int = 0
     devices: int = 1
     device: torch.device = CPU
+    sharing: tuple[int, ...] = ()
 
     @staticmethod
     def of(trainer: L.Trainer | None) -> "Ranks":
@@ -54,6 +57,7 @@ class Ranks:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
+        before_another_collective()
         with torch.inference_mode(False):
             distributed.all_gather_object(values, value)
         return values
@@ -62,9 +66,16 @@ class Ranks:
         """Wait until every rank has come this far."""
         self.gather(None)
 
+    @property
+    def host(self) -> tuple[int, str]:
+        """What tells machines apart."""
+        return self.machine, socket.gethostname()
+
     def on_this_machine(self) -> list[int]:
         """The ranks that share this machine, by host name as well as by the Trainer's flags."""
-        machines = self.gather((self.machine, socket.gethostname()))
+        if self.sharing:
+            return list(self.sharing)
+        machines = self.gather(self.host)
         return [rank for rank, machine in enumerate(machines) if machine == machines[self.rank]]
 
     def gather_rows(self, rows: Rows, loss_share: float) -> Rows:

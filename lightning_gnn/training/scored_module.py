@@ -11,6 +11,7 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.encoders.base import NO_WEIGHTS
 from lightning_gnn.errors import InputError, MonitorError
 from lightning_gnn.graph import Batch, GraphSpec
+from lightning_gnn.graph.parts import together
 from lightning_gnn.tasks import NodeTask, Objective, Task
 from lightning_gnn.tasks.base import Rows
 from lightning_gnn.training import callbacks
@@ -73,7 +74,8 @@ class ScoredModule(L.LightningModule):
 
     def _rows(self, batch: Batch) -> Rows:
         callbacks.apply_pruning_masks(self)
-        return self.objective(self.encoder, batch)
+        with together(batch.graph):
+            return self.objective(self.encoder, batch)
 
     def validation_step(self, batch: Batch, index: int) -> Rows:
         """The step's rows from all ranks, on the CPU, such as ``output``, ``y`` and ``loss``."""
@@ -87,7 +89,8 @@ class ScoredModule(L.LightningModule):
     def predict_step(self, batch: Batch, index: int) -> dict[str, Any]:
         """The prediction file's columns, as tensors and Arrow text. Each rank has all the rows."""
         if self.predicts_embeddings:
-            rows = predictions.rows_with_embeddings(self.encoder, self.objective, batch)
+            with together(batch.graph):
+                rows = predictions.rows_with_embeddings(self.encoder, self.objective, batch)
         else:
             rows = self._rows(batch)
         rows = scoring.joined([self._gather(rows, batch)])
@@ -142,7 +145,9 @@ class ScoredModule(L.LightningModule):
         score = scoring.score(self.objective, rows, self._watch, calibrate)
         if self.baselines and not calibrate and (data := self._data):
             stage = data.split.stages[stage_name]
-            score.metrics.update(stage.cached("references", lambda: data.task.references(stage)))
+            with together(stage.graph):
+                references = stage.cached("references", lambda: data.task.references(stage))
+            score.metrics.update(references)
         self.latest[stage_name] = score
         self.test_rows = rows if stage_name == "test" else None
         self._log(stage_name, score.metrics)

@@ -18,22 +18,32 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph.validate import shared
 
 FORMAT = 1
+FORMAT_IN_PARTS = 2
 MANIFEST = "store.json"
 CHUNK_BYTES = 1 << 26
 _REMEDY = "Copy the store again, or make it again with convert --overwrite true."
 
 
-def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: torch.dtype) -> dict:
-    """Write a ``.npy`` file in chunks, and return its entry in the manifest."""
+def write_array(
+    folder: Path,
+    number: int,
+    name: str,
+    values: Tensor,
+    dtype: torch.dtype,
+    rows: range | None = None,
+) -> dict:
+    """Write all or some rows as a ``.npy`` file in chunks, and return its entry in the manifest."""
+    rows = range(len(values)) if rows is None else rows
+    shape = len(rows), *values.shape[1:]
     path = folder / f"{number:02}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:40]}.npy"
     numpy_dtype = torch.empty(0, dtype=dtype).numpy().dtype
-    header = {"descr": numpy_dtype.str, "fortran_order": False, "shape": tuple(values.shape)}
+    header = {"descr": numpy_dtype.str, "fortran_order": False, "shape": shape}
     chunk_rows = max(1, CHUNK_BYTES * len(values) // max(1, values.nbytes))
     crc = 0
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, len(values), chunk_rows):
-            chunk = values[start : start + chunk_rows].to(dtype).contiguous()
+        for start in rows[::chunk_rows]:
+            chunk = values[start : min(start + chunk_rows, rows.stop)].to(dtype).contiguous()
             if dtype.itemsize < values.dtype.itemsize and chunk.isinf().any():
                 raise InputError(
                     f"Some features are beyond {torch.finfo(dtype).max:g}, the range of "
@@ -45,7 +55,7 @@ def write_array(folder: Path, number: int, name: str, values: Tensor, dtype: tor
         file.flush()
         os.fsync(file.fileno())
     stat = path.stat()
-    entry = {"file": path.name, "dtype": numpy_dtype.str, "shape": list(values.shape)}
+    entry = {"file": path.name, "dtype": numpy_dtype.str, "shape": list(shape)}
     dates = {"mtime_ns": stat.st_mtime_ns, "ctime_ns": stat.st_ctime_ns}
     return entry | {"bytes": stat.st_size, "crc32": crc, **dates}
 
@@ -60,13 +70,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         )
     try:
         manifest = json.loads(path.read_text(encoding="utf-8"))
-        newer = manifest["format"] > FORMAT
+        newer = manifest["format"] > (FORMAT_IN_PARTS if "parts" in manifest else FORMAT)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). {_REMEDY}") from error
     if newer:
         raise InputError(
-            f"The store {folder} has format {manifest['format']}, but this lightning-gnn reads up "
-            f"to {FORMAT}. Upgrade lightning-gnn."
+            f"The store {folder} has format {manifest['format']}, which this lightning-gnn cannot "
+            "read. Upgrade lightning-gnn."
         )
     if manifest.pop("crc32", None) != checksum(manifest):
         raise InputError(f"{path} was changed after the store was written. {_REMEDY}")

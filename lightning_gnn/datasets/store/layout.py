@@ -13,7 +13,7 @@ from lightning_gnn.graph.schema import Names, Schema, from_text_arrays, text_arr
 _ROLES = ("node", "edge", "graph")
 # The arrays whose values kernels and Arrow use as positions, without a check.
 INDEX_ARRAYS = {"rowptr", "col", "x.rowptr", "x.col", "graph_ptr", "ids.ends", "n_id"}
-INDEX_ARRAYS |= {"node.node_type", "edge.edge_type"}
+INDEX_ARRAYS |= {"node.node_type", "edge.edge_type", "most_read"}
 
 
 def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -53,7 +53,7 @@ def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
     """The graph, in constant time: it was validated and sorted before it was stored."""
     graph = Graph.__new__(Graph)
-    graph.num_nodes = len(arrays["n_id"])
+    graph.num_nodes, graph._is_stored = len(arrays["n_id"]), True
     graph.csr = CSR._trusted(arrays["rowptr"], arrays["col"], graph.num_nodes)
     graph.n_id, graph.e_id = arrays["n_id"], arrays["e_id"]
     graph.graph_ptr = arrays.get("graph_ptr")

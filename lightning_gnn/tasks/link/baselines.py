@@ -15,6 +15,7 @@ from lightning_gnn.tasks.link.known import KnownEdges
 from lightning_gnn.tasks.link.links import Links
 from lightning_gnn.tasks.link.neighbors import Neighbors
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer
+from lightning_gnn.tasks.link.streamed.links import StreamedLinks
 
 # The pairs whose sparse rows item-kNN holds at once.
 PAIR_CHUNK = 1024
@@ -83,6 +84,16 @@ class Popularity(Baseline):
         return counts[positions] * (keys[positions] == wanted)
 
 
+class InDegree(Baseline):
+    """How many edges the candidate receives, which a graph on disk tells without a pass."""
+
+    name = "popularity"
+
+    def scores(self, pairs: Pairs) -> Array:
+        rowptr, target = array(self.known.graph.csr.rowptr), pairs.flat(pairs.target)
+        return rowptr[target + 1] - rowptr[target]
+
+
 class ItemKNN(Baseline):
     """Item-based collaborative filtering: the sum of an item's cosines with the user's items.
 
@@ -134,4 +145,6 @@ def baseline_for(links: Links) -> type[Baseline]:
     """
     if links.timed:
         return EdgeBank
+    if isinstance(links, StreamedLinks):
+        return InDegree
     return Popularity if links.bipartite or links.multi_relational else AdamicAdar

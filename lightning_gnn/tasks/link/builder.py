@@ -62,6 +62,8 @@ class StageBuilder:
         facts: What was noted for the protocol while making stages: by name, and then by stage.
     """
 
+    known_type = KnownEdges
+
     def __init__(
         self, links: Links, split: EdgeSplit, scorer: Scorer, options: StageOptions
     ) -> None:
@@ -108,10 +110,19 @@ class StageBuilder:
     def _message_graph(self, last_stage: int) -> Graph:
         """The graph with the edges up to and including a stage."""
         if last_stage not in self._graphs:
-            keep = torch.from_numpy(self.split.of_slot <= last_stage)
-            graph = self.links.graph
-            self._graphs[last_stage] = graph if keep.all() else graph.keep_edges(keep)
+            self._graphs[last_stage] = self._without_later_edges(last_stage)
         return self._graphs[last_stage]
+
+    def _without_later_edges(self, last_stage: int) -> Graph:
+        keep = torch.from_numpy(self.split.of_slot <= last_stage)
+        return self.links.graph if keep.all() else self.links.graph.keep_edges(keep)
+
+    def _has_training_edges(self) -> Array:
+        """``[nodes]`` in either direction."""
+        trained = self._message_graph(0).csr
+        has_edges = array(trained.counts) > 0
+        has_edges[array(trained.col)] = True
+        return has_edges
 
     def stage(self, number: int) -> LinkStage:
         """The stage of training, validation or test, for 0, 1 or 2."""
@@ -132,7 +143,7 @@ class StageBuilder:
             edges.pairs,
             flatten(LinkColumns(edges.relation, group, edges.time if links.timed else None)),
             kind="link",
-            known=KnownEdges(links, graph, self.edges[is_known], is_visible, since),
+            known=self.known_type(links, graph, self.edges[is_known], is_visible, since),
             scorer=self.scorer,
             sides=self.evaluated_sides if number else 1 + bool(self.both_ends),
             group_edges=self._group_edges,
@@ -163,10 +174,7 @@ class StageBuilder:
         negatives = torch.from_numpy(pairs.astype(np.int32)).unflatten(0, (len(stage), stage.sides))
         self._note("negatives_fingerprint", stage, digest({"negatives": negatives}))
 
-        trained = self._message_graph(0).csr
-        has_edges = array(trained.counts) > 0
-        has_edges[array(trained.col)] = True
-        unseen = ~has_edges[array(stage.items)].all(1)
+        unseen = ~self._has_training_edges()[array(stage.items)].all(1)
         columns = stage.columns._replace(unseen=unseen, negatives=negatives)
 
         # How many negatives a step scores for each query, and how many each is ranked against.

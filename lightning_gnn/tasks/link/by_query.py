@@ -36,7 +36,7 @@ class QueryScorer(Scorer):
         return self.scorer.context(graph, pairs)
 
     def forward(self, vectors: Tensor, pairs: Pairs) -> Tensor:
-        """``[queries, candidates]`` logits. Pairs with the same source and relation share a pass."""
+        """``[queries, candidates]`` logits. Pairs of one source and relation share a pass."""
         if pairs.related is not None:
             raise InputError(
                 f"The scorer {self.scorer.plugin_name()} reads further nodes, which "

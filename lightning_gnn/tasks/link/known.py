@@ -70,6 +70,14 @@ class KnownEdges(Cached):
 
         return self.cached("index", make)
 
+    def contains(self, source: Array, relation: Array, target: Array, time: Array | None) -> Array:
+        """Whether each is a known link; for events, at exactly its time. A node may be -1."""
+        return self.index.contains(source.clip(0), self.key(relation, target), time)
+
+    def index_for(self, source: Array, relation: Array) -> PairIndex:
+        """An index with at least the links of these queries."""
+        return self.index
+
     def key(self, relation: Array, target: Array | int) -> Array:
         """The key in ``index`` for a relation and a target."""
         return relation * self.graph.num_nodes + target

@@ -31,7 +31,7 @@ def read_negatives(path: str, queries: Queries, stage: str, rank_against: str) -
             "A negative belongs to the event with its source and time. Give the files a column "
             "time, and leave rank_against out."
         )
-    is_link = known.index.contains(rows.source, known.key(relation, rows.target), rows.time)
+    is_link = known.contains(rows.source, relation, rows.target, rows.time)
     refuse(is_link, "is a link of the data. Remove it")
     if not known.links.loops:
         refuse(rows.source == rows.target, "pairs a node with itself. Remove it")

@@ -18,6 +18,8 @@ from lightning_gnn.tasks.link.links import Edges, Links
 from lightning_gnn.tasks.link.records import GivenPairsStep, TopKStep, flatten
 from lightning_gnn.tasks.link.scorers.base import Scorer
 from lightning_gnn.tasks.link.stage import LinkColumns, LinkStage
+from lightning_gnn.tasks.link.streamed.known import StreamedKnown
+from lightning_gnn.tasks.link.streamed.links import StreamedLinks
 
 DEFAULT_TOP_K = 10
 # The most rows that one step writes.
@@ -28,11 +30,8 @@ def predict_stage(links: Links, scorer: Scorer, pairs: Any, top_k: int | None) -
     """Every edge passes messages. An event without a time comes just after the last one."""
     if pairs is not None and top_k is not None:
         raise InputError("pairs and top_k are two kinds of question. Give one of them.")
-    known = links.graph.cached(
-        ("all_known", id(links)),
-        lambda: KnownEdges(links, links.graph, links.listed, np.ones(len(links.chosen), bool)),
-    )
-    make_stage = partial(LinkStage, "predict", links.graph, known=known, scorer=scorer)
+    known = links.graph.cached(("all_known", id(links)), lambda: _all_known(links))
+    make_stage = partial(LinkStage, "predict", known.graph, known=known, scorer=scorer)
     if pairs is None:
         top_k = DEFAULT_TOP_K if top_k is None else top_k
         check_count("top_k", top_k)
@@ -51,6 +50,13 @@ def predict_stage(links: Links, scorer: Scorer, pairs: Any, top_k: int | None) -
         time = np.full(len(edges), timeline.after_all(links.graph))
     targets = flatten(LinkColumns(edges.relation, group, time))
     return make_stage(edges.pairs, targets, kind="link", group_edges=group_edges)
+
+
+def _all_known(links: Links) -> KnownEdges:
+    visible = np.ones(len(links.chosen), bool)
+    if isinstance(links, StreamedLinks):
+        return StreamedKnown(links, links.whole, links.listed, visible)
+    return KnownEdges(links, links.graph, links.listed, visible)
 
 
 def _simultaneous_edges(links: Links, pairs: Edges) -> tuple[Array, tuple[Array, Array]]:

@@ -26,6 +26,9 @@ from lightning_gnn.tasks.link.objective import LOSSES, LinkObjective
 from lightning_gnn.tasks.link.records import TrainingStep, flatten
 from lightning_gnn.tasks.link.scorers.base import Scorer
 from lightning_gnn.tasks.link.stage import LinkStage
+from lightning_gnn.tasks.link.streamed import links as streamed
+from lightning_gnn.tasks.link.streamed.builder import StreamedBuilder, split_sample
+from lightning_gnn.tasks.link.streamed.training import StreamedStage
 from lightning_gnn.tasks.losses import Loss
 from lightning_gnn.tasks.user_metrics import Metrics
 
@@ -93,6 +96,8 @@ class LinkTask(Task):
         val_messages: On a static graph, let validation edges pass messages in the test.
         metrics: More metrics of two classes, as ``NodeTask`` takes them, over the links and their
             sampled negatives. Those of retrieval get a query for each link.
+        out_of_core: Keep no list of all links in memory, and by default hold out at most about
+            300,000 edges. That is the default for a static split of a store of 20 million edges.
 
     Example:
         >>> from lightning_gnn import Graph
@@ -129,6 +134,7 @@ class LinkTask(Task):
         region_share: float | None = None,
         val_messages: bool = False,
         metrics: Metrics | None = None,
+        out_of_core: bool | None = None,
     ) -> None:
         if not (isinstance(loss, str) and loss in LOSSES):
             function = losses.resolved(loss, also=list(LOSSES))
@@ -166,6 +172,7 @@ class LinkTask(Task):
         self.hide_targets = hide_targets
         self.region_share = region_share
         self.val_messages = val_messages
+        self.out_of_core = out_of_core
         for name in ("scorer", "negatives", "eval_negatives", "negatives_file"):
             if name in self._init_args:
                 self._init_args[name] = getattr(self, name)
@@ -192,7 +199,16 @@ class LinkTask(Task):
         definition = LinkDefinition(
             self.method, self.relation, self.reverse_relations, self.directed, self.self_links
         )
-        return graph.cached(repr(definition), lambda: find_links(graph, definition))
+        if not self._streams(graph):
+            return graph.cached(repr(definition), lambda: find_links(graph, definition))
+        sampled_by = definition, self.fractions, self.split_seed
+        return graph.cached(repr(sampled_by), lambda: streamed.sample_links(graph, *sampled_by))
+
+    def _streams(self, graph: Graph) -> bool:
+        if self.out_of_core is not None:
+            return self.out_of_core
+        is_large = graph._is_stored and graph.num_edges >= streamed.MIN_EDGES
+        return is_large and graph._conventions.rules > 1 and streamed.is_static(graph, self.method)
 
     def scorer_for(self, links: Links) -> Scorer:
         """The task's scorer, or the default for these links. It has no weights yet."""
@@ -224,7 +240,8 @@ class LinkTask(Task):
             raise InputError(
                 "val_messages has no effect, since events see all earlier ones. Leave it out."
             )
-        builder = self._builder(links, split_edges(links, self.fractions, self.split_seed))
+        divide: Any = split_sample if self._streams(graph) else split_edges
+        builder = self._builder(links, divide(links, self.fractions, self.split_seed))
         stages: dict[str, Stage] = {name: builder.stage(i) for i, name in enumerate(splits.STAGES)}
         protocol.warn_of_likely_mistakes(builder)
         if builder.rank_against != "all":
@@ -244,12 +261,13 @@ class LinkTask(Task):
 
     def _builder(self, links: Links, split: EdgeSplit) -> StageBuilder:
         options = StageOptions(*(getattr(self, name) for name in StageOptions._fields))
-        return StageBuilder(links, split, self.scorer_for(links), options)
+        builder = StreamedBuilder if isinstance(links, streamed.StreamedLinks) else StageBuilder
+        return builder(links, split, self.scorer_for(links), options)
 
     def training_on_all(self, graph: Graph) -> Stage:
         """A stage of training from which nothing is held out."""
         links = self.links_of(graph)
-        split = EdgeSplit(np.zeros_like(links.chosen), np.zeros(graph.num_edges, np.int8), {})
+        split = EdgeSplit(np.zeros_like(links.chosen), np.zeros(links.graph.num_edges, np.int8), {})
         return self._builder(links, split).stage(0)
 
     def predict_stage(self, graph: Graph, pairs: Any = None, top_k: int | None = None) -> Stage:
@@ -280,17 +298,23 @@ class LinkTask(Task):
             kept = np.sort(random.choice(len(items), count, replace=False, shuffle=False))
             items = items[kept]
         region = None if proposal.region is None else array(proposal.region)
+        leaking_slots = None
+        if isinstance(stage, StreamedStage):
+            (stage, leaking_slots), items = stage.of_step(items), np.arange(len(items))
         queries = stage.queries(items, random.random(len(items)) < 0.5, region)
         negatives = self.negatives.sample(queries, self.num_negatives * self.negatives.pool, seed)
         seeds, grid = steps.grid_seeds(stage, items, queries, negatives.pairs, self.hide_targets)
         seeds.targets = flatten(TrainingStep(grid))
+        if leaking_slots is not None and seeds.hide is not None:
+            seeds._known_slots = seeds.hide, leaking_slots
         seeds.kept = None if kept is None else torch.from_numpy(kept)
         return seeds
 
     def training_nodes(self, stage: Stage) -> Tensor:
         """The ends of the training links, in two columns if they are directed."""
         assert isinstance(stage, LinkStage)
-        return stage.items if stage.known.links.directed else stage.items.flatten()
+        pairs = stage.sampled if isinstance(stage, StreamedStage) else stage.items
+        return pairs if stage.known.links.directed else pairs.flatten()
 
     def check_sampler(self, proposal: Proposal) -> None:
         """Refuse ``region_share`` with a sampler that proposes no region."""
@@ -326,7 +350,8 @@ class LinkTask(Task):
             return {}
         links = stages["val"].known.links
         heuristics = [baseline_for(links)]
-        if links.bipartite and not (links.timed or links.multi_relational):
+        is_streamed = isinstance(links, streamed.StreamedLinks)
+        if links.bipartite and not (links.timed or links.multi_relational or is_streamed):
             heuristics.append(ItemKNN)
         return {
             heuristic.name.lower().replace("-", "_"): {

@@ -4,7 +4,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -15,6 +15,7 @@ from lightning_gnn._support.files import local_path
 from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, check_choice, check_range, warn
 from lightning_gnn.graph import Batch, Graph, Proposal, Seeds, Stage
+from lightning_gnn.graph.parts import exchange_of
 from lightning_gnn.samplers import FullSampler, GraphsSampler, NeighborSampler, Sampler
 from lightning_gnn.tasks import Task
 from lightning_gnn.training.inference import layerwise, memory
@@ -183,6 +184,13 @@ def choose_evaluation(
                 f"so evaluation={options.mode!r} would score another model. Leave it out."
             )
         return SampledEvaluation(sampler)
+    if exchange_of(graph) and encoder is not None:
+        if options.mode == "whole" or encoder.passes() is None:
+            raise InputError(
+                "The store's parts are on several machines, so evaluation goes layer by layer. "
+                "Leave evaluation out, and use an encoder such as gcn, gat, sage or rgcn."
+            )
+        options = replace(options, mode="layerwise")
     if options.mode == "whole":
         return WholeGraphEvaluation()
     if options.mode == "auto" and (scores_graphs or encoder is None):

@@ -1,6 +1,6 @@
 """Layer-wise inference: exact embeddings, without all of a graph's activations in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -9,7 +9,10 @@ from torch import Tensor
 from lightning_gnn.encoders import Encoder, Pass
 from lightning_gnn.errors import InputError, check_count
 from lightning_gnn.graph import Batch, Graph, Seeds
-from lightning_gnn.graph.features import Features, LazyRows, SparseRows, dense, moved
+from lightning_gnn.graph.csr import pointers
+from lightning_gnn.graph.features import Features, SparseRows, dense, moved, take
+from lightning_gnn.graph.on_demand import without_features
+from lightning_gnn.graph.parts import exchange_of, on_any_rank
 from lightning_gnn.ops.backend import floating
 from lightning_gnn.samplers import NeighborSampler
 from lightning_gnn.training.inference import memory
@@ -71,7 +74,7 @@ def embed(encoder: Encoder, graph: Graph, chunk: int = 65_536) -> Tensor:
     """
     check_count("chunk", chunk)
     was_training = encoder.training
-    encoder.check_batch(graph.as_batch())
+    _check_fit(encoder, graph)
     try:
         if encoder.eval().passes() is None:
             return encoder(graph.as_batch().to(_device(encoder))).cpu()
@@ -89,23 +92,25 @@ class _Output:
     rows: Tensor
     row_of_node: Tensor | None
 
-    def select(self, nodes: Tensor) -> LazyRows:
+    def select(self, nodes: Tensor) -> Features:
         index = nodes if self.row_of_node is None else self.row_of_node[nodes].long()
-        return LazyRows(self.rows, index)
+        return take(self.rows, index)
 
 
 class LayerwiseEmbeddings:
     """The exact embeddings of some nodes, computed when a batch first looks them up.
 
     Each pass covers only the nodes that later ones read. The ranks of a machine divide its chunks
-    among them and share its output, so no embedding crosses the network.
+    among them and share its output. If a store's parts are on several machines, each computes the
+    nodes of its own parts, and reads the other rows that it needs from theirs.
     """
 
     def __init__(self, graph: Graph, nodes: Tensor, limits: Limits, ranks: Ranks) -> None:
         self.graph = graph
         self.nodes = nodes
         self.limits = limits
-        self.ranks = ranks
+        self._parts = graph._parts if exchange_of(graph) else None
+        self.ranks = ranks if self._parts is None else replace(ranks, sharing=self._parts.group)
         self._by_encoder: dict[Encoder, _Output] = {}
 
     def __call__(self, encoder: Encoder, batch: Batch) -> Tensor:
@@ -127,12 +132,12 @@ class LayerwiseEmbeddings:
                 f"The encoder {encoder.plugin_name()} with these options cannot be evaluated layer "
                 "by layer. Leave evaluation out, or change the encoder."
             )
-        encoder.check_batch(self.graph.as_batch())
+        _check_fit(encoder, self.graph)
         dtype = floating(*encoder.buffers())
         outputs: dict[int, _Output] = {}
         bytes_in_memory: dict[int, int] = {}
         for index, (layer, needed) in enumerate(zip(passes, self._needed(passes), strict=True)):
-            nodes = needed.nonzero()[:, 0]
+            nodes = self._held(needed)
             size = len(nodes) * layer.width * dtype.itemsize
             fits = sum(bytes_in_memory.values()) + size <= self.limits.host_bytes
             if fits and self.ranks.size == 1:
@@ -142,14 +147,35 @@ class LayerwiseEmbeddings:
                 rows = memory.shared_matrix(
                     len(nodes), layer.width, dtype, self.limits.spill_dir, self.ranks
                 )
+            # Offered before the pass's closing barrier, after which other machines read it.
+            all_rows = self._of_all_machines(rows, needed)
             self._run_pass(encoder, layer, nodes, [outputs[i] for i in layer.reads], rows)
 
             still_read = {earlier for later in passes[index + 1 :] for earlier in later.reads}
             for finished in outputs.keys() - still_read:
                 del outputs[finished]
                 bytes_in_memory.pop(finished, None)
-            outputs[index] = _Output(rows, None if needed.all() else needed.cumsum(0).int() - 1)
+            outputs[index] = _Output(all_rows, None if needed.all() else needed.cumsum(0).int() - 1)
         return outputs[len(passes) - 1]
+
+    def _held(self, mask: Tensor) -> Tensor:
+        """The nodes in a mask that this machine computes."""
+        if (parts := self._parts) is None:
+            return mask.nonzero()[:, 0]
+        is_held = torch.zeros_like(mask)
+        for part in parts.held:
+            is_held[parts.bounds[part] : parts.bounds[part + 1]] = True
+        return (mask & is_held).nonzero()[:, 0]
+
+    def _of_all_machines(self, rows: Tensor, mask: Tensor) -> Tensor:
+        """The rows of all nodes in a mask, of which ``rows`` are this machine's."""
+        if (parts := self._parts) is None:
+            return rows
+        bounds = pointers(mask)[parts.bounds]
+        sizes = bounds.diff()[parts.held].tolist()
+        shards = dict(zip(parts.held, rows.split(sizes) if sizes else (), strict=True))
+        like = rows.new_empty(0, rows.shape[1])
+        return parts.spread("embeddings", like, bounds.tolist(), shards.__getitem__)
 
     def _run_pass(
         self, encoder: Encoder, layer: Pass, nodes: Tensor, inputs: list[_Output], out: Tensor
@@ -161,8 +187,9 @@ class LayerwiseEmbeddings:
             widths.append(self.graph.features.shape[1])
         chunks = self._chunks(nodes, layer.hops, max(widths))
         local_ranks = self.ranks.on_this_machine()
+        graph = self.graph if layer.features else without_features(self.graph)
         for chunk in chunks[local_ranks.index(self.ranks.rank) :: len(local_ranks)]:
-            batch = sampler.sample(self.graph, Seeds(nodes[chunk]))
+            batch = sampler.sample(graph, Seeds(nodes[chunk]))
             batch = (batch if layer.features else batch.without_features()).to(device)
             rows: list[Features] = [
                 moved(earlier.select(batch.graph_nodes), device) for earlier in inputs
@@ -194,13 +221,19 @@ class LayerwiseEmbeddings:
     def _with_neighbors(self, mask: Tensor) -> Tensor:
         if mask.all():
             return mask
-        nodes = mask.nonzero()[:, 0]
+        nodes = self._held(mask)
         reached = mask.clone()
         for chunk in self._chunks(nodes, hops=1, width=16):
             reached[self.graph.csr.take(nodes[chunk])[0].col] = True
+        reached = torch.from_numpy(on_any_rank(self.graph, reached.numpy()))
         if reached.sum() > 0.9 * len(reached):  # leaving out the rest would not pay
             reached[:] = True
         return reached
+
+
+def _check_fit(encoder: Encoder, graph: Graph) -> None:
+    """On one node, since a batch of the whole graph would read all of a store in parts."""
+    encoder.check_batch(NeighborSampler([]).sample(graph, Seeds([0])))
 
 
 def _device(encoder: Encoder) -> torch.device:

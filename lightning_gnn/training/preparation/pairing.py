@@ -7,6 +7,7 @@ from lightning_gnn.encoders.pyg_layers import only_averages
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, Stage
 from lightning_gnn.graph.label_rows import has_entities
+from lightning_gnn.graph.parts import exchange_of
 from lightning_gnn.samplers import (
     ClusterSampler,
     FullSampler,
@@ -41,7 +42,8 @@ def shared_task(model_task: Task | None, data_task: Task | None, training: bool)
 
 def fits_one_batch(graph: Graph) -> bool:
     """Whether the default is full-batch training."""
-    return graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES
+    is_small = graph.num_nodes <= FULL_BATCH_NODES and graph.num_edges <= FULL_BATCH_EDGES
+    return is_small and exchange_of(graph) is None
 
 
 def default_sampler(graph: Graph, task: Task, encoder: Encoder | None = None) -> Sampler:
@@ -59,8 +61,9 @@ def default_sampler(graph: Graph, task: Task, encoder: Encoder | None = None) ->
     if fits_one_batch(graph):
         return FullSampler()
     bounded_depth = encoder is None or encoder.hops is not None
+    is_on_demand = exchange_of(graph) or (isinstance(task, LinkTask) and task._streams(graph))
     # An encoder of unbounded depth loses most at the rim of a sampled neighbourhood.
-    return NeighborSampler() if bounded_depth else ClusterSampler()
+    return NeighborSampler() if bounded_depth or is_on_demand else ClusterSampler()
 
 
 def check_respects_time(sampler: Sampler) -> None:
@@ -99,6 +102,11 @@ def prepare_sampler(
         raise InputError(
             f"The task scores whole graphs, which the sampler {sampler.plugin_name()} would cut "
             "apart. Use the sampler graphs."
+        )
+    if exchange_of(stage.graph) and not isinstance(sampler, NeighborSampler):
+        raise InputError(
+            f"The sampler {sampler.plugin_name()} needs all edges in one process, and the store's "
+            "parts are on several machines. Use the sampler neighbor, and a static split."
         )
     _warn_if_sampling_changes_the_output(sampler, encoder)
     _warn_if_embeddings_stay_random(encoder, stage.graph)

@@ -12,6 +12,7 @@ from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph import Graph, GraphSpec, Stage, align
 from lightning_gnn.graph.ages import age_columns
 from lightning_gnn.graph.decisions import Conventions
+from lightning_gnn.graph.parts import together
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split, Task
 from lightning_gnn.training.inference.evaluation import Evaluation, choose_evaluation
@@ -162,7 +163,11 @@ class PreparedData:
             training: Whether the copy is for training, or only for evaluation and inference.
             trainer: Gives the device and the number of ranks. By default there is one CPU process.
         """
-        options, task, ranks = self._options, self.task, Ranks.of(trainer)
+        with together(self.graph):
+            return self._for_encoder(encoder, training, Ranks.of(trainer))
+
+    def _for_encoder(self, encoder: Encoder, training: bool, ranks: Ranks) -> "PreparedData":
+        options, task = self._options, self.task
         sampler, sampling = self.sampler, self.sampling
         if training or sampler.defines_model:
             sampler = options.sampler or pairing.default_sampler(self.graph, task, encoder)
@@ -209,7 +214,8 @@ class PreparedData:
 
     def evaluation_loader(self, stage: Stage, trainer: L.Trainer | None = None) -> EvaluationLoader:
         """The batches of one of ``split.stages``, or of ``predict_stage()``."""
-        loader = self._evaluation.loader(stage, self.task, Ranks.of(trainer), self._workers)
+        with together(self.graph):
+            loader = self._evaluation.loader(stage, self.task, Ranks.of(trainer), self._workers)
         limit = getattr(trainer, f"limit_{stage.name}_batches", None)
         return replace(loader, fraction=limit) if isinstance(limit, float) and limit else loader
 
@@ -220,7 +226,8 @@ class PreparedData:
             raise InputError(
                 f"The task {self.task.plugin_name()} has no use for {min(unknown)}. Leave it out."
             )
-        return self._transforms.apply_to_stage(self.task.predict_stage(self.graph, **query))
+        with together(self.graph):
+            return self._transforms.apply_to_stage(self.task.predict_stage(self.graph, **query))
 
     @property
     def _workers(self) -> int:

@@ -1,12 +1,16 @@
 """Load the user's graph, and no more often than needed."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from lightning_gnn.datasets import Dataset
+from lightning_gnn.datasets import Dataset, StoreDataset
+from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Graph, GraphSpec, Schema
 from lightning_gnn.graph.inputs import DIFFERENTIABLE
+from lightning_gnn.graph.parts import exchange_of, together
 from lightning_gnn.training.preparation.options import DataOptions
+from lightning_gnn.training.ranks import Ranks
 
 
 class SourceCache:
@@ -21,6 +25,27 @@ class SourceCache:
         self._python_object = python_object
         self._loaded_for: tuple[Any, ...] = ()
         self._has_labels = False
+
+    def is_in_parts(self, dataset: Dataset | None) -> bool:
+        """Whether the data is a store in parts."""
+        if (graph := self.graph or self._python_object) is not None:
+            return isinstance(graph, Graph) and graph._parts is not None
+        return isinstance(dataset, StoreDataset) and dataset._is_in_parts()
+
+    def connected(self, options: DataOptions, ranks: Ranks) -> AbstractContextManager[None]:
+        """For a store in parts, a block in which each rank reaches all. They enter it together."""
+        if not self.is_in_parts(options.dataset):
+            return nullcontext()
+        graph = self.load(options)
+        assert graph._parts is not None
+        if ranks.size > 1:
+            graph._parts.connect(ranks.host)
+        elif exchange_of(graph):
+            raise InputError(
+                "The store's parts are on several machines, and this needs them in one process. "
+                "Copy them to one machine, or use lightning-gnn test or predict on all of them."
+            )
+        return together(graph)
 
     def load(
         self, options: DataOptions, trained_spec: GraphSpec | None = None, labelled: bool = True

@@ -173,11 +173,16 @@ def fitted(
     if writes_files and recorder.folder is not None:
         folder.reclaim(recorder.folder)
     elif writes_files:
-        if out is None and "encoder" in model._open_options():  # which names the folder
+        is_open = out is None and "encoder" in model._open_options()  # which names the folder
+        needs_all_ranks = (
+            is_open and trainer.world_size > 1 and data._source.is_in_parts(data.dataset)
+        )
+        if is_open and not needs_all_ranks:
             data.prepare_data()
             model._prepare(data, training=True, labelled=True)
+        name = "run" if needs_all_ranks else model.encoder.plugin_name()
         root = Path(trainer_arguments.get("default_root_dir") or "")
-        recorder.folder = folder.claim(out, model.encoder.plugin_name(), root)
+        recorder.folder = folder.claim(out, name, root)
     reporter.folder = recorder.folder
     with folder.held(recorder.folder if writes_files else None):
         if writes_files:

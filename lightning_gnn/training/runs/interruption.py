@@ -17,10 +17,13 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.exchange import LOST_PROCESS
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Within an epoch, the ranks tell each other of signals about once in so many seconds.
 POLL_SECONDS = 1.0
+# How gloo and NCCL report that the other end of a collective has gone.
+_LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote process exit")
 
 
 class Stoppable(L.Callback):
@@ -123,6 +126,10 @@ def supervising(trainer: L.Trainer) -> Iterator[None]:
             yield
         except SIGTERMException:  # in the moment before our handler is in place; its status is 0
             raise SystemExit(128 + signal.SIGTERM) from None
+        except RuntimeError as error:
+            if trainer.world_size > 1 and _LOST_PEER.search(str(error)):
+                raise InputError(LOST_PROCESS) from error
+            raise
         return
 
     received: list[int] = []

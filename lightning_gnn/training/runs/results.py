@@ -17,6 +17,7 @@ import torch
 
 from lightning_gnn.diagnostics import reporting, schema
 from lightning_gnn.errors import InputError
+from lightning_gnn.graph.parts import together
 from lightning_gnn.ops import backend
 from lightning_gnn.tasks.base import Baselines
 from lightning_gnn.training.checkpoint import checkpoints
@@ -148,8 +149,9 @@ def _score(
 
 def _baselines(trainer: L.Trainer, model: GraphModule, data: GraphDataModule) -> Baselines:
     scores: Baselines = {}
-    if model.baselines and trainer.is_global_zero:
-        scores = baselines.scored(data.task, data.split)
+    with together(data.graph):
+        if model.baselines and trainer.is_global_zero:
+            scores = baselines.scored(data.task, data.split)
     return trainer.strategy.broadcast(scores) if is_distributed() else scores
 
 

@@ -94,8 +94,7 @@ class Queries:
                 if self.region is not None:
                     allowed &= np.isin(nodes, self.region)
         if filtered:
-            keys = known.key(self.relation, target)
-            allowed &= ~known.index.contains(source.clip(0), keys, self.time)
+            allowed &= ~known.contains(source, self.relation, target, self.time)
         return allowed
 
     def scan(self, numbers: Array, filtered: bool, random: np.random.Generator) -> Array:
@@ -112,13 +111,16 @@ class Queries:
         self_loops = none if known.links.loops else self.source
         ranges = self.pool.runs(known.links.kinds[self.target], self.time)
         # The filter refuses a known answer anyway, so all links of a hub can share one scan.
-        keys = known.key(self.relation, self.target)
-        is_filtered = filtered & known.index.contains(self.source, keys, self.time)
+        index, keys = (
+            known.index_for(self.source, self.relation),
+            known.key(self.relation, self.target),
+        )
+        is_filtered = filtered & index.contains(self.source, keys, self.time)
         columns = [self.source, key_offsets, np.where(is_filtered, -1, self.target), self_loops]
         scans = unique_rows(*columns, *ranges, self.time)[0]
         order = scans.argsort(kind="stable")
         draws = np.stack([scans, *columns, *ranges], 1)[order]
-        times = known.index.times[:0] if self.time is None else self.time[order]
+        times = index.times[:0] if self.time is None else self.time[order]
         uniform = random.random(len(self))[order]
-        targets = kernels.draw_allowed(*known.index, times, draws, self.pool.nodes, uniform)
+        targets = kernels.draw_allowed(*index, times, draws, self.pool.nodes, uniform)
         return targets[order.argsort()]
