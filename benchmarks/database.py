@@ -1,6 +1,7 @@
 """Load a generated database of a shop and train on it: the time and the peak memory."""
 
 import argparse
+import json
 import multiprocessing
 import resource
 import tempfile
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+from harness import command
 
 from lightning_gnn import GraphDataModule, GraphModule, run
 from lightning_gnn.datasets import DatabaseDataset
@@ -54,6 +56,7 @@ def main() -> None:
     flags.add_argument("--tables", type=int, default=2, help="over which the events are spread")
     flags.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     flags.add_argument("--steps", type=int, default=300)
+    flags.add_argument("--convert", action="store_true", help="only convert it, in both ways")
     args = flags.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (folder := Path(temporary, "shop")).mkdir()
@@ -64,6 +67,13 @@ def main() -> None:
 
         start = time.monotonic()
         times = {f"events{number}": "at" for number in range(args.tables)}
+        if args.convert:
+            source = "--data.dataset database --data.dataset.source shop --data.dataset.times "
+            source += json.dumps(times, separators=(",", ":"))
+            for where, flag in (("on disk", "true"), ("in memory", "false")):
+                words = f"convert {source} --out {flag} --out_of_core {flag}"
+                command(f"convert, {where}", words, folder.parent)
+            return
         rule = {"table": "events0", "window": "30d", "cutoffs": 1}
         dataset = DatabaseDataset(folder, entity="customers", times=times, rule=rule, verbose=False)
         data = GraphDataModule(dataset)

@@ -35,7 +35,7 @@ def convert(arguments: list[str]) -> None:
     parser.add_argument(
         "--out_of_core",
         type=bool | None,
-        help="Sort the edges of tables on disk. By default if their files hold over 200 MB.",
+        help="Sort the edges of tables or a database on disk. By default from 200 MB of files.",
     )
     parser.add_argument(
         "--parts",

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,15 @@ from numpy import ndarray as Array
 from lightning_gnn.datasets.database import joins, keys, labelling, row_times, rules
 from lightning_gnn.datasets.database.catalog import Catalog, Key
 from lightning_gnn.datasets.database.features import TableEncoder
+from lightning_gnn.datasets.database.holding import Holding
 from lightning_gnn.datasets.database.labelling import Labelled, Labelling
 from lightning_gnn.datasets.tables.reader import Reader, stage_masks
 from lightning_gnn.graph import Column, Graph, Names, Schema, timescale
 from lightning_gnn.graph.label_rows import IS_ENTITY
-from lightning_gnn.graph.schema import rows_by_type
 
 # A date column may be a table's time if this share of its rows would be seen before their dates.
 LATE_SHARE = 0.01
+CHUNK_ROWS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,12 @@ class Structure:
 
 
 def build_graph(
-    catalog: Catalog, reader: Reader, options: Structure, labels: Labelling | None, labelled: bool
+    catalog: Catalog,
+    reader: Reader,
+    options: Structure,
+    labels: Labelling | None,
+    labelled: bool,
+    holding: Holding,
 ) -> Graph:
     """A node for each row, and two edges for each filled key. The catalog loses its tables."""
     origins = keys.settle(catalog, reader, options.keys)
@@ -78,25 +86,25 @@ def build_graph(
             del catalog.tables[name]
             pa.default_memory_pool().release_unused()
 
-    x = rows_by_type(blocks())
+    x = holding.features(blocks())
     reader.check_text_model()
     reader.memory.decided["rows"] = json.dumps(sizes)
     relations = tuple(name for key in links for name in (str(key), f"reverse of {key}"))
     reading = tuple(sorted(reader.memory.decided.items()))
     named = found.of_rows or (found.in_time and found.in_time.labels)
-    edge_index, edge_type = _edges(links, starts)
     graph = Graph(
-        edge_index,
+        [[], []],
         x,
         node_attrs={name: torch.from_numpy(values) for name, values in attributes.items()},
-        edge_attrs={"edge_type": edge_type} if links else {},
         schema=Schema(tuple(sizes), relations, tuple(columns), (), reading),
         names=Names(pa.concat_arrays(ids), named.classes if named else ()),
     )
     graph.decisions = tuple(reader.decisions)
-    if not (entity and found.in_time):
-        return graph
-    return replace(found.in_time, times=_whole(found.in_time.times)).added_to(graph, starts[entity])
+    if entity and found.in_time:
+        label_rows = replace(found.in_time, times=_whole(found.in_time.times))
+        graph = label_rows.added_to(graph, starts[entity])
+    num_edges = 2 * sum(int((rows >= 0).sum()) for rows in links.values())
+    return holding.with_edges(graph, partial(_edges, links, starts), num_edges) if links else graph
 
 
 def _note_labels(reader: Reader, database: rules.Database, found: Labelled) -> None:
@@ -148,16 +156,13 @@ def _of_entity(found: Labelled, nodes: slice, count: int) -> dict[str, Array]:
 
 def _edges(
     links: Mapping[Key, Array], starts: Mapping[str, int]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    counts = [int((rows >= 0).sum()) for rows in links.values() for _ in range(2)]
-    edge_index, end = np.empty((2, sum(counts)), np.int32), 0
-    for key, rows in links.items():
-        children = np.flatnonzero(rows >= 0)
-        ends = children + starts[key.child], rows[children] + starts[key.parent]
-        for direction in (ends, ends[::-1]):
-            edge_index[:, end : end + len(children)] = direction
-            end += len(children)
-    return torch.from_numpy(edge_index), torch.from_numpy(np.arange(len(counts)).repeat(counts))
+) -> Iterator[tuple[Array, Array, int]]:
+    """For each key in turn, the edges to the rows that it names, and then their reverses."""
+    for number, (key, rows) in enumerate(links.items()):
+        for is_reverse, first in product((False, True), range(0, len(rows), CHUNK_ROWS)):
+            children = first + np.flatnonzero(rows[first : first + CHUNK_ROWS] >= 0)
+            child, parent = children + starts[key.child], rows[children] + starts[key.parent]
+            yield (parent, child, 2 * number + 1) if is_reverse else (child, parent, 2 * number)
 
 
 def _describe_table(

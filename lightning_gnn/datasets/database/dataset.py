@@ -12,6 +12,7 @@ from lightning_gnn.datasets.base import Dataset
 from lightning_gnn.datasets.database import sources, urls
 from lightning_gnn.datasets.database.build import Structure, build_graph
 from lightning_gnn.datasets.database.catalog import Catalog
+from lightning_gnn.datasets.database.holding import Holding
 from lightning_gnn.datasets.database.labelling import Labelling
 from lightning_gnn.datasets.database.rules import Rule
 from lightning_gnn.datasets.tables.dataset import announce, as_texts
@@ -161,7 +162,10 @@ class DatabaseDataset(Dataset):
         """Read the database with the tables, keys, columns and scaling of training."""
         return self._read(schema if "keys" in dict(schema.reading) else None, labelled)
 
-    def _read(self, trained: Schema | None, labelled: bool) -> Graph:
+    def _read(
+        self, trained: Schema | None, labelled: bool, holding: Holding | None = None
+    ) -> Graph:
+        holding = holding or Holding()
         memory = Memory(dict(trained.reading) if trained else {}, {})
         formats = {
             "nodes": TextFormat(None, True, self.encoding),
@@ -187,11 +191,12 @@ class DatabaseDataset(Dataset):
             self.allow_dangling,
             self.kinds or {},
         )
-        graph = build_graph(self._catalog(reader), reader, options, self._labelling(), labelled)
+        catalog = self._catalog(reader, holding)
+        graph = build_graph(catalog, reader, options, self._labelling(), labelled, holding)
         self.notes = announce(graph, self.verbose, self.notes)
         return graph
 
-    def _catalog(self, reader: Reader) -> Catalog:
+    def _catalog(self, reader: Reader, holding: Holding) -> Catalog:
         """The tables, without what is ignored or what a trained model does not know."""
         ignored, trained = as_texts(self.ignore), reader.trained
         skipped: dict[str, str] = {}
@@ -205,7 +210,7 @@ class DatabaseDataset(Dataset):
 
         is_same_server = self._url and urls.without_secrets(self._url) == self.source
         source = self._url if is_same_server else self.source
-        catalog = sources.read(source, reader, is_wanted, self.labels)
+        catalog = sources.read(source, reader, is_wanted, self.labels, holding)
         catalog.left_out |= skipped
         if (
             lacking := [name for name in trained.node_types if name not in catalog.tables]

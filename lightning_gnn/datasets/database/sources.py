@@ -11,6 +11,7 @@ from lightning_gnn._tabular.sources import existing_file, from_arrow, open_table
 from lightning_gnn._tabular.table import Table
 from lightning_gnn.datasets.database import engines, urls
 from lightning_gnn.datasets.database.catalog import Catalog
+from lightning_gnn.datasets.database.holding import Holding
 from lightning_gnn.datasets.tables.reader import Reader
 from lightning_gnn.errors import InputError
 
@@ -20,7 +21,9 @@ _COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst"}
 _NULL = "\\N"
 
 
-def read(source: Any, reader: Reader, is_wanted: Callable[[str], bool], labels: Any) -> Catalog:
+def read(
+    source: Any, reader: Reader, is_wanted: Callable[[str], bool], labels: Any, holding: Holding
+) -> Catalog:
     """The wanted tables with their declared keys. The file of ``labels`` is none of them."""
     catalog = Catalog()
     if isinstance(source, Mapping) or (not urls.is_url(source) and Path(source).is_dir()):
@@ -34,15 +37,15 @@ def read(source: Any, reader: Reader, is_wanted: Callable[[str], bool], labels: 
                 options = reader.formats["nodes"], reader.vocabulary
                 table = open_table(part, f"the table {name}", *options, may_be_empty=True)
                 if len(table):
-                    catalog.tables[str(name)] = table
+                    catalog.tables[str(name)] = holding.table(_with_nulls(table))
                 else:
                     catalog.left_out[str(name)] = "empty"
     else:
         with _engine(source) as engine:
-            _read_engine(engine, reader, is_wanted, catalog)
+            _read_engine(engine, reader, is_wanted, catalog, holding)
     if not catalog.tables:
         raise InputError("The database has no table with rows. Check source and ignore.")
-    catalog.tables = {name: _with_nulls(catalog.tables[name]) for name in sorted(catalog.tables)}
+    catalog.tables = dict(sorted(catalog.tables.items()))
     return catalog
 
 
@@ -81,14 +84,20 @@ def _engine(source: str) -> Any:
 
 
 def _read_engine(
-    engine: engines.Engine, reader: Reader, is_wanted: Callable[[str], bool], catalog: Catalog
+    engine: engines.Engine,
+    reader: Reader,
+    is_wanted: Callable[[str], bool],
+    catalog: Catalog,
+    holding: Holding,
 ) -> None:
     for name in filter(is_wanted, engine.names):
         if not len(rows := engine.rows(name)):
             catalog.left_out[name] = "empty"
             continue
-        catalog.tables[name] = from_arrow(f"the table {name}", rows, reader.vocabulary)
-        catalog.tables[name].has_header = True
+        table = from_arrow(f"the table {name}", rows, reader.vocabulary)
+        table.has_header = True
+        del rows
+        catalog.tables[name] = holding.table(_with_nulls(table))
         if primary := engine.primary(name):
             catalog.primary[name] = primary
         catalog.foreign += engine.foreign(name)

@@ -107,8 +107,8 @@ class StoreDataset(Dataset):
             dtype: The precision of the node features. By default they keep theirs.
             overwrite: Replace a store of other data too.
             add_reverse_edges: Add the reverse of each edge that lacks it.
-            out_of_core: Sort the edges of tables on disk, so that only the nodes must fit in
-                memory. By default that happens if their files hold more than 200 MB.
+            out_of_core: Sort the edges of tables or of a database on disk, so that only the nodes
+                must fit in memory. By default that happens if the files hold more than 200 MB.
             parts: Divide the edges and the features among so many folders, of which each machine
                 of a run needs only its own.
         """

@@ -20,6 +20,8 @@ from lightning_gnn._tabular import chunks
 from lightning_gnn._tabular.memory import Memory
 from lightning_gnn._tabular.sources import is_path
 from lightning_gnn._tabular.table import Table
+from lightning_gnn.datasets.database import DatabaseDataset
+from lightning_gnn.datasets.store import of_database
 from lightning_gnn.datasets.store.numbering import Numbering
 from lightning_gnn.datasets.store.spilling import Columns, Files, Reverses, sort_edges
 from lightning_gnn.datasets.tables import attributes, times
@@ -42,7 +44,9 @@ class NeedsMemory(InputError):
 
 
 def bytes_of_edges(dataset: Any) -> int:
-    """The size of the edges' files, or 0 if the data is something else."""
+    """The size of the files with the edges, or 0 if the data is something else."""
+    if type(dataset) is DatabaseDataset:
+        return of_database.bytes_of(dataset)
     paths = list(leaves(dataset.edges)) if isinstance(dataset, TablesDataset) else []
     files = (
         file for p in paths if is_path(p) and Path(p).exists() for file in chunks.files_of(Path(p))
@@ -70,6 +74,10 @@ def load(
     dataset: Any, add_reverse_edges: bool, folder: Path, advance: Callable[[float], None]
 ) -> Graph:
     """The dataset's graph, with its edges mapped from ``folder``. ``advance`` gets shares of 1."""
+    if type(dataset) is DatabaseDataset:
+        if add_reverse_edges:
+            raise NeedsMemory("add_reverse_edges is set, which a database's keys do not need")
+        return dataset._read(None, True, of_database.OnDisk(folder, advance))
     _check_suits(dataset)
     reader, total = dataset._reader(None), bytes_of_edges(dataset)
     spaces = read_nodes(reader, replace(dataset._record(NodeOptions), label=[]))
@@ -110,7 +118,7 @@ def load(
 
 def _check_suits(dataset: Any) -> None:
     if type(dataset) is not TablesDataset:
-        raise NeedsMemory("only the dataset tables is read in chunks")
+        raise NeedsMemory("only the datasets tables and database are read in chunks")
     for path in leaves(dataset.edges):
         if not is_path(path) or not all(map(chunks.can_be_chunked, chunks.files_of(Path(path)))):
             raise NeedsMemory("only edges in Parquet or plain text files are read in chunks")

@@ -1,10 +1,13 @@
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import shop
 
 from lightning_gnn import GraphWarning, InputError
 from lightning_gnn._tabular import chunks
@@ -144,3 +147,23 @@ def test_texts_are_numbered_as_pandas_numbers_them():
     numbering = Numbering()
     numbers = [numbering.add(pa.array(chunk))[0] for chunk in np.split(texts, 50)]
     assert np.array_equal(np.concatenate(numbers), pd.factorize(texts)[0])
+
+
+@pytest.mark.parametrize("form", ["folder", "sqlite"])
+def test_a_database_gives_the_store_that_memory_gives(form, monkeypatch):
+    monkeypatch.setattr("lightning_gnn.datasets.database.build.CHUNK_ROWS", 100)
+    tables = shop.shop()
+    if form == "folder":
+        shop.save(tables, Path("shop"))
+    else:
+        with closing(sqlite3.connect("shop")) as connection:
+            for name, frame in tables.items():
+                frame.to_sql(name, connection, index=False)
+    for flag in (True, False):
+        StoreDataset.write(shop.database("shop"), str(flag), out_of_core=flag)
+    on_disk, in_memory = (json.loads(Path(f"{f}/store.json").read_text()) for f in (True, False))
+    for manifest in (on_disk, in_memory):
+        manifest["arrays"] = {name: entry["crc32"] for name, entry in manifest["arrays"].items()}
+        del manifest["crc32"]
+    assert on_disk == in_memory
+    assert on_disk["edges"] > 10 * spilling.BUCKET_EDGES
