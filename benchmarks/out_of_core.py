@@ -73,6 +73,16 @@ def main() -> None:
         )
         metrics = json.loads((folder / "run/result.json").read_text())["metrics"]
         print(f"Test accuracy {metrics['test/accuracy']:.4f}")
+        command(
+            "the task link: its split, 1,000 steps, exact validation and test",
+            "fit --data.dataset store --data.dataset.path store --data.spill_dir . "
+            "--model.task link --model.encoder sage --model.encoder.hidden 32 --out links "
+            "--trainer.limit_train_batches 1000 --trainer.max_epochs 1",
+            folder,
+        )
+        metrics = json.loads((folder / "links/result.json").read_text())["metrics"]
+        ours, baseline = metrics["test/auroc"], metrics["test/baseline/auroc"]
+        print(f"Test AUROC {ours:.4f}, and by degree {baseline:.4f}")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ EXTRA = {
 }
 FOLDERS = {
     "movielens_lightgcn": "movielens/raw/ml-latest-small",
+    "umls_nbfnet": "kg/umls",
     "umls_rgcn": "kg/umls",
     "collegemsg_tgat": "temporal/collegemsg",
 }

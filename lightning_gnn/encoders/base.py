@@ -95,7 +95,6 @@ class Encoder(Component, nn.Module, ABC):
     training_items: int | None = None
     origin: dict[str, Any]
     _precision: Tensor
-    _embeds_nodes = True  # those without features
     _has_begun_building = False
     _is_frozen = False
     _compiled: Compiled | None = None
@@ -143,16 +142,11 @@ class Encoder(Component, nn.Module, ABC):
         """
         raise NotImplementedError
 
-    def _as_built_for(self, spec: GraphSpec) -> GraphSpec:
-        """The spec that the model keeps. Without an embedding table, it names no nodes."""
-        return spec if self._embeds_nodes else replace(spec, featureless="degree", embedded_ids="")
-
     def build(self, spec: GraphSpec) -> Self:
         """Create the weights for this data, and return the encoder.
 
         If the weights exist they are kept, and this only checks that they fit the data.
         """
-        spec = self._as_built_for(spec)
         self.check(spec)
         if self.spec is None:
             self._has_begun_building = True

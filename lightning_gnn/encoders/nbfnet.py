@@ -1,6 +1,7 @@
 """Neural Bellman-Ford networks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 
 from lightning_gnn import ops
 from lightning_gnn.encoders.base import Encoder
+from lightning_gnn.encoders.passes import Pass
 from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, check_choice, check_count, check_range
 from lightning_gnn.graph import Batch, Block, GraphSpec
-from lightning_gnn.graph.features import moved
+from lightning_gnn.graph.features import Features, dense
 
 
 class NBFNet(Encoder):
@@ -21,12 +23,12 @@ class NBFNet(Encoder):
         b_v = [v = u] z_q + W x_v
         h_v' = h_v + ReLU(LayerNorm(W' [h_v, b_v + Σ h_w ⊙ z_r over the edges (w, r, v)]))
 
-    The task's scorer then reads ``h_u`` and ``h_v``. No weight belongs to a node, so a model
-    predicts links between entities that it never saw, also in another graph with the same
-    relations. In return each query costs a pass over the edges, and ``(u, v)`` and ``(v, u)``
+    The task's scorer then reads ``h_u`` and ``h_v``. Nodes without features get no embeddings, so
+    a model predicts links between entities that it never saw, also in another graph with the
+    same relations. In return each query costs a pass over the edges, and ``(u, v)`` and ``(v, u)``
     may score differently. A directed graph needs ``add_reverse_edges=True``.
 
-    Under other tasks, which have no queries, every node is a source.
+    Under other tasks, which have no queries, it is an ordinary encoder: every node is a source.
 
     Zhu et al. 2021, "Neural Bellman-Ford Networks: A General Graph Neural Network Framework for
     Link Prediction", https://arxiv.org/abs/2106.06935.
@@ -51,14 +53,13 @@ class NBFNet(Encoder):
     reads = frozenset({"edge_type"})
     reads_queries = True
     compact_inputs = True
-    _embeds_nodes = False
 
     def __init__(
         self,
         hidden: int = 32,
         layers: int = 3,
         aggregation: Literal["sum", "mean"] = "sum",
-        dropout: float = 0.0,
+        dropout: float = 0.1,
     ) -> None:
         super().__init__()
         check_count("hidden", hidden, most=MAX_WIDTH)
@@ -69,9 +70,6 @@ class NBFNet(Encoder):
         self.layers = self.hops = layers
         self.aggregation = aggregation
         self.dropout = dropout
-
-    def _make_inputs(self, spec: GraphSpec) -> GraphSpec:
-        return spec  # a node without features starts from zeros
 
     def make_weights(self, spec: GraphSpec) -> None:
         """Create the embeddings of the queries and the relations, and each layer's update."""
@@ -89,32 +87,56 @@ class NBFNet(Encoder):
 
     def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         """Yield each layer's output."""
-        boundary = self.queries.mean(0).expand(batch.num_nodes, 1, -1)
-        for number, state in enumerate(self._layers(batch, boundary), 1):
+        for number, state in enumerate(self._layers(batch, self._of_all_sources(batch)), 1):
             yield f"layer_{number}", state[:, 0]
+
+    def passes(self) -> list[Pass] | None:
+        """One pass for ``b``, and one for each layer."""
+
+        def boundary(batch: Batch, rows: Sequence[Features]) -> Tensor:
+            return self._of_all_sources(batch)[:, 0]
+
+        def layer(index: int, batch: Batch, rows: Sequence[Features]) -> Tensor:
+            first, latest = (dense(x)[:, None] for x in (rows[0], rows[-1]))
+            return self._layer(index, latest, first, batch.blocks(1)[0], batch)[:, 0]
+
+        passes = [Pass(boundary, self.hidden, features=True)]
+        for index in range(self.layers):
+            passes.append(Pass(partial(layer, index), self.hidden, (0, index)[: index + 1], hops=1))
+        return passes
 
     def encode_queries(self, batch: Batch, sources: Tensor, relations: Tensor) -> Tensor:
         """``[seeds, queries, hidden]`` the seeds' states for each query."""
-        boundary = self.queries.new_zeros(batch.num_nodes, len(sources), self.hidden)
+        marks = self.queries.new_zeros(batch.num_nodes, len(sources), self.hidden)
         places = batch.seed_index[sources], torch.arange(len(sources), device=sources.device)
-        boundary = boundary.index_put(places, self.queries.index_select(0, relations))
-        *_, last = self._layers(batch, boundary)
+        marks = marks.index_put(places, self.queries.index_select(0, relations))
+        *_, last = self._layers(batch, self._with_inputs(marks, batch))
         return batch.at_seeds(last)
+
+    def _of_all_sources(self, batch: Batch) -> Tensor:
+        return self._with_inputs(self.queries.mean(0).expand(batch.num_nodes, 1, -1), batch)
+
+    def _with_inputs(self, marks: Tensor, batch: Batch) -> Tensor:
+        if self.input is None:
+            return marks
+        return marks + ops.linear(self.inputs(batch), self.input)[:, None]
 
     def _layers(self, batch: Batch, boundary: Tensor) -> Iterator[Tensor]:
         """Each layer's ``[nodes, queries, hidden]`` states."""
-        dtype = self._precision.dtype
-        if self.input is not None and batch.features is not None:
-            features = ops.linear(moved(batch.features, None, dtype), self.input)
-            boundary = boundary + features[:, None]
         state = boundary
         for index, block in enumerate(batch.blocks(self.layers)):
-            messages = self._messages(index, state[: block.num_src], block, batch)
-            state = state[: block.num_dst]
-            inputs = torch.cat([state, boundary[: block.num_dst] + messages.to(dtype)], 2)
-            update = self.norms[index](self.updates[index](inputs).to(dtype))
-            state = state + ops.relu(update.flatten(1), self.dropout, self.training).view_as(state)
+            state = self._layer(index, state, boundary, block, batch)
             yield state
+
+    def _layer(
+        self, index: int, state: Tensor, boundary: Tensor, block: Block, batch: Batch
+    ) -> Tensor:
+        dtype = self._precision.dtype
+        messages = self._messages(index, state[: block.num_src], block, batch)
+        state = state[: block.num_dst]
+        inputs = torch.cat([state, boundary[: block.num_dst] + messages.to(dtype)], 2)
+        update = self.norms[index](self.updates[index](inputs).to(dtype))
+        return state + ops.relu(update.flatten(1), self.dropout, self.training).view_as(state)
 
     def _messages(self, index: int, state: Tensor, block: Block, batch: Batch) -> Tensor:
         """One sparse product serves all queries, and stores no message."""

@@ -94,6 +94,7 @@ class Graph(Cached):
     ) -> None:
         self.schema = schema or Schema()
         self.names = names or Names()
+        self._is_stored, self._parts = False, None
         self.features = validate.checked_features(x, num_nodes)
         self.node_attrs: dict[str, Tensor] = {}
         self.edge_attrs: dict[str, Tensor] = {}

@@ -27,6 +27,7 @@ from lightning_gnn.training.checkpoint.pretrained import pretrained_encoder, tak
 from lightning_gnn.training.datamodule import GraphDataModule
 from lightning_gnn.training.optimizers import Optimization
 from lightning_gnn.training.preparation.prepared import PreparedData
+from lightning_gnn.training.preparation.queries import spec_for
 from lightning_gnn.training.preparation.traits import Traits
 from lightning_gnn.training.preparation.user_encoders import match_head
 from lightning_gnn.training.trained_module import TrainedModule
@@ -269,7 +270,7 @@ class GraphModule(TrainedModule):
 
     def build(self, spec: GraphSpec) -> Self:
         """Make the weights for ``GraphDataModule.spec``. If they exist, check that they fit it."""
-        spec = self.encoder._as_built_for(spec)
+        spec = spec_for(self.encoder, self.task, spec)
         if self.spec is None and self.pretrained:
             self.encoder._add_embeddings(spec)
         self.encoder.build(spec)

@@ -47,7 +47,7 @@ def test_scores_and_gradients_follow_the_formula(relations, kept, monkeypatch):
     monkeypatch.setattr(by_query, "CHUNK_ELEMENTS", 1)
     monkeypatch.setattr(by_query, "KEPT_ELEMENTS", kept)
     graph, scorer = typed_graph(relations), DistMultScorer()
-    encoder = NBFNet(4, layers=2).double().build(graph.spec)
+    encoder = NBFNet(4, layers=2, dropout=0).double().build(graph.spec)
     scorer.make_weights(4, 2 * relations, False)
     scorer.double()
     source, target = torch.randint(12, (30, 1)), torch.randint(12, (30, 5))
@@ -115,7 +115,7 @@ def test_pairings_that_cannot_work_well():
     triples = families(20, "")
     with pytest.warns(GraphWarning, match="follows no edge backwards"):
         fit(data_of(triples, add_reverse_edges=False))
-    with pytest.raises(InputError, match="featureless has no effect"):
+    with pytest.raises(InputError, match="Leave featureless out"):
         fit(data_of(triples, featureless="embeddings"))
     with pytest.raises(InputError, match="static split"):
         fit(data_of(triples.assign(time=range(60))))

@@ -53,7 +53,8 @@ def to_arrays(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def from_arrays(arrays: dict[str, Tensor], metadata: dict[str, Any]) -> Graph:
     """The graph, in constant time: it was validated and sorted before it was stored."""
     graph = Graph.__new__(Graph)
-    graph.num_nodes, graph._is_stored = len(arrays["n_id"]), True
+    graph.num_nodes = len(arrays["n_id"])
+    graph._is_stored, graph._parts = True, None
     graph.csr = CSR._trusted(arrays["rowptr"], arrays["col"], graph.num_nodes)
     graph.n_id, graph.e_id = arrays["n_id"], arrays["e_id"]
     graph.graph_ptr = arrays.get("graph_ptr")

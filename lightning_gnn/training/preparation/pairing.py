@@ -17,6 +17,7 @@ from lightning_gnn.samplers import (
     TemporalSampler,
 )
 from lightning_gnn.tasks import LinkTask, NodeTask, Task
+from lightning_gnn.training.preparation.queries import encodes_queries
 from lightning_gnn.training.ranks import Ranks
 
 # Up to these sizes the default is full-batch training.
@@ -54,7 +55,7 @@ def default_sampler(graph: Graph, task: Task, encoder: Encoder | None = None) ->
         return TemporalSampler()
     if task.of_graphs(graph):
         return GraphsSampler()
-    if encoder is not None and encoder.reads_queries and isinstance(task, LinkTask):
+    if encoder is not None and encodes_queries(encoder, task):
         # Each link costs a pass over the batch, and a path that is not drawn is not seen.
         fanouts = [-1] * encoder.hops if encoder.hops and fits_one_batch(graph) else None
         return NeighborSampler(fanouts, batch_size=QUERY_LINKS)
@@ -74,23 +75,6 @@ def check_respects_time(sampler: Sampler) -> None:
             "the edges that came after it. Use the sampler temporal, or a static split "
             "(for the task node on a given split: as_of_time=False).",
             check="future_edges",
-        )
-
-
-def check_queries(encoder: Encoder, task: Task, graph: Graph, sampler: Sampler) -> None:
-    """An encoder that follows paths from a link's source needs them in one piece."""
-    if not (encoder.reads_queries and isinstance(task, LinkTask)):
-        return
-    name, links = encoder.plugin_name(), task.links_of(graph)
-    if links.timed or sampler.defines_model:
-        raise InputError(
-            f"{name} follows paths between a link's ends, but the sampler {sampler.plugin_name()} "
-            "gives each end a subgraph of its own. Use a static split and the sampler neighbor."
-        )
-    if links.directed and "edge_reversed" not in graph.edge_attrs and not links.mirror.any():
-        warn(
-            f"{name} follows no edge backwards, so it misses most paths. Set "
-            "add_reverse_edges=True (--data.add_reverse_edges true)."
         )
 
 

@@ -17,7 +17,7 @@ from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split, Task
 from lightning_gnn.training.inference.evaluation import Evaluation, choose_evaluation
 from lightning_gnn.training.loader import EvaluationLoader, Loader
-from lightning_gnn.training.preparation import inputs, pairing, times, user_encoders
+from lightning_gnn.training.preparation import inputs, pairing, queries, times, user_encoders
 from lightning_gnn.training.preparation.options import DataOptions
 from lightning_gnn.training.preparation.transforms import Transforms
 from lightning_gnn.training.ranks import Ranks
@@ -174,9 +174,10 @@ class PreparedData:
             sampler = sampler.for_depth(encoder.hops)
         timed = task.has_cutoffs(self.graph)
         user_encoders.check_suits_task(encoder, task, self.graph, self._split)
-        if options.featureless and not encoder._embeds_nodes:
-            raise InputError(f"featureless has no effect on {encoder.plugin_name()}. Leave it out.")
-        pairing.check_queries(encoder, task, self.graph, sampler)
+        evaluation_options = options.evaluation
+        if queries.encodes_queries(encoder, task):
+            queries.check_pairing(encoder, task, self.graph, sampler, options)
+            evaluation_options = replace(evaluation_options, mode="whole")
         if timed:
             pairing.check_respects_time(sampler)
 
@@ -196,7 +197,7 @@ class PreparedData:
                 )
 
         evaluation = choose_evaluation(
-            options.evaluation,
+            evaluation_options,
             self.transformed,
             sampler,
             task.of_graphs(self.graph),
