@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +10,29 @@ from torch import Tensor, nn
 from lightning_gnn import ops
 from lightning_gnn.encoders.base import Encoder
 from lightning_gnn.encoders.passes import Pass
+from lightning_gnn.encoders.rgcn import edge_types
 from lightning_gnn.errors import MAX_DEPTH, MAX_WIDTH, check_choice, check_count, check_range
-from lightning_gnn.graph import Batch, Block, GraphSpec
+from lightning_gnn.graph import CSR, Batch, Block, GraphSpec
+from lightning_gnn.graph.devices import placed
 from lightning_gnn.graph.features import Features, dense
+
+
+class _Groups(NamedTuple):
+    """A block's edges in groups, one for each destination and relation.
+
+    Attributes:
+        block: The block.
+        sources: A row for each group, with its sources.
+        order: The block's slot of each of these edges. This and the rest need several relations.
+        groups: A row for each destination, with its groups.
+        relation: ``[groups]``.
+    """
+
+    block: Block
+    sources: CSR
+    order: Any = None
+    groups: Any = None
+    relation: Any = None
 
 
 class NBFNet(Encoder):
@@ -21,7 +41,8 @@ class NBFNet(Encoder):
     For each query, a source ``u`` with a relation ``q``, it passes messages outward from ``u``:
 
         b_v = [v = u] z_q + W x_v
-        h_v' = h_v + ReLU(LayerNorm(W' [h_v, b_v + Σ h_w ⊙ z_r over the edges (w, r, v)]))
+        m_v = b_v + Σ h_w ⊙ (W_r z_q + c_r) over the edges (w, r, v)
+        h_v' = h_v + ReLU(LayerNorm(W' [h_v, m_v])),  starting from h = b
 
     The task's scorer then reads ``h_u`` and ``h_v``. Nodes without features get no embeddings, so
     a model predicts links between entities that it never saw, also in another graph with the
@@ -59,7 +80,7 @@ class NBFNet(Encoder):
         hidden: int = 32,
         layers: int = 3,
         aggregation: Literal["sum", "mean"] = "sum",
-        dropout: float = 0.1,
+        dropout: float = 0.2,
     ) -> None:
         super().__init__()
         check_count("hidden", hidden, most=MAX_WIDTH)
@@ -72,11 +93,14 @@ class NBFNet(Encoder):
         self.dropout = dropout
 
     def make_weights(self, spec: GraphSpec) -> None:
-        """Create the embeddings of the queries and the relations, and each layer's update."""
+        """Create the queries' embeddings, and each layer's maps of the relations and its update."""
         relations, width = max(1, spec.num_relations), self.hidden
         self.input = nn.Linear(spec.num_features, width, bias=False) if spec.num_features else None
         self.queries = nn.Parameter(torch.randn(2 * relations, width))
-        self.relations = nn.Parameter(torch.randn(self.layers, relations, width))
+        self.relations = nn.ModuleList(
+            nn.Linear(width, relations * width) for _ in range(self.layers)
+        )
+        self._num_relations = relations
         self.updates = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(self.layers))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(self.layers))
 
@@ -87,18 +111,20 @@ class NBFNet(Encoder):
 
     def states(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         """Yield each layer's output."""
-        for number, state in enumerate(self._layers(batch, self._of_all_sources(batch)), 1):
+        boundary = self._with_inputs(self._mean_query.expand(batch.num_nodes, 1, -1), batch)
+        for number, state in enumerate(self._layers(batch, boundary, self._mean_query), 1):
             yield f"layer_{number}", state[:, 0]
 
     def passes(self) -> list[Pass] | None:
         """One pass for ``b``, and one for each layer."""
 
         def boundary(batch: Batch, rows: Sequence[Features]) -> Tensor:
-            return self._of_all_sources(batch)[:, 0]
+            return self._with_inputs(self._mean_query.expand(batch.num_nodes, 1, -1), batch)[:, 0]
 
         def layer(index: int, batch: Batch, rows: Sequence[Features]) -> Tensor:
             first, latest = (dense(x)[:, None] for x in (rows[0], rows[-1]))
-            return self._layer(index, latest, first, batch.blocks(1)[0], batch)[:, 0]
+            edges = _by_relation(batch, batch.blocks(1)[0], self._num_relations)
+            return self._layer(index, latest, first, self._mean_query, edges)[:, 0]
 
         passes = [Pass(boundary, self.hidden, features=True)]
         for index in range(self.layers):
@@ -107,48 +133,66 @@ class NBFNet(Encoder):
 
     def encode_queries(self, batch: Batch, sources: Tensor, relations: Tensor) -> Tensor:
         """``[seeds, queries, hidden]`` the seeds' states for each query."""
-        marks = self.queries.new_zeros(batch.num_nodes, len(sources), self.hidden)
+        queries = self.queries.index_select(0, relations)
         places = batch.seed_index[sources], torch.arange(len(sources), device=sources.device)
-        marks = marks.index_put(places, self.queries.index_select(0, relations))
-        *_, last = self._layers(batch, self._with_inputs(marks, batch))
+        marks = queries.new_zeros(batch.num_nodes, *queries.shape).index_put(places, queries)
+        *_, last = self._layers(batch, self._with_inputs(marks, batch), queries)
         return batch.at_seeds(last)
 
-    def _of_all_sources(self, batch: Batch) -> Tensor:
-        return self._with_inputs(self.queries.mean(0).expand(batch.num_nodes, 1, -1), batch)
+    @property
+    def _mean_query(self) -> Tensor:
+        return self.queries.mean(0, keepdim=True)
 
     def _with_inputs(self, marks: Tensor, batch: Batch) -> Tensor:
         if self.input is None:
             return marks
         return marks + ops.linear(self.inputs(batch), self.input)[:, None]
 
-    def _layers(self, batch: Batch, boundary: Tensor) -> Iterator[Tensor]:
+    def _layers(self, batch: Batch, boundary: Tensor, queries: Tensor) -> Iterator[Tensor]:
         """Each layer's ``[nodes, queries, hidden]`` states."""
         state = boundary
         for index, block in enumerate(batch.blocks(self.layers)):
-            state = self._layer(index, state, boundary, block, batch)
+            edges = _by_relation(batch, block, self._num_relations)
+            state = self._layer(index, state, boundary, queries, edges)
             yield state
 
     def _layer(
-        self, index: int, state: Tensor, boundary: Tensor, block: Block, batch: Batch
+        self, index: int, state: Tensor, boundary: Tensor, queries: Tensor, edges: _Groups
     ) -> Tensor:
-        dtype = self._precision.dtype
-        messages = self._messages(index, state[: block.num_src], block, batch)
+        """Messages of one relation share their factor, so they are summed first and not stored."""
+        block, dtype = edges.block, self._precision.dtype
+        factors = self.relations[index](queries).unflatten(1, (-1, self.hidden))
+        factors = factors.transpose(0, 1).flatten(1)
+        weight = block.sample_weight
+        if weight is not None and edges.order is not None:
+            weight = weight.index_select(0, edges.order)
+        messages = ops.spmm(edges.sources, state[: block.num_src].flatten(1), weight)
+        if edges.groups is None:
+            messages = messages * factors
+        else:
+            messages = ops.spmm(edges.groups, messages * factors.index_select(0, edges.relation))
+        if self.aggregation == "mean":
+            messages = messages / block.degree()[: block.num_dst, None].clamp(min=1)
+
         state = state[: block.num_dst]
-        inputs = torch.cat([state, boundary[: block.num_dst] + messages.to(dtype)], 2)
-        update = self.norms[index](self.updates[index](inputs).to(dtype))
+        total = boundary[: block.num_dst] + messages.to(dtype).view_as(state)
+        update = self.norms[index](self.updates[index](torch.cat([state, total], 2)).to(dtype))
         return state + ops.relu(update.flatten(1), self.dropout, self.training).view_as(state)
 
-    def _messages(self, index: int, state: Tensor, block: Block, batch: Batch) -> Tensor:
-        """One sparse product serves all queries, and stores no message."""
-        relations, weight = self.relations[index], block.sample_weight
-        shape = block.num_dst, *state.shape[1:]
-        if len(relations) == 1:
-            sums = ops.spmm(block.csr, state.flatten(1), weight).view(shape) * relations
-        else:  # Each channel is a head, which an edge weights by its relation's entry.
-            factors = relations.index_select(0, batch.edge_type[: block.csr.num_edges])
-            factors = factors if weight is None else factors * weight[:, None]
-            sums = ops.spmm(block.csr, state.mT.flatten(1), factors)
-            sums = sums.view(shape[0], shape[2], shape[1]).mT
-        if self.aggregation == "sum":
-            return sums
-        return sums / block.degree()[: block.num_dst, None, None].clamp(min=1)
+
+def _by_relation(batch: Batch, block: Block, num_relations: int) -> _Groups:
+    if num_relations == 1:
+        return _Groups(block, block.csr)
+
+    def group() -> tuple[Any, ...]:
+        # Sorting on a GPU would make its host wait for the sizes, so the host's copy is sorted.
+        device, csr = block.csr.device, block.csr.host or block.csr
+        keys = csr.row.long() * num_relations + edge_types(batch, csr.device)[: csr.num_edges]
+        keys, group_of_edge = keys.unique(return_inverse=True)
+        sources, order = CSR.from_pairs(group_of_edge, csr.col, len(keys), csr.num_cols)
+        numbers = torch.arange(len(keys), device=keys.device)
+        groups = CSR.from_pairs(keys // num_relations, numbers, csr.num_rows, len(keys))[0]
+        order, relation = placed(order, device), placed(keys % num_relations, device)
+        return sources.to(device), order, groups.to(device), relation
+
+    return _Groups(block, *block.cached(("by_relation", num_relations), group))

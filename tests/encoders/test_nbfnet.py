@@ -35,7 +35,7 @@ def by_formula(encoder, graph, source, query):
     for relations, update, norm in zip(
         encoder.relations, encoder.updates, encoder.norms, strict=True
     ):
-        messages = state[batch.edge_index[0]] * relations[types]
+        messages = state[batch.edge_index[0]] * relations(encoder.queries[query]).view(-1, 4)[types]
         total = boundary.index_add(0, batch.edge_index[1], messages)
         state = state + norm(update(torch.cat([state, total], 1))).relu()
     return state

@@ -11,10 +11,10 @@ from lightning_gnn.errors import InputError
 from lightning_gnn.graph import Batch, Graph
 from lightning_gnn.tasks.link.scorers.base import Pairs, Scorer, rows
 
-# The most numbers in one layer's states for a chunk of queries, which then stay in the cache.
-CHUNK_ELEMENTS = 1 << 20
+# The most numbers in one layer's states for a chunk of queries.
+CHUNK_ELEMENTS = 1 << 23
 # With more numbers than this in a step's states, they are recomputed in the backward pass.
-KEPT_ELEMENTS = 1 << 24
+KEPT_ELEMENTS = 1 << 26
 
 
 class QueryScorer(Scorer):
@@ -49,8 +49,10 @@ class QueryScorer(Scorer):
         target = pairs.target.expand(pairs.shape).flatten()[order]
         features = None if pairs.features is None else pairs.features.flatten(0, 1)[order, None]
 
-        per_query = self.batch.num_nodes * self.encoder.out_dim
-        size = max(16, CHUNK_ELEMENTS // per_query // 16 * 16)
+        nodes, edges = self.batch.num_nodes, self.batch.block.csr.num_edges
+        sums = min(edges, nodes * self.encoder.spec.num_relations)  # one a node and relation
+        per_query = max(nodes, sums) * self.encoder.out_dim
+        size = max(1, CHUNK_ELEMENTS // per_query)
         recomputes = torch.is_grad_enabled() and len(distinct) * per_query > KEPT_ELEMENTS
         ends, scores = [0, *counts.cumsum(0).tolist()], []
         for start in range(0, len(distinct), size):
