@@ -76,7 +76,7 @@ def main() -> None:
         command(
             "the task link: its split, 1,000 steps, exact validation and test",
             "fit --data.dataset store --data.dataset.path store --data.spill_dir . "
-            "--model.task link --model.encoder sage --model.encoder.hidden 32 --out links "
+            "--model.task link --model.encoder gcn --model.encoder.hidden 32 --out links "
             "--trainer.limit_train_batches 1000 --trainer.max_epochs 1",
             folder,
         )

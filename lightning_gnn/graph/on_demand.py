@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gnn._cpu.jit import kernel
 from lightning_gnn.graph.block import Block
 from lightning_gnn.graph.csr import CSR
 from lightning_gnn.graph.features import SparseRows
@@ -65,12 +66,15 @@ def without_features(graph: "Graph") -> "Graph":
 def without_slots(graph: "Graph", slots: Tensor) -> "Graph":
     """The graph without a few edges, whose ``slots`` are sorted. No edge is copied."""
     removed = slots.numpy()
-    kept_before = removed - np.arange(len(removed))
+    # For each removed slot the number of kept ones before it, and an end that no search passes.
+    kept_before = np.append(removed - np.arange(len(removed)), graph.num_edges)
+    step = graph.num_edges // len(kept_before) + 1
+    first_guess = kept_before.searchsorted(np.arange(0, graph.num_edges, step))
 
     def view(values: Tensor) -> Tensor:
         def read(index: Tensor) -> Tensor:
-            skipped = kept_before.searchsorted(index.numpy(), "right")
-            return gathered(values, index + torch.from_numpy(skipped))
+            old_slots = _old_slots(index.numpy(), kept_before, first_guess, step)
+            return gathered(values, torch.from_numpy(old_slots))
 
         shape = len(values) - len(removed), *values.shape[1:]
         return VirtualTensor.through(values, shape, values.dtype, read)
@@ -85,3 +89,17 @@ def without_slots(graph: "Graph", slots: Tensor) -> "Graph":
     smaller.remember(block=Block(smaller.csr, totals, weight), spec=graph.spec)
     smaller.remember(**graph.remembered(*_FACTS))
     return smaller
+
+
+@kernel
+def _old_slots(
+    slots: np.ndarray, kept_before: np.ndarray, first_guess: np.ndarray, step: int
+) -> np.ndarray:
+    """Add to each slot the removed ones before it. About one lies after its guess."""
+    out = np.empty_like(slots)
+    for i, slot in enumerate(slots):
+        skipped = first_guess[slot // step]
+        while kept_before[skipped] <= slot:
+            skipped += 1
+        out[i] = slot + skipped
+    return out

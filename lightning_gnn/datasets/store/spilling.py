@@ -17,7 +17,7 @@ from lightning_gnn.graph.reverse import survey
 from lightning_gnn.graph.validate import shared
 
 # How many edges are sorted at once. Only a node with more incoming edges makes a bucket larger.
-BUCKET_EDGES = 1 << 24
+BUCKET_EDGES = 1 << 22
 Columns = dict[str, Array]
 """``source`` and ``target`` as int32, and the edges' attributes."""
 

@@ -7,6 +7,7 @@ from lightning_gnn.encoders import Encoder
 from lightning_gnn.errors import InputError, warn
 from lightning_gnn.graph.cache import digest
 from lightning_gnn.graph.schema import text_arrays
+from lightning_gnn.graph.virtual import VirtualTensor
 from lightning_gnn.training.checkpoint import sketch
 from lightning_gnn.training.preparation.prepared import PreparedData
 
@@ -187,6 +188,8 @@ def _hash_of_training_ids(prepared: PreparedData) -> str | None:
     stage = (prepared.split.labelled or prepared.split).stages["train"]
     if stage.graph.names.ids is None or stage.kind == "graph":
         return None
+    if isinstance(stage.items, VirtualTensor):  # such a split goes by the order of the nodes
+        return prepared.fingerprints()["graph"]
     if stage.kind == "link":
         nodes = stage.items.flatten()  # links are in the order of their ids already
     else:

@@ -13,6 +13,7 @@ from lightning_gnn.graph import Graph, GraphSpec, Stage, align
 from lightning_gnn.graph.ages import age_columns
 from lightning_gnn.graph.decisions import Conventions
 from lightning_gnn.graph.parts import together
+from lightning_gnn.graph.virtual import VirtualTensor
 from lightning_gnn.samplers import Sampler
 from lightning_gnn.tasks import Split, Task
 from lightning_gnn.training.inference.evaluation import Evaluation, choose_evaluation
@@ -178,6 +179,8 @@ class PreparedData:
         if queries.encodes_queries(encoder, task):
             queries.check_pairing(encoder, task, self.graph, sampler, options)
             evaluation_options = replace(evaluation_options, mode="whole")
+        elif evaluation_options.mode == "auto" and self._is_large_and_virtual and encoder.passes():
+            evaluation_options = replace(evaluation_options, mode="layerwise")
         if timed:
             pairing.check_respects_time(sampler)
 
@@ -229,6 +232,13 @@ class PreparedData:
             )
         with together(self.graph):
             return self._transforms.apply_to_stage(self.task.predict_stage(self.graph, **query))
+
+    @property
+    def _is_large_and_virtual(self) -> bool:
+        """Whether evaluating a whole graph would first copy a large one into memory."""
+        graph = self.transformed if self._split is None else self._split.stages["val"].graph
+        is_virtual = isinstance(graph.csr.col, VirtualTensor) and not self.task.of_graphs(graph)
+        return is_virtual and not self.sampler.defines_model and not pairing.fits_one_batch(graph)
 
     @property
     def _workers(self) -> int:

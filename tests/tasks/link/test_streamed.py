@@ -1,6 +1,7 @@
 """Links that stay on disk, against the task in memory and against sets of edges."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from helpers import QUIET, both_ways, random_edges
@@ -160,9 +161,12 @@ def test_each_item_is_equally_likely_at_each_place():
 def test_a_run_on_a_large_store_reads_no_whole_array(sampled, monkeypatch):
     monkeypatch.setattr(streamed, "MIN_EDGES", 100)
     monkeypatch.setattr("lightning_gnn.diagnostics.smoothness.MAX_NODES", 30)
-    graph = make("symmetric")
+    graph = make("symmetric").replace(
+        names=Names(pa.array(map(str, range(NODES)), pa.large_string()))
+    )
+    monkeypatch.setattr("lightning_gnn.training.preparation.pairing.FULL_BATCH_EDGES", 100)
     store = StoreDataset.write(graph, "store", parts=2)
-    data = GraphDataModule(store, "link", NeighborSampler(batch_size=64), evaluation="layerwise")
+    data = GraphDataModule(store, "link")
     result = run(GraphModule(GCN(hidden=8)), data, "run", seed=0, max_epochs=2, **QUIET)
     assert result.protocol["out_of_core"]
     assert 0 < result.metrics["test/baseline/auroc"] < 1
