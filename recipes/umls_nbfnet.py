@@ -24,4 +24,7 @@ def nbfnet() -> GraphModule:
 
 
 data = GraphDataModule(triples, add_reverse_edges=True)
-compare({"NBFNet": nbfnet}, data, args.seeds, args.out, max_epochs=args.epochs)
+# The last epoch is tested. Validation takes the test links for wrong answers, and in so dense a
+# graph that favours the early epochs, which do not rank them high yet.
+options = {"max_epochs": args.epochs, "check_val_every_n_epoch": args.epochs}
+compare({"NBFNet": nbfnet}, data, args.seeds, args.out, **options)
