@@ -25,6 +25,7 @@ from lightning_gnn import ops
 WORKLOADS = {
     "sampling": sampled.sampling,
     "sage": sampled.sage,
+    "sage-bf16": partial(sampled.sage, precision="bf16-mixed"),
     "wrapped": wrapped.wrapped,
     "gat": layers.gat,
     "gat-cornell5": layers.gat_cornell5,

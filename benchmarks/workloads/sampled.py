@@ -145,18 +145,23 @@ class StepClock(L.Callback):
 
 
 def timed_fit(
-    flags: Namespace, model: L.LightningModule, steps: int, **loaders: Any
+    flags: Namespace,
+    model: L.LightningModule,
+    steps: int,
+    precision: str = "32-true",
+    **loaders: Any,
 ) -> Callable[[], float]:
     def call() -> float:
         clock = StepClock()
-        trainer = bare_trainer(flags, max_steps=steps, limit_val_batches=0, callbacks=[clock])
+        options = {"max_steps": steps, "limit_val_batches": 0, "precision": precision}
+        trainer = bare_trainer(flags, callbacks=[clock], **options)
         trainer.fit(model, **loaders)
         return clock.seconds
 
     return call
 
 
-def sage(flags: Namespace) -> Workload:
+def sage(flags: Namespace, precision: str = "32-true") -> Workload:
     graph, data = products_sized(flags)
     size = min(BATCH, graph.num_nodes // 20)
     module = GraphDataModule(graph, sampler=NeighborSampler(FANOUTS, size))
@@ -175,7 +180,9 @@ def sage(flags: Namespace) -> Workload:
         "PyG, that and bipartite layers by hand": PeerSAGE(ours, True, True, by_hand=True),
     }
 
-    fit = partial(timed_fit, flags)
+    if precision != "32-true":  # the two fastest
+        peers = dict(list(peers.items())[2:])
+    fit = partial(timed_fit, flags, precision=precision)
 
     @torch.no_grad()
     def agree() -> str:
@@ -194,7 +201,7 @@ def sage(flags: Namespace) -> Workload:
         for name, peer in peers.items()
     }
     sides[OURS] = fit(ours, 3 * steps, datamodule=module)
-    title = "GraphSAGE step through the Trainer (100 -> 256 x 3 -> 47), with that sampling"
+    title = f"GraphSAGE step through the Trainer (100 -> 256 x 3 -> 47) in {precision}"
     return Workload(title, sides, "PyG, trim_to_layer, SparseTensor", agree, 3)
 
 

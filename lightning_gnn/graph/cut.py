@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.errors import InputError
-from lightning_gnn.graph import timeline
+from lightning_gnn.graph import kernels, timeline
 from lightning_gnn.graph.block import LOOP_COUNT, Block
 from lightning_gnn.graph.csr import CSR, without_hidden
 from lightning_gnn.graph.devices import placed
@@ -66,6 +66,8 @@ class Cut:
 
     def edge_index(self) -> Tensor:
         csr = self.block.csr
+        if csr._is_readable:
+            return kernels.on_tensors(kernels.coordinates, csr.rowptr, csr.col)
         edge_index = csr.rowptr.new_empty(2, csr.num_edges)
         edge_index[0], edge_index[1] = csr.col, csr.row
         return edge_index

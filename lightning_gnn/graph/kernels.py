@@ -65,6 +65,15 @@ def expand_rowptr(rowptr: Array, count: int) -> Array:
 
 
 @kernel
+def coordinates(rowptr: Array, col: Array) -> Array:
+    """``[2, slots]`` the column and the row of each slot, as an ``edge_index``."""
+    out, rows = np.empty((2, len(col)), np.int64), expand_rowptr(rowptr, len(col))
+    for slot in range(len(col)):
+        out[0, slot], out[1, slot] = col[slot], rows[slot]
+    return out
+
+
+@kernel
 def take(rowptr: Array, col: Array, starts: Array) -> tuple[Array, Array]:
     """The columns and slots of new rows ``rowptr``, which begin at ``starts`` in ``col``."""
     new_col, slots = np.empty(rowptr[-1], np.int32), np.empty(rowptr[-1], np.int64)

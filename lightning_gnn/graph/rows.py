@@ -10,8 +10,9 @@ from lightning_gnn._cpu.simd import prefetch
 from lightning_gnn.graph.tracing import tracing
 from lightning_gnn.graph.virtual import VirtualTensor
 
-# How many rows ahead the copy prefetches.
+# The copy prefetches so many rows ahead, or four times as many if each is within a cache line.
 AHEAD = 16
+MANY_ROWS = 4096
 
 
 def gathered(values: Tensor, index: Tensor) -> Tensor:
@@ -23,12 +24,14 @@ def gathered(values: Tensor, index: Tensor) -> Tensor:
         return values.index_select(0, index)
     source = values.numpy()
     rows = index.long().contiguous().numpy()
-    # The kernel copies 4 bytes at a time, and pays only for rows of a cache line or more.
-    if source.ndim != 2 or source.strides[0] < 64 or source.strides[0] % 4:
+    # The kernel copies 4 bytes at a time, and its call pays only for long rows or for many.
+    size = source.nbytes // max(1, len(source))
+    if not size or size % 4 or source.ndim > 2 or (size < 64 and len(rows) < MANY_ROWS):
         return torch.from_numpy(source.take(rows, 0))
-    out = buffers.empty((len(rows), source.shape[1]), source.dtype)
+    out = buffers.empty((len(rows), *source.shape[1:]), source.dtype)
+    words, copy = (array.view(np.int32).reshape(len(array), size // 4) for array in (source, out))
     cuts = evenly(len(rows), out.nbytes)
-    over_ranges(_copy_rows, cuts, source.view(np.int32), rows, out.view(np.int32))
+    over_ranges(_copy_rows, cuts, words, rows, copy)
     return torch.from_numpy(out)
 
 
@@ -37,9 +40,10 @@ def _copy_rows(
     first: int, last: int, values: np.ndarray, index: np.ndarray, out: np.ndarray
 ) -> None:
     width = values.shape[1]
+    ahead, words = (AHEAD, min(width + 15, 128)) if width >= 16 else (4 * AHEAD, 1)
     for i in range(first, last):
         if np.uint64(index[i]) >= len(values):
             raise IndexError("a row is out of range")
-        prefetch(values, index[min(i + AHEAD, len(index) - 1)] * width, min(width + 15, 128))
+        prefetch(values, index[np.uint64(min(i + ahead, len(index) - 1))] * width, words)
         for k in range(np.uint64(width)):
             out[np.uint64(i), k] = values[np.uint64(index[i]), k]

@@ -124,7 +124,7 @@ class GraphsSampler(Sampler):
         nodes, groups, rowptr, col, slots, positions = on_tensors(
             _collate, _graph_ptr(graph), graph.csr.rowptr, graph.csr.col, graph.graph_index, wanted
         )
-        csr, slots = regions.visible(graph, seeds, CSR(rowptr, col, len(nodes)), slots)
+        csr, slots = regions.visible(graph, seeds, CSR._trusted(rowptr, col, len(nodes)), slots)
         index = positions[: len(seeds)]
         return Batch.sampled(
             graph, seeds, nodes=nodes, csr=csr, slots=slots, seed_index=index, groups=groups
@@ -171,8 +171,10 @@ def _collate(
         shift = shifts[graph]
         slot_shift = new_rowptr[first + shift] - rowptr[first]
         for node in range(first, end):
-            nodes[node + shift], groups[node + shift] = node, group
-            new_rowptr[node + shift + 1] = rowptr[node + 1] + slot_shift
+            place = np.uint64(node + shift)  # which needs no test for a negative index
+            nodes[place], groups[place] = node, group
+            new_rowptr[np.uint64(node + shift + 1)] = rowptr[np.uint64(node + 1)] + slot_shift
         for slot in range(rowptr[first], rowptr[end]):
-            sources[slot + slot_shift], slots[slot + slot_shift] = col[slot] + shift, slot
+            place = np.uint64(slot + slot_shift)
+            sources[place], slots[place] = col[np.uint64(slot)] + shift, slot
     return nodes, groups, new_rowptr, sources, slots, positions

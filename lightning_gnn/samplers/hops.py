@@ -124,7 +124,7 @@ def expand(
         graph,
         seeds,
         nodes=torch.from_numpy(nodes),
-        csr=CSR(torch.from_numpy(rowptr), torch.from_numpy(sources), len(nodes)),
+        csr=CSR._trusted(torch.from_numpy(rowptr), torch.from_numpy(sources), len(nodes)),
         slots=torch.from_numpy(slots),
         seed_index=torch.from_numpy(seed_index).long(),
         reach=tuple(reach),

@@ -17,6 +17,8 @@ AHEAD = 24
 # The increment of SplitMix64's state.
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
+u = np.uint64  # an unsigned index needs no test for a negative one
+
 
 @kernel
 def _mix(z: Any) -> Any:
@@ -28,7 +30,7 @@ def _mix(z: Any) -> Any:
 
 @kernel
 def _uniform(state: Any) -> float:
-    return (_mix(state) >> np.uint64(11)) * 2.0**-53
+    return np.int64(_mix(state) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
@@ -37,9 +39,8 @@ def _integer_below(state: Any, bound: int) -> int:
 
 
 @kernel
-def _choose_subset(total: int, state: Any, out: Array) -> None:
-    """Fill ``out`` with a uniform subset of ``range(total)``."""
-    wanted = len(out)
+def _choose_subset(total: int, state: Any, out: Array, begin: int, wanted: int) -> None:
+    """Fill ``out[begin : begin + wanted]`` with a uniform subset of ``range(total)``."""
     if wanted * wanted <= 16 * total:  # Floyd's draw, whose cost does not grow with the degree
         for i in range(wanted):
             state += _STRIDE
@@ -47,15 +48,16 @@ def _choose_subset(total: int, state: Any, out: Array) -> None:
             pick = _integer_below(state, top + 1)
             taken = False
             for j in range(i):
-                taken |= out[j] == pick
-            out[i] = top if taken else pick
+                taken |= out[u(begin + j)] == pick
+            out[u(begin + i)] = top if taken else pick
     else:  # one pass over the row, where Floyd's search for repeats would cost more
         chosen = 0
         for position in range(total):
             state += _STRIDE
-            if _integer_below(state, total - position) < wanted - chosen:
-                out[chosen] = position
-                chosen += 1
+            out[u(begin + chosen)] = position  # without a branch, which would be taken at random
+            chosen += _integer_below(state, total - position) < wanted - chosen
+            if chosen == wanted:
+                break
 
 
 @kernel
@@ -117,11 +119,11 @@ def draw_between(
             for j in range(begin, end):
                 slots[j] = degrees[i] - end + j
         else:
-            _choose_subset(degrees[i], states[i], slots[begin:end])
+            _choose_subset(degrees[i], states[i], slots, begin, end - begin)
         first_hidden = np.searchsorted(hidden, starts[i]) if len(hidden) else 0
-        weight = degrees[i] / counts[i]
-        for j in range(begin, end):
-            slot = slots[j] + starts[i]
+        weight, start = degrees[i] / counts[i], starts[i]
+        for j in range(u(begin), u(end)):
+            slot = slots[j] + start
             next_hidden = first_hidden
             while next_hidden < len(hidden) and hidden[next_hidden] <= slot:
                 slot += 1
@@ -213,11 +215,12 @@ def renumber(nodes: Array, table: Array, batch_nodes: int) -> tuple[Array, Array
     count = 0
     for i in range(len(nodes)):
         # Without a branch, so that the processor overlaps the cache misses of several nodes.
-        prefetch(table, nodes[min(i + AHEAD, len(nodes) - 1)], 1)
-        position = table[nodes[i]]
+        prefetch(table, nodes[u(min(i + 2 * AHEAD, len(nodes) - 1))], 1)
+        node = nodes[u(i)]
+        position = table[u(node)]
         is_new = position < 0
         position = batch_nodes + count if is_new else position
-        table[nodes[i]], positions[i], new[count] = position, position, nodes[i]
+        table[u(node)], positions[u(i)], new[u(count)] = position, position, node
         count += is_new
     return positions, new[:count]
 

@@ -186,3 +186,17 @@ def test_a_source_term_folded_into_the_series_changes_no_gradient(monkeypatch, d
     actual, equation = with_gradients(lambda: model(batch), [*model.parameters()]), model._equation
     monkeypatch.setattr(model, "_equation", lambda *args: replace(equation(*args), source=None))
     assert_close(actual, with_gradients(lambda: model(batch), [*model.parameters()]))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_dense_products_through_convolutions(bias, monkeypatch):
+    monkeypatch.setattr("lightning_gnn.ops.backends.cpu.dense.is_faster", lambda: True)
+    layer, x = torch.nn.Linear(64, 80, bias), torch.randn(9000, 64, requires_grad=True)
+    probe = torch.randn(9000, 80) / 100
+
+    def derivatives(out):
+        first = torch.autograd.grad(out, [x, *layer.parameters()], probe, create_graph=True)
+        return out, first, torch.autograd.grad(first[1].square().sum(), x)
+
+    expected = derivatives(layer(x))
+    torch.testing.assert_close(derivatives(ops.linear(x, layer)), expected, rtol=1e-4, atol=1e-4)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_gnn._cpu.jit import array, evenly, over_ranges
 from lightning_gnn.ops.backends import reference
-from lightning_gnn.ops.backends.cpu import kernels
+from lightning_gnn.ops.backends.cpu import dense, kernels
 from lightning_gnn.ops.backends.cpu.sparse import empty
 
 # Below this many numbers in a result, torch's function is as fast.
@@ -61,10 +61,7 @@ class _Affine(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        out = empty(x, len(x), len(weight))
-        if bias is None:
-            return torch.mm(x, weight.t(), out=out)
-        return torch.addmm(bias, x, weight.t(), out=out)
+        return dense.affine_into(empty(x, len(x), len(weight)), x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -72,7 +69,7 @@ class _Affine(torch.autograd.Function):
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad
         return (
             affine(grad, weight.t()) if needs_x else None,
-            grad.t() @ x if needs_weight else None,
+            dense.weight_gradient(grad, x) if needs_weight else None,
             grad.sum(0) if needs_bias else None,
         )
 
