@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from lightning_gnn.encoders import Encoder
-from lightning_gnn.graph import CSR, Graph, Seeds
-from lightning_gnn.samplers import NeighborSampler
+from lightning_gnn.graph import CSR, Graph
 
 # The size of the subgraph on which the energy is measured, and the most edges that are summed over.
 MAX_NODES = 1000
 MAX_EDGES = 4000
+FANOUTS = (10, 10, 5, 3, 3, 2)
 
 
 def excerpt(graph: Graph, size: int) -> Graph:
@@ -22,9 +22,15 @@ def excerpt(graph: Graph, size: int) -> Graph:
         return graph.subgraph(torch.arange(int(end)))
     count = size // 100 + 1
     slots = torch.arange(count) * graph.num_edges // count  # so that the seeds have edges
-    seeds = Seeds(graph.csr.rows_of(slots).clamp(max=graph.num_nodes - 1))
-    nodes = NeighborSampler([10, 10, 5, 3, 3, 2]).sample(graph, seeds).graph_nodes
-    return graph.subgraph(nodes[:size])
+    nodes = frontier = graph.csr.rows_of(slots).clamp(max=graph.num_nodes - 1).unique()
+    # Not by a sampler, whose kernels a run on the whole graph would compile for this alone.
+    for fanout in FANOUTS:
+        starts, ends = graph.csr.rowptr[frontier, None], graph.csr.rowptr[frontier + 1, None]
+        slots = (starts + (ends - starts) * torch.arange(fanout) // fanout)[(ends > starts)[:, 0]]
+        sources = graph.csr.col[slots.flatten()].long().unique()
+        frontier = sources[~torch.isin(sources, nodes)][: size - len(nodes)]
+        nodes = torch.cat([nodes, frontier])
+    return graph.subgraph(nodes)
 
 
 def dirichlet_energy(x: Tensor, csr: CSR) -> float:

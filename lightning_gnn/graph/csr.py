@@ -249,16 +249,20 @@ class CSR(Cached):
         bounds.check_indices("nodes", nodes, min(self.num_rows, self.num_cols))
         bounds.check_pointers("groups", groups, len(nodes))
         if isinstance(self.col, VirtualTensor) and len(groups) == 2:
-            rows, slots = self.take(nodes)
-            position = torch.full((self.num_cols,), -1, dtype=torch.int32)
-            position[nodes] = torch.arange(len(nodes), dtype=torch.int32)
-            col = position[rows.col]
-            return CSR._trusted(rows.rowptr, col, len(nodes)).keep(col >= 0), slots[col >= 0]
+            return self._among_by_rows(nodes)
         table = renumbering_table(self.num_cols)
         rowptr, col, slots = on_tensors(
             kernels.induce, self.rowptr, self.col, self.num_cols, nodes.long(), groups.long(), table
         )
         return CSR._trusted(rowptr, col, len(nodes)), slots
+
+    def _among_by_rows(self, nodes: Tensor) -> tuple["CSR", Tensor]:
+        """``among`` for one group. It reads only their rows, and has no kernel to compile."""
+        rows, slots = self.take(nodes)
+        position = torch.full((self.num_cols,), -1, dtype=torch.int32)
+        position[nodes] = torch.arange(len(nodes), dtype=torch.int32)
+        col = position[rows.col]
+        return CSR._trusted(rows.rowptr, col, len(nodes)).keep(col >= 0), slots[col >= 0]
 
     def with_one_loop(self) -> tuple[Tensor, "CSR", Tensor]:
         """Remove all self-loops, and then append exactly one to each row.

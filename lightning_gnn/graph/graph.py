@@ -28,6 +28,9 @@ from lightning_gnn.graph.schema import Names, Schema
 from lightning_gnn.graph.seeds import Seeds
 from lightning_gnn.graph.spec import GraphSpec
 
+# A subgraph of up to so many nodes is not worth the seconds that its kernel takes to compile.
+FEW_NODES = 1000
+
 
 class Graph(Cached):
     """A whole graph, checked once and never changed: what a PyG ``Data`` is to a loader.
@@ -300,7 +303,8 @@ class Graph(Cached):
         """The given nodes, in ascending order, and the edges among them. Ids stay the user's."""
         nodes = validate.as_indices("nodes", nodes).unique()
         validate.check_nodes("nodes", nodes, self.num_nodes)
-        graph = self._select_edges(*self.csr.among(nodes))
+        among = self.csr._among_by_rows if len(nodes) <= FEW_NODES else self.csr.among
+        graph = self._select_edges(*among(nodes))
         graph.num_nodes, graph._parts = len(nodes), None
         graph.n_id = self.n_id[nodes]
         graph.node_attrs = {name: values[nodes] for name, values in self.node_attrs.items()}
