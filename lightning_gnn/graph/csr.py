@@ -260,8 +260,7 @@ class CSR(Cached):
         """``among`` for one group. It reads only their rows, and has no kernel to compile."""
         rows, slots = self.take(nodes)
         position = torch.full((self.num_cols,), -1, dtype=torch.int32)
-        position[nodes] = torch.arange(len(nodes), dtype=torch.int32)
-        col = position[rows.col]
+        col = position.index_put_((nodes,), torch.arange(len(nodes), dtype=torch.int32))[rows.col]
         return CSR._trusted(rows.rowptr, col, len(nodes)).keep(col >= 0), slots[col >= 0]
 
     def with_one_loop(self) -> tuple[Tensor, "CSR", Tensor]:

@@ -1,13 +1,14 @@
 """Ids are text within a graph, and become integers again in predictions."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.id_index import are_integers, has_integer_id
 from lightning_gnn.graph.label_rows import entities
-from lightning_gnn.tasks import LinkTask, Task
+from lightning_gnn.tasks import LinkTask, NodeTask, Task
 
 
 def integer_columns(task: Task, graph: Graph) -> frozenset[str]:
@@ -16,10 +17,13 @@ def integer_columns(task: Task, graph: Graph) -> frozenset[str]:
     def find() -> frozenset[str]:
         is_integer, names = has_integer_id(graph), graph.names
         graphs = bool(names.graphs) and not names.digits_are_text and are_integers(names.graphs)
-        if isinstance(task, LinkTask):
+        sources: Any = slice(None)
+        targets: Any = slice(None)
+        is_mixed = is_integer.any() and not is_integer.all()  # else no edge needs to be read
+        if is_mixed and isinstance(task, LinkTask):
             links = task.links_of(graph).listed
             sources, targets = links.source, links.target
-        else:
+        elif is_mixed and not isinstance(task, NodeTask):
             added = graph.edge_attrs.get("edge_reversed")
             given = slice(None) if added is None else ~added.numpy()
             sources, targets = graph.csr.col.numpy()[given], graph.csr.row.numpy()[given]
@@ -27,8 +31,8 @@ def integer_columns(task: Task, graph: Graph) -> frozenset[str]:
         ids = is_integer if nodes is None else is_integer[nodes.numpy()]
         verdicts = {
             "id": graphs if task.of_graphs(graph) else ids.all(),
-            "source": is_integer.all() or is_integer[sources].all(),
-            "target": is_integer.all() or is_integer[targets].all(),
+            "source": is_integer[sources].all(),
+            "target": is_integer[targets].all(),
             "graph": graphs,
         }
         return frozenset(name for name, verdict in verdicts.items() if verdict)

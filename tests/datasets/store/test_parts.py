@@ -103,6 +103,10 @@ def test_columns_of_tables_are_scaled_as_they_are_read(monkeypatch):
     monkeypatch.setattr(virtual, "WHOLE_BYTES", 0)
     monkeypatch.setattr("lightning_gnn.diagnostics.smoothness.MAX_NODES", 50)
     assert_same_runs(source, "sage", sampler="neighbor", evaluation="layerwise")
+    for name in ("whole", "parts"):
+        options = f"--output {name}.csv --data.evaluation layerwise"
+        main(f"predict --ckpt_path {name}-run/best.ckpt {options}".split())
+    pd.testing.assert_frame_equal(pd.read_csv("parts.csv"), pd.read_csv("whole.csv"), atol=1e-5)
 
 
 def test_the_command_and_a_predictor(capsys):

@@ -7,14 +7,23 @@ import torch
 from helpers import QUIET, both_ways, random_edges
 from torch.testing import assert_close
 
-from lightning_gnn import Graph, GraphDataModule, GraphModule, InputError, Predictor, run
+from lightning_gnn import (
+    Graph,
+    GraphDataModule,
+    GraphModule,
+    GraphWarning,
+    InputError,
+    Predictor,
+    check,
+    run,
+)
 from lightning_gnn.datasets import StoreDataset
 from lightning_gnn.encoders import GCN
 from lightning_gnn.graph import Schema, parts, virtual
 from lightning_gnn.graph.schema import Names
 from lightning_gnn.samplers import NeighborSampler
 from lightning_gnn.samplers.shuffling import permutation
-from lightning_gnn.tasks import LinkTask
+from lightning_gnn.tasks import LinkTask, MaskedTask
 from lightning_gnn.tasks.link.streamed import links as streamed
 
 NODES = 60
@@ -184,13 +193,35 @@ def test_a_model_of_the_first_release_keeps_its_split(monkeypatch):
     assert "out_of_core" not in GraphDataModule(store, "link", rules=1).split.protocol
 
 
-def test_what_needs_all_links_is_refused(monkeypatch):
+@kinds
+def test_negatives_by_degree_list_the_links_and_say_so(kind):
+    graph = make(kind)
+    expected = LinkTask(eval_negatives="degree").split(graph)
+    with pytest.warns(GraphWarning, match="list of all links"):
+        actual = LinkTask(eval_negatives="degree", out_of_core=True).split(graph)
+    assert_close(actual.stages["test"].targets, expected.stages["test"].targets)
+
+
+def test_a_split_by_time_is_refused():
     graph = make("directed")
-    with pytest.raises(InputError, match=r"list of all links.*out_of_core=False"):
-        LinkTask(eval_negatives="degree", out_of_core=True).split(graph)
     timed = graph.replace(edge_attrs={"edge_time": torch.arange(graph.num_edges)})
     with pytest.raises(InputError, match="static split"):
         LinkTask(out_of_core=True).split(timed)
-    monkeypatch.setattr(streamed, "MAX_HELD_OUT", 50)
-    with pytest.raises(InputError, match="the limit for a graph on disk is 50"):
-        LinkTask(fractions=[0.6, 0.2, 0.2], out_of_core=True).split(graph)
+
+
+@pytest.mark.parametrize("kind", ["symmetric", "bipartite"])
+def test_the_checks_find_no_leak(kind, monkeypatch):
+    monkeypatch.setattr(streamed, "SAMPLE_EDGES", 500)
+    data = GraphDataModule(make(kind), LinkTask(out_of_core=True), NeighborSampler(batch_size=32))
+    assert not check(GraphModule(GCN(hidden=8)), data, batches=2, verbose=False).having("fail")
+
+
+def test_pretraining_by_masked_edges_on_a_large_store(monkeypatch):
+    graph = make("symmetric")
+    store, losses = StoreDataset.write(graph, "store"), []
+    for least in (100, 10**9):
+        monkeypatch.setattr(streamed, "MIN_EDGES", least)
+        data = GraphDataModule(store, MaskedTask("edges"), NeighborSampler(batch_size=64))
+        result = run(GraphModule(GCN(hidden=8)), data, seed=0, max_epochs=1, **QUIET)
+        losses.append(result.metrics["test/loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=0.2)

@@ -9,12 +9,13 @@ import torch
 from numpy import ndarray as Array
 
 from lightning_gnn._cpu.jit import array
-from lightning_gnn.errors import InputError
+from lightning_gnn.errors import warn
 from lightning_gnn.graph import Graph
 from lightning_gnn.graph.parts import CHUNK_EDGES
 from lightning_gnn.graph.reverse import survey
 from lightning_gnn.tasks.link.index import PairIndex, equal_keys, unique_rows
 from lightning_gnn.tasks.link.known import KnownEdges
+from lightning_gnn.tasks.link.links import Edges
 from lightning_gnn.tasks.link.streamed.links import StreamedLinks, attribute, ends_of
 
 
@@ -31,10 +32,23 @@ class StreamedKnown(KnownEdges):
         return self.cached("held_out", lambda: KnownEdges(self.links, self.graph, edges, visible))
 
     def both_ways(self, visible: bool = False) -> tuple[Array, Array, Array, Array | None]:
-        raise InputError(
-            "These negatives need a list of all links, and this graph's stay on disk. Use uniform "
-            "or in_batch negatives, or set out_of_core=False."
+        return self.cached("listed", self._listed).both_ways(visible)
+
+    def _listed(self) -> KnownEdges:
+        graph, held_out = self.graph, self._held_out.edges
+        warn(
+            "These negatives need a list of all links in memory, which takes about "
+            f"{graph.num_edges * 100 / 1e9:.1f} GB. uniform and in_batch negatives do not."
         )
+        columns = [(held_out.e_id, *held_out.triples)]
+        for start in range(0, graph.num_edges, CHUNK_EDGES):
+            stop = min(start + CHUNK_EDGES, graph.num_edges)
+            source, target, is_link = self.links.listed_in(graph, start, stop)
+            slots = start + np.flatnonzero(is_link)
+            e_id, relation = array(graph.e_id[slots]), attribute(graph, "edge_type", slots)
+            columns.append((e_id, source[is_link], target[is_link], relation))
+        edges = Edges(*map(np.concatenate, zip(*columns, strict=True)))
+        return KnownEdges(self.links, graph, edges, np.arange(len(edges)) >= len(held_out))
 
     def contains(self, source: Array, relation: Array, target: Array, time: Array | None) -> Array:
         is_known = self._held_out.contains(source, relation, target, time)

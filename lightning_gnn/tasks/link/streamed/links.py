@@ -20,7 +20,6 @@ from lightning_gnn.tasks.link.user_ids import link_types
 MIN_EDGES = 20_000_000
 # About so many edges are sampled, unless the task's fractions ask for more.
 SAMPLE_EDGES = 2_000_000
-MAX_HELD_OUT = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +51,14 @@ class StreamedLinks(Links):
             is_added = attribute(graph, "edge_reversed", slots) > 0
             is_link &= ~is_added | (graph.names.undirected & (source_kind != target_kind))
         return is_link
+
+    def listed_in(self, graph: Graph, start: int, stop: int) -> tuple[Array, Array, Array]:
+        """The sources and targets of a range of slots, and a mask with one edge for each link."""
+        source, target = ends_of(graph, start, stop)
+        is_link = self.are_links(graph, source, target, np.arange(start, stop))
+        if self.both_ways and not self.directed:
+            is_link &= (source <= target) | (self.kinds[source] != self.kinds[target])
+        return source, target, is_link
 
 
 def attribute(graph: Graph, name: str, slots: Array) -> Array:
@@ -87,11 +94,6 @@ def sample_links(
     count = (1 - fractions[0]) * graph.num_edges if fractions else 0
     if definition.split != "random" and "edge_split" in graph.edge_attrs:
         held_out = _held_out_pairs(graph)
-    if max(count, len(held_out)) > MAX_HELD_OUT:
-        raise InputError(
-            f"The split holds out {max(count, len(held_out)):,.0f} edges, and the limit for a "
-            f"graph on disk is {MAX_HELD_OUT:,}. Hold out fewer, or set out_of_core=False."
-        )
     share = min(1, max(SAMPLE_EDGES, 2 * count) / max(1, graph.num_edges))
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
 

@@ -16,7 +16,7 @@ from lightning_gnn.graph.virtual import VirtualTensor
 from lightning_gnn.tasks.link.records import flatten
 from lightning_gnn.tasks.link.stage import LinkColumns, LinkStage
 from lightning_gnn.tasks.link.streamed.known import edges_between
-from lightning_gnn.tasks.link.streamed.links import StreamedLinks, attribute, ends_of
+from lightning_gnn.tasks.link.streamed.links import StreamedLinks, attribute
 
 # The marks are counted in blocks of so many bytes.
 BLOCK_BYTES = 64
@@ -43,13 +43,11 @@ class LinkMarks(NamedTuple):
         is_source = np.zeros(graph.num_nodes, bool)
 
         def mark(start: int, stop: int) -> tuple[int, Array]:
-            source, target = ends_of(graph, start, stop)
+            source, _, is_link = links.listed_in(graph, start, stop)
             is_training = np.ones(stop - start, bool)
             is_training[held_out[slice(*held_out.searchsorted([start, stop]))] - start] = False
             is_source[source[is_training]] = True
-            is_link = is_training & links.are_links(graph, source, target, np.arange(start, stop))
-            if links.both_ways and not links.directed:
-                is_link &= (source <= target) | (links.kinds[source] != links.kinds[target])
+            is_link &= is_training
             return start // 8, np.packbits(np.append(np.zeros(start % 8, bool), is_link))
 
         bits = np.zeros((graph.num_edges // (8 * BLOCK_BYTES) + 1, BLOCK_BYTES), np.uint8)
