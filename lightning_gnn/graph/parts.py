@@ -165,7 +165,8 @@ class Spread:
     def fill_cache(self) -> None:
         if self._most_read is None:
             return
-        rows = self._most_read[~np.isin(self._part_of(self._most_read.numpy()), self.parts.held)]
+        is_held = np.isin(self._part_of(self._most_read.numpy()), self.parts.held)
+        rows = self._most_read[torch.from_numpy(~is_held)]
         with torch.inference_mode(False):
             self._cache = torch.cat([self(chunk.long()) for chunk in rows.split(1 << 16)])
         if len(rows):

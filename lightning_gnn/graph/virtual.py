@@ -86,7 +86,7 @@ class VirtualTensor(Tensor):
         self._whole = whole
         return whole
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"VirtualTensor({self.label}, shape={list(self.shape)}, dtype={self.dtype})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -65,3 +65,11 @@ def test_a_store_and_a_model_with_types_and_names_still_open(released):
     (rows,) = trainer.predict(model, data)
     assert (rows["id"][-1].as_py(), rows["type"][-1].as_py()) == ("t3", "tag")
     assert set(rows["prediction"].to_pylist()) <= {"no", "yes"}
+
+
+def test_a_store_in_parts_opens():
+    graph = StoreDataset(Path(__file__).with_name("parts-2")).load()
+    batch = graph.as_batch()
+    assert batch.edge_index.tolist() == [[5, 0, 1, 2, 3, 4], [0, 1, 2, 3, 4, 5]]
+    assert batch.edge_weight.tolist() == [6, 1, 2, 3, 4, 5]
+    assert batch.x.flatten().tolist() == list(range(12))

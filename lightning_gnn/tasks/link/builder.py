@@ -62,7 +62,7 @@ class StageBuilder:
         facts: What was noted for the protocol while making stages: by name, and then by stage.
     """
 
-    known_type = KnownEdges
+    known_type: type[KnownEdges] = KnownEdges
 
     def __init__(
         self, links: Links, split: EdgeSplit, scorer: Scorer, options: StageOptions

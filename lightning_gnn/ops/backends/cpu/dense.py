@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 # oneDNN compiles a kernel for each shape, so all chunks have one. With fewer images, torch would
 # not call it on one thread.
@@ -61,5 +62,5 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     total = grad[rest].t() @ x[rest]
     for rows in chunks:
         images, shape = (_as_images(x[rows]), _as_images(grad[rows])), [*total.shape, 1, 1]
-        total = total + torch.nn.grad.conv2d_weight(images[0], shape, images[1])[:, :, 0, 0]
+        total = total + conv2d_weight(images[0], shape, images[1])[:, :, 0, 0]
     return total

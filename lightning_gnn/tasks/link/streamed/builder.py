@@ -1,6 +1,7 @@
 """Build the stages of a large graph from the split of its sample."""
 
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ def split_sample(links: StreamedLinks, fractions: list[float] | None, seed: int)
         val, test = (fraction / links.share for fraction in fractions[1:])
         fractions = [1 - val - test, val, test]
     split = split_edges(links, fractions, seed)
-    protocol = split.protocol | {"out_of_core": True}
+    protocol: dict[str, Any] = split.protocol | {"out_of_core": True}
     if "fractions" in protocol:
         val, test = (float(f"{part * links.share:.6g}") for part in protocol["fractions"][1:])
         protocol["fractions"] = [round(1 - val - test, 12), val, test]
