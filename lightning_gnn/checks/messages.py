@@ -22,8 +22,15 @@ def require_message_passing(trial: Trial) -> EncoderProbe:
     return probe_of(trial)
 
 
+def _require_inputs(trial: Trial) -> None:
+    spec = trial.encoder.spec
+    if spec is not None and not (spec.num_features or spec.featureless_nodes):
+        raise NotApplicable("The encoder takes no inputs of nodes, so none can be changed.")
+
+
 def direction(trial: Trial) -> Finding:
     """Changes one node of a chain, and looks which of the others change with it."""
+    _require_inputs(trial)
     probe = probe_of(trial)
     encoder = trial.encoder
     forward = probe.influence(1)[2]
@@ -76,6 +83,7 @@ def _undeclared_flow(trial: Trial, reaches_isolated: bool) -> Finding:
 
 def self_loops(trial: Trial) -> Finding:
     """Looks whether a node's own features reach its embedding once, twice or not at all."""
+    _require_inputs(trial)
     probe = require_message_passing(trial)
     graph = trial.train.graph
     loops = graph.csr.counts - graph.block.degree_without_loops().round()

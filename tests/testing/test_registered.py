@@ -142,7 +142,7 @@ def test_every_pairing_trains_or_is_refused_with_its_reason(task, sampler):
     for name in registry.names("encoders"):
         encoder = Encoder.create({"class_path": name, "init_args": {"hidden": 16}})
         refusal = testing.try_pairing(TASKS[task], sampler, encoder, graph)
-        assert refusal is None if expected is None else re.search(expected, refusal), (
-            name,
-            refusal,
-        )
+        reason = expected
+        if encoder.reads_queries and task in ("link", "static link") and declared.defines_model:
+            reason = "gives each end a subgraph of its own"
+        assert refusal is None if reason is None else re.search(reason, refusal), (name, refusal)

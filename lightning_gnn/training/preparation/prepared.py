@@ -175,14 +175,14 @@ class PreparedData:
             sampler = sampler.for_depth(encoder.hops)
         timed = task.has_cutoffs(self.graph)
         user_encoders.check_suits_task(encoder, task, self.graph, self._split)
+        if timed:
+            pairing.check_respects_time(sampler)
         evaluation_options = options.evaluation
         if queries.encodes_queries(encoder, task):
             queries.check_pairing(encoder, task, self.graph, sampler, options)
             evaluation_options = replace(evaluation_options, mode="whole")
         elif evaluation_options.mode == "auto" and self._is_large_and_virtual and encoder.passes():
             evaluation_options = replace(evaluation_options, mode="layerwise")
-        if timed:
-            pairing.check_respects_time(sampler)
 
         if training:
             if self.split.protocol.get("split") == "test":
